@@ -1,0 +1,1 @@
+"""Camera calibration and INT8 activation ranges."""

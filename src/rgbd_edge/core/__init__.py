@@ -1,0 +1,1 @@
+"""The types and small algorithms that every other package shares."""

@@ -1,0 +1,16 @@
+"""Optional libraries, and what to say when one is missing."""
+
+from importlib.util import find_spec
+
+from rgbd_edge.core.errors import BackendError
+
+_TRAIN_MODULES = ("torch", "timm", "safetensors")
+
+
+def has_torch() -> bool:
+    return all(find_spec(module) for module in _TRAIN_MODULES)
+
+
+def require_torch(purpose: str) -> None:
+    if not has_torch():
+        raise BackendError(f'{purpose} needs PyTorch. In the rgbd-edge checkout, run: pip install ".[train]"')

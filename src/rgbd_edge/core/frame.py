@@ -1,0 +1,80 @@
+"""What every source yields and every detector takes."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from rgbd_edge.core.errors import InputError
+
+
+@dataclass(frozen=True)
+class Intrinsics:
+    """A pinhole camera in pixels, with the center of the top left pixel at (0, 0)."""
+
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+
+    def __post_init__(self) -> None:
+        if not all(map(math.isfinite, (self.fx, self.fy, self.cx, self.cy))) or min(self.fx, self.fy) <= 0:
+            raise InputError(f"{self} is not a camera: values must be finite, and fx and fy above 0.")
+
+    def scaled(self, scale_x: float, scale_y: float) -> "Intrinsics":
+        """The same camera after its image is resized."""
+        return Intrinsics(
+            self.fx * scale_x,
+            self.fy * scale_y,
+            (self.cx + 0.5) * scale_x - 0.5,
+            (self.cy + 0.5) * scale_y - 0.5,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """One capture. `color` or `depth` is None when that sensor is out.
+
+    Attributes:
+        color: (H, W, 3) uint8, RGB.
+        depth: (H, W) float32, meters along the optical axis, aligned to `color`. Zero marks a missing
+            value; negative, NaN and infinite values count as missing too.
+        intrinsics: Of the color camera. Without them, detections have no position.
+        timestamp_s: Capture time on the source's clock.
+        name: The file's stem, for frames that came from a file.
+    """
+
+    color: np.ndarray | None = None
+    depth: np.ndarray | None = None
+    intrinsics: Intrinsics | None = None
+    timestamp_s: float = 0.0
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        color, depth = self.color, self.depth
+        if color is None and depth is None:
+            raise InputError("A frame needs color, depth or both.")
+        if color is not None and (color.dtype != np.uint8 or color.shape[2:] != (3,) or not color.size):
+            raise InputError(f"Color must be uint8 RGB of shape (H, W, 3), not {color.dtype} {color.shape}.")
+        if depth is None:
+            return
+        if depth.dtype.kind != "f":
+            raise InputError(
+                f"Depth must be floating-point meters, not {depth.dtype}. Divide by the sensor's units per "
+                "meter first, as in depth / 1000 for millimeters."
+            )
+        if depth.ndim != 2 or not depth.size:
+            raise InputError(f"Depth must have shape (H, W), not {depth.shape}.")
+        if color is not None and color.shape[:2] != depth.shape:
+            raise InputError(
+                f"Color is {color.shape[1]}x{color.shape[0]} but depth is {depth.shape[1]}x{depth.shape[0]}. "
+                "Depth must be aligned to the color camera; resizing alone would misplace it."
+            )
+        object.__setattr__(self, "depth", depth.astype(np.float32, copy=False))
+
+    @property
+    def size_px(self) -> tuple[int, int]:
+        """Width and height."""
+        image = self.color if self.color is not None else self.depth
+        assert image is not None
+        return image.shape[1], image.shape[0]

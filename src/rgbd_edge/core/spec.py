@@ -1,0 +1,82 @@
+"""How a model file describes itself."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from rgbd_edge.core.errors import InputError, ModelError
+
+FORMAT_VERSION = 1
+METADATA_KEY = "rgbd_edge"  # in the safetensors header and the ONNX metadata alike
+MAX_SIDE_PX = 4096
+
+Inputs = Literal["both", "color", "depth"]
+Precision = Literal["fp32", "fp16", "int8"]
+Target = Literal["cpu", "tensorrt"]
+_Side = Annotated[int, msgspec.Meta(gt=0, le=MAX_SIDE_PX)]
+
+
+class ModelSpec(msgspec.Struct, frozen=True, kw_only=True):
+    """All that is needed to rebuild a network, feed it and read its outputs. Stored as JSON."""
+
+    format_version: int = FORMAT_VERSION
+    architecture: str
+    options: dict[str, Any] = {}  # the architecture's own, such as `fuse_at`
+    labels: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
+    inputs: Inputs = "both"
+    size_px: tuple[_Side, _Side] = (320, 256)  # width, height
+    resize: Literal["letterbox", "stretch"] = "letterbox"
+    pad_value: Annotated[int, msgspec.Meta(ge=0, le=255)] = 0  # of color; depth is padded as missing
+    depth_encoding: str = "log-slope"
+    max_candidates: Annotated[int, msgspec.Meta(gt=0)] = 300  # K, the rows of each output
+    nms_iou: float | None = 0.6  # None for a model that selects its own boxes
+    precision: Precision = "fp32"
+    target: Target = "cpu"
+    fp32_nodes: tuple[str, ...] = ()  # ONNX nodes that stay FP32 at every precision
+
+    @property
+    def uses_color(self) -> bool:
+        return self.inputs != "depth"
+
+    @property
+    def uses_depth(self) -> bool:
+        return self.inputs != "color"
+
+    def replace(self, **changes: Any) -> "ModelSpec":
+        return msgspec.structs.replace(self, **changes)
+
+    def to_metadata(self) -> dict[str, str]:
+        return {METADATA_KEY: msgspec.json.encode(self).decode()}
+
+    @classmethod
+    def from_metadata(cls, metadata: dict[str, str] | None, path: Path) -> "ModelSpec":
+        """Read the spec from the metadata of the file at `path`."""
+        text = (metadata or {}).get(METADATA_KEY)
+        if text is None:
+            raise ModelError(
+                f"{path} is not an rgbd-edge model: it does not describe its inputs and labels. "
+                "Use a file written by rgbd-train or rgbd-export."
+            )
+        try:
+            version = msgspec.json.decode(text, type=_Versioned).format_version
+            if version > FORMAT_VERSION:
+                raise ModelError(
+                    f"{path} has format version {version}, and this rgbd-edge reads up to {FORMAT_VERSION}. "
+                    "Upgrade rgbd-edge."
+                )
+            return msgspec.json.decode(text, type=cls)
+        except msgspec.DecodeError as error:
+            raise ModelError(f"{path} has a damaged description ({error}). Write it again.") from error
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+def parse_size_px(text: str) -> tuple[int, int]:
+    """Read WIDTHxHEIGHT."""
+    sides = [side.strip() for side in text.lower().split("x")]
+    if len(sides) != 2 or not all(side.isdecimal() and 0 < int(side) <= MAX_SIDE_PX for side in sides):
+        raise InputError(f"{text!r} is not a size. Write WIDTHxHEIGHT, as in 320x256, up to {MAX_SIDE_PX}.")
+    return int(sides[0]), int(sides[1])

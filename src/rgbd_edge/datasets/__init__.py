@@ -1,0 +1,1 @@
+"""Label formats, read as labelled frames."""
