@@ -165,7 +165,7 @@ def _index(annotations: list[dict[str, Any]]) -> COCO:
     for number, annotation in enumerate(annotations, 1):  # pycocotools reads id 0 as "no match"
         annotation["id"] = number
     coco: Any = COCO()
-    coco.dataset = {"annotations": annotations}
+    coco.dataset = {"annotations": annotations, "categories": []}
     coco.createIndex()
     return coco
 
