@@ -1,0 +1,78 @@
+"""From the values in a depth file to meters, and back."""
+
+import logging
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from rgbd_edge.capture.images import read_stored_depth
+from rgbd_edge.core.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+SATURATED = 65535  # what 16-bit sensors store where they measured nothing
+PLAUSIBLE_MEDIAN_M = (0.02, 200.0)
+_SAMPLED_FILES = 3
+_STATE_THE_UNIT = "Give --depth-units-per-meter, or depth_units_per_meter in camera.json"
+
+
+def check_units_per_meter(units_per_meter: float | None) -> None:
+    if units_per_meter is not None and not 0 < units_per_meter < math.inf:
+        raise InputError(
+            f"Depth units per meter must be above 0 (1000 for millimeters), not {units_per_meter}."
+        )
+
+
+def read_depth_m(path: Path, units_per_meter: float | None) -> np.ndarray:
+    """(H, W) float32 meters, 0 where missing. Floating-point files are meters already."""
+    return _to_meters(read_stored_depth(path), units_per_meter, path)
+
+
+def to_stored(depth_m: np.ndarray, units_per_meter: float) -> np.ndarray:
+    """uint16 values. What is missing or does not fit becomes 0."""
+    units = np.rint(depth_m * np.float64(units_per_meter))
+    return np.where((units > 0) & (units < SATURATED), units, 0).astype(np.uint16)
+
+
+def confirm_units(paths: Sequence[Path], units_per_meter: float | None, origin: str) -> None:
+    """Log the scale in use, and refuse one that puts a sample of the files at absurd distances."""
+    if not paths:
+        return
+    medians_m, scales = [], set()
+    for path in paths[:: math.ceil(len(paths) / _SAMPLED_FILES)]:
+        stored = read_stored_depth(path)
+        depth_m = _to_meters(stored, units_per_meter, path)
+        floating = stored.dtype.kind == "f"
+        scales.add("floating-point meters" if floating else f"{units_per_meter:g} units per meter ({origin})")
+        if depth_m.any():
+            medians_m.append(float(np.median(depth_m[depth_m > 0])))
+    folder, scale = paths[0].parent, " and ".join(sorted(scales))
+    near_m, far_m = PLAUSIBLE_MEDIAN_M
+    if medians_m and not near_m <= (median_m := float(np.median(medians_m))) <= far_m:
+        remedy = "Save floats in meters" if floating else f"{_STATE_THE_UNIT} (1000 for millimeters)"
+        raise InputError(
+            f"Read as {scale}, the median depth in {folder} is {median_m:.4g} m. Are the units right? {remedy}."
+        )
+    logger.info("Depth in %s: %s", folder, scale)
+
+
+def _to_meters(stored: np.ndarray, units_per_meter: float | None, path: Path) -> np.ndarray:
+    if stored.dtype.kind == "f":
+        valid = (stored > 0) & (stored < np.finfo(stored.dtype).max)
+        return np.where(valid, stored, 0).astype(np.float32, copy=False)
+    # Under a scale meant for 16 bits, 8 bits end short of a meter: the file lost its low or high byte.
+    if stored.itemsize == 1 and (units_per_meter is None or units_per_meter > 255):
+        raise InputError(
+            f"{path} is 8-bit, which is usually a preview of depth. Save the sensor's raw depth as 16-bit PNG. "
+            "If the values are real distances, give their scale (up to 255) with --depth-units-per-meter."
+        )
+    if units_per_meter is None:
+        raise InputError(
+            f"{path} holds {8 * stored.itemsize}-bit depth and nothing states its unit. {_STATE_THE_UNIT}: "
+            "1000 for millimeters, 5000 for TUM, 4000 for the L515, 256 for KITTI."
+        )
+    depth_m = np.divide(stored, np.float32(units_per_meter), dtype=np.float32)
+    depth_m[(stored == SATURATED) | (stored < 0)] = 0
+    return depth_m

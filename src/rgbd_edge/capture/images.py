@@ -1,0 +1,101 @@
+"""Reading color and depth files. Pixels stay as stored: an EXIF rotation would part color from depth."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from rgbd_edge.core.errors import InputError
+
+COLOR_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+DEPTH_SUFFIXES = (".png", ".tif", ".tiff", ".npy", ".pfm")
+MAX_PIXELS = 64_000_000
+_MAX_BYTES = 8 * MAX_PIXELS + 2**20
+_FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "PPM")
+
+
+def read_color(path: Path) -> np.ndarray:
+    """(H, W, 3) uint8 RGB. Gray is repeated, alpha is dropped and 16 bits are cut to the top 8."""
+    with _opened(path) as image:
+        if image.mode == "F":
+            raise InputError(f"{path} holds floating-point values. Save color with 8 or 16 bits.")
+        if image.mode.startswith("I"):
+            return np.repeat((np.asarray(image) >> 8).astype(np.uint8)[..., None], 3, axis=2)
+        return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def read_stored_depth(path: Path) -> np.ndarray:
+    """(H, W) values exactly as the file holds them, in no particular unit."""
+    if path.suffix.lower() == ".npy":
+        return _read_npy(path)
+    with _opened(path) as image:
+        if path.suffix.lower() not in DEPTH_SUFFIXES or image.format == "JPEG":
+            raise InputError(
+                f"{path} is a {image.format} picture, which does not keep depth values exact. "
+                "Save the sensor's raw depth as 16-bit PNG."
+            )
+        if image.mode not in ("L", "F") and not image.mode.startswith("I"):
+            raise InputError(
+                f"{path} is a color picture ({image.mode}), not depth: distances cannot be recovered from "
+                "a colorized view. Save the sensor's raw depth as one-channel 16-bit PNG."
+            )
+        return np.asarray(image)
+
+
+def image_size_px(path: Path) -> tuple[int, int]:
+    """Width and height, from the header alone."""
+    if path.suffix.lower() == ".npy":
+        height, width = _read_npy(path).shape
+        return width, height
+    with _decoding(path), Image.open(path, formats=_FORMATS) as image:
+        return image.size
+
+
+def _read_npy(path: Path) -> np.ndarray:
+    with _decoding(path):
+        stored = np.lib.format.open_memmap(path, mode="r")  # mapped, so the header is checked before reading
+    if stored.ndim < 2 or stored.shape[2:] not in ((), (1,)) or stored.dtype.kind not in "uif":
+        raise InputError(
+            f"{path} holds {stored.dtype} {stored.shape}. Depth must be numbers of shape (H, W)."
+        )
+    _check_size(path, stored.shape[1], stored.shape[0])
+    return np.asarray(stored).reshape(stored.shape[:2])
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    with _decoding(path):
+        if path.stat().st_size > _MAX_BYTES:
+            raise InputError(f"{path} is over the limit of {_MAX_BYTES >> 20} MiB. Scale it down.")
+        data = path.read_bytes()
+        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+            _check_size(path, *image.size)
+            image.verify()  # decoding skips PNG's checksums, and a flipped bit is a wrong distance
+        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+            yield image
+
+
+def _check_size(path: Path, width: int, height: int) -> None:
+    if not 0 < width * height <= MAX_PIXELS:
+        raise InputError(f"{path} is {width}x{height}. Images must have 1 to {MAX_PIXELS:,} pixels.")
+
+
+@contextmanager
+def _decoding(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except FileNotFoundError as error:
+        raise InputError(f"{path} is missing. Restore the file.") from error
+    except Image.DecompressionBombError as error:
+        raise InputError(f"{path} is too large. Images must have 1 to {MAX_PIXELS:,} pixels.") from error
+    except Image.UnidentifiedImageError as error:
+        raise InputError(f"{path} is corrupt or not a readable image. Replace or remove it.") from error
+    except PermissionError as error:
+        raise InputError(f"{path} may not be read. Check its permissions.") from error
+    except (OSError, SyntaxError, ValueError, EOFError) as error:
+        raise InputError(f"{path} is truncated or corrupt ({error}). Replace or remove it.") from error

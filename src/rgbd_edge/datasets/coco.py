@@ -1,0 +1,168 @@
+"""Our own layout: color/, depth/, camera.json and one COCO file a split."""
+
+from collections import Counter, defaultdict
+from pathlib import Path, PureWindowsPath
+
+import msgspec
+import numpy as np
+
+from rgbd_edge.calibrate.camera_json import CAMERA_FILE
+from rgbd_edge.capture.frame_files import (
+    COLOR_FOLDER,
+    DEPTH_FOLDER,
+    FrameFiles,
+    FrameReader,
+    images_by_stem,
+    natural_key,
+)
+from rgbd_edge.capture.images import image_size_px
+from rgbd_edge.core.detections import Truth
+from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.text_files import read_json
+from rgbd_edge.datasets.file_dataset import FileDataset, clip_boxes
+
+_USUAL_SPLITS = ("train", "val", "test")
+_Id = int | str  # compared as text: tools mix 7 and "7"
+
+
+class _Image(msgspec.Struct):
+    id: _Id
+    file_name: str
+    width: int | None = None
+    height: int | None = None
+
+
+class _Annotation(msgspec.Struct):
+    image_id: _Id
+    category_id: _Id
+    bbox: tuple[float, float, float, float]
+    id: _Id | None = None
+    iscrowd: bool | None = False
+    ignore: bool | None = False
+
+
+class _Category(msgspec.Struct):
+    id: _Id
+    name: str
+    supercategory: str | None = None
+
+
+class _Coco(msgspec.Struct):
+    images: list[_Image]
+    categories: list[_Category]
+    annotations: list[_Annotation] = []
+
+
+class _Outline(msgspec.Struct):
+    images: msgspec.Raw
+
+
+def splits(folder: Path) -> list[str]:
+    paths = [path for path in folder.glob("[!.]*.json") if path.name != CAMERA_FILE]
+    names = {path.stem for path in paths if path.stem in _USUAL_SPLITS or _looks_like_coco(path)}
+    return [name for name in _USUAL_SPLITS if name in names] + sorted(names.difference(_USUAL_SPLITS))
+
+
+def open_split(folder: Path, split: str, depth_units_per_meter: float | None) -> FileDataset:
+    documents = {name: read_json(folder / f"{name}.json", _Coco, "a COCO file") for name in splits(folder)}
+    labels = _labels(list(documents.values()))
+    path, coco = folder / f"{split}.json", documents[split]
+    if not coco.images or not labels:
+        raise InputError(f"{path} lists no {'categories' if coco.images else 'images'}. Export it again.")
+    _refuse_repeats(path, "image id", [str(image.id) for image in coco.images])
+    _refuse_repeats(path, "category id", [str(category.id) for category in coco.categories])
+    files = _find_files(path, coco.images)
+    _refuse_repeats(path, "image", [frame.name for frame in files])
+    reader = FrameReader.for_folder(folder, files, depth_units_per_meter)
+    sizes_px = [_size_px(path, image, frame) for image, frame in zip(coco.images, files, strict=True)]
+    return FileDataset(labels, reader, files, _truths(path, coco, labels, sizes_px))
+
+
+def _looks_like_coco(path: Path) -> bool:
+    """Reports and detections get saved beside the splits."""
+    try:
+        return memoryview(read_json(path, _Outline, "a COCO file").images)[:1] == b"["
+    except InputError:
+        return False
+
+
+def _labels(documents: list[_Coco]) -> tuple[str, ...]:
+    """Class names in the order of their ids. Splits are joined by name, as each may number its own."""
+    names: dict[str, None] = {}
+    used, parents = set(), set()
+    for coco in documents:
+        used_ids = {str(annotation.category_id) for annotation in coco.annotations}
+        for category in sorted(coco.categories, key=lambda category: natural_key(str(category.id))):
+            names.setdefault(category.name)
+            if str(category.id) in used_ids:
+                used.add(category.name)
+            if category.supercategory != category.name:
+                parents.add(category.supercategory)
+    # Roboflow lists the parent of all classes as a class with no boxes.
+    return tuple(name for name in names if name in used or name not in parents)
+
+
+def _refuse_repeats(path: Path, what: str, values: list[str]) -> None:
+    for value, count in Counter(values).items():
+        if count > 1:
+            raise InputError(f"{path} lists {what} {value} {count} times. Each must be unique.")
+
+
+def _find_files(path: Path, images: list[_Image]) -> list[FrameFiles]:
+    """Files are found by stem, since `file_name` often holds a path from the labelling machine."""
+    folders = [path.parent / COLOR_FOLDER, path.parent / DEPTH_FOLDER]
+    color, depth = (images_by_stem(folder) for folder in folders)
+    if not color and not depth:
+        raise InputError(f"{path} has no images beside it. Put them in {folders[0]} and {folders[1]}.")
+    names = [PureWindowsPath(image.file_name).stem for image in images]
+    for folder, found in zip(folders, (color, depth), strict=True):
+        missing = [name for name in names if name not in found]
+        if missing and folder.is_dir():
+            raise InputError(
+                f"{folder} is missing {len(missing)} of the {len(names)} images that {path} lists: "
+                f"{', '.join(missing[:5])}{', ...' * (len(missing) > 5)}. Restore them or remove their entries."
+            )
+    return [FrameFiles(name, color.get(name), depth.get(name)) for name in names]
+
+
+def _size_px(path: Path, image: _Image, files: FrameFiles) -> tuple[int, int]:
+    picture = files.color or files.depth
+    assert picture is not None
+    width, height = image_size_px(picture)
+    if (image.width or width, image.height or height) != (width, height):
+        raise InputError(
+            f"{picture} is {width}x{height} but {path} labelled it at {image.width}x{image.height}, so its "
+            "boxes would be misplaced. Export the labels without resizing or rotating."
+        )
+    return width, height
+
+
+def _truths(path: Path, coco: _Coco, labels: tuple[str, ...], sizes_px: list[tuple[int, int]]) -> list[Truth]:
+    indexes = {name: index for index, name in enumerate(labels)}
+    class_ids = {str(category.id): indexes.get(category.name) for category in coco.categories}
+    image_ids = {str(image.id) for image in coco.images}
+    by_image = defaultdict(list)
+    for row, annotation in enumerate(coco.annotations):
+        if annotation.id is None:
+            annotation.id = f"at index {row}"
+        for key, known in (("image_id", image_ids), ("category_id", class_ids)):
+            if str(value := getattr(annotation, key)) not in known:
+                raise InputError(
+                    f"{path}: annotation {annotation.id} has {key} {value}, which the file does not list. "
+                    "Correct or remove it."
+                )
+        by_image[str(annotation.image_id)].append(annotation)
+    truths = []
+    for image, size_px in zip(coco.images, sizes_px, strict=True):
+        found = by_image[str(image.id)]
+        boxes = np.array([one.bbox for one in found], np.float64).reshape(-1, 4)
+        boxes[:, 2:] += boxes[:, :2]
+        names = [f"{path}: annotation {one.id} of {image.file_name}" for one in found]
+        truths.append(
+            Truth(
+                clip_boxes(boxes, size_px, names),
+                np.array([class_ids[str(one.category_id)] for one in found], np.int64),
+                np.array([bool(one.iscrowd or one.ignore) for one in found], bool),
+            )
+        )
+    return truths

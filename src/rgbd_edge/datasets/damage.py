@@ -1,0 +1,19 @@
+"""Frames as a failed sensor would deliver them."""
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.frame import Frame
+
+
+def without_sensor(frame: Frame, sensor: Literal["color", "depth"]) -> Frame:
+    """The frame with black color, or with all of its depth missing."""
+    width, height = frame.size_px
+    if sensor == "color":
+        return replace(frame, color=np.zeros((height, width, 3), np.uint8))
+    if sensor == "depth":
+        return replace(frame, depth=np.zeros((height, width), np.float32))
+    raise InputError(f"{sensor!r} is not a sensor. Choose color or depth.")
