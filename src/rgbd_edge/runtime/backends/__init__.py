@@ -1,1 +1,53 @@
-"""Inference back ends."""
+"""What runs a model's graph. A new back end is one file and one row in `BACKENDS`."""
+
+import logging
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+
+from rgbd_edge.core.backend import Backend
+from rgbd_edge.core.errors import BackendError, InputError
+from rgbd_edge.core.model_files import STARTER_CHECKPOINT, STARTER_INT8, is_checkpoint, model_path
+
+AUTO = "auto"
+MAX_THREADS = 256
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Row:
+    module: str  # in this package, with `load(path, threads)`; imported only when chosen
+    reads_checkpoints: bool
+    starter: Path
+
+
+# `auto` takes the first row that reads the file.
+BACKENDS = {
+    "onnxruntime": _Row("onnx_runtime", reads_checkpoints=False, starter=STARTER_INT8),
+    "torch": _Row("pytorch", reads_checkpoints=True, starter=STARTER_CHECKPOINT),
+}
+
+
+def resolve(model: str | Path, backend: str = AUTO) -> tuple[Path, str]:
+    """The file that `model` names, and the back end that will run it."""
+    if backend != AUTO and backend not in BACKENDS:
+        raise BackendError(
+            f"This rgbd-edge has no back end {backend!r}. Choose from: {', '.join([AUTO, *BACKENDS])}."
+        )
+    path = model_path(model, STARTER_INT8 if backend == AUTO else BACKENDS[backend].starter)
+    able = [name for name, row in BACKENDS.items() if row.reads_checkpoints == is_checkpoint(path)]
+    if backend not in (AUTO, *able):
+        export = ", or export it with rgbd-export" if is_checkpoint(path) else ""
+        raise BackendError(f"The {backend} back end cannot run {path}. Use --backend {able[0]}{export}.")
+    return path, able[0] if backend == AUTO else backend
+
+
+def open_backend(path: str | Path, backend: str = AUTO, threads: int | None = None) -> Backend:
+    """Load a model file, or "starter". `threads` defaults to the cores that this process may use."""
+    if threads is not None and not 1 <= threads <= MAX_THREADS:
+        raise InputError(f"Cannot run on {threads} threads. Give 1 to {MAX_THREADS}, or leave it out.")
+    file, name = resolve(path, backend)
+    opened = import_module(f"{__name__}.{BACKENDS[name].module}").load(file, threads)
+    if backend == AUTO:
+        _log.info("Running %s (%s) on %s.", file.name, opened.spec.precision, opened.name)
+    return opened

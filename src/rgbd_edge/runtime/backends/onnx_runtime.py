@@ -1,0 +1,93 @@
+"""ONNX files on ONNX Runtime's CPU provider."""
+
+from pathlib import Path
+
+import numpy as np
+import onnxruntime as ort
+from onnxruntime.capi import onnxruntime_pybind11_state as native
+
+from rgbd_edge.core.backend import OUTPUT_NAMES, Tensors, blank_inputs
+from rgbd_edge.core.errors import ModelError
+from rgbd_edge.core.spec import ModelSpec
+from rgbd_edge.runtime.backends.threads import default_threads
+
+# ONNX Runtime's errors share no base class.
+_ERRORS = (
+    native.Fail,
+    native.InvalidArgument,
+    native.InvalidGraph,
+    native.NotImplemented,
+    native.RuntimeException,
+    RuntimeError,
+)
+_FATAL_ONLY = 4  # errors reach the caller as exceptions, so the log would repeat them
+_REMEDY = "Export it again with rgbd-export."
+
+
+class OnnxRuntimeBackend:
+    """Binds its buffers once, so that a frame allocates and copies nothing."""
+
+    name = "onnxruntime"
+    inputs: Tensors
+
+    def __init__(self, model: Path | bytes, threads: int | None = None) -> None:
+        path = model if isinstance(model, Path) else Path("the exported graph")
+        self._session = _open_session(model, path, threads or default_threads())
+        self.spec = ModelSpec.from_metadata(self._session.get_modelmeta().custom_metadata_map, path)
+        self.inputs = blank_inputs(self.spec)
+        self._outputs = self._first_run(path)
+        self._binding = self._session.io_binding()
+        for bind, tensors in (
+            (self._binding.bind_input, self.inputs),
+            (self._binding.bind_output, self._outputs),
+        ):
+            for name, tensor in tensors.items():
+                bind(name, "cpu", 0, tensor.dtype.type, tensor.shape, tensor.ctypes.data)
+
+    def run(self) -> Tensors:
+        self._session.run_with_iobinding(self._binding)
+        return self._outputs
+
+    def close(self) -> None:
+        self._binding = self._session = None
+
+    def _first_run(self, path: Path) -> dict[str, np.ndarray]:
+        """Check the contract on a blank frame, which also gives the outputs' shapes."""
+        names = [output.name for output in self._session.get_outputs()]
+        try:
+            outputs = dict(zip(names, self._session.run(names, self.inputs), strict=True))
+        except (*_ERRORS, ValueError) as error:
+            cause = " ".join(str(error).split())
+            raise ModelError(
+                f"{path} does not take the inputs that it describes ({cause}). {_REMEDY}"
+            ) from error
+        boxes, scores, class_ids = (outputs.get(name, np.empty(0)) for name in OUTPUT_NAMES)
+        rows = (1, scores.size)
+        shapes = boxes.shape, scores.shape, class_ids.shape
+        if shapes != ((*rows, 4), rows, rows) or class_ids.dtype.kind != "i":
+            raise ModelError(f"{path} does not give K boxes, scores and class_ids. {_REMEDY}")
+        return {name: output.copy() for name, output in outputs.items()}
+
+
+def load(path: Path, threads: int | None) -> OnnxRuntimeBackend:
+    return OnnxRuntimeBackend(path, threads)
+
+
+def _open_session(model: Path | bytes, path: Path, threads: int) -> ort.InferenceSession:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = _FATAL_ONLY
+    # Workers spin between layers but sleep between frames, which leaves the cores to the rest of the robot.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    try:
+        return ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+    except (native.InvalidProtobuf, native.NoModel) as error:
+        raise ModelError(f"{path} is truncated or is not an ONNX file. Copy or export it again.") from error
+    except _ERRORS as error:
+        if isinstance(model, Path) and not model.stat().st_size:
+            raise ModelError(f"{path} is empty. Copy or export it again.") from error
+        cause = " ".join(str(error).rpartition("failed:")[2].split())[-300:]
+        raise ModelError(
+            f"ONNX Runtime {ort.__version__} cannot load {path} ({cause}). "
+            "Upgrade onnxruntime, or export the model again with rgbd-export."
+        ) from error
