@@ -31,7 +31,7 @@ class Camera:
 def draw_camera(rng: Rng) -> Camera:
     """A camera on the side of negative y that looks at about the origin."""
     usual = rng.random() < 0.85
-    distance_m = rng.uniform(0.55, 1.25) if usual else log_uniform(rng, 0.45, 3)
+    distance_m = log_uniform(rng, 0.55, 1.25) if usual else log_uniform(rng, 0.45, 3)
     pitch = math.radians(rng.uniform(20, 60) if rng.random() < 0.85 else rng.uniform(3, 90))
     level = np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])
     aim = turn(0, -pitch) @ level

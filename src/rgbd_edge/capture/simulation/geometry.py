@@ -1,7 +1,7 @@
 """The two solids that everything is made of, and bodies put together from them."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import product
 
 import numpy as np
@@ -74,8 +74,16 @@ class Body:
     def moved(self, rotation: np.ndarray, shift_m: np.ndarray) -> "Body":
         """Turned about the world's origin, then shifted."""
         parts = tuple(
-            replace(part, axes=rotation @ part.axes, center_m=rotation @ part.center_m + shift_m)
-            for part in self.parts
+            Part(
+                p.material,
+                rotation @ p.center_m + shift_m,
+                p.half_m,
+                p.profile,
+                p.bulge,
+                p.halved,
+                rotation @ p.axes,
+            )
+            for p in self.parts
         )
         return Body(parts, self.hull_m @ rotation.T + shift_m, self.kind)
 

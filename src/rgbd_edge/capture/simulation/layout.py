@@ -31,12 +31,11 @@ def _footprint(body: Body) -> np.ndarray:
 
 
 def _under(footprint_m: np.ndarray, placed: list[_Placed]) -> list[_Placed]:
-    center = footprint_m.mean(0)
-    radius_m = float(np.hypot(*(footprint_m - center).T).max())
+    center, radius_m = cv2.minEnclosingCircle(footprint_m)
     return [
         other
         for other in placed
-        if math.dist(center, other.center_m) < radius_m + other.radius_m
+        if math.dist(center, other.center_m.tolist()) < radius_m + other.radius_m
         and cv2.intersectConvexConvex(footprint_m, other.footprint_m)[0] > 1e-5
     ]
 
@@ -52,7 +51,10 @@ def _beside(rng: Rng, body: Body, anchor: _Placed, placed: list[_Placed], angle:
     way, footprint = np.array([math.cos(angle), math.sin(angle)], np.float32), _footprint(body)
     spot = anchor.center_m + rng.normal(0, 0.025, 2).astype(np.float32)
     while _under(footprint + spot, placed):
-        spot = spot + way * 0.015
+        spot = spot + way * 0.04
+    for step_m in (0.02, 0.01, 0.005):
+        if not _under(footprint + spot - way * step_m, placed):
+            spot = spot - way * step_m
     gapped = spot + way * pick(rng, (0.0, 0.0, 0.02, rng.uniform(0, 0.12)))
     return body.moved(_SAME, np.array([*(spot if _under(footprint + gapped, placed) else gapped), 0]))
 
@@ -61,6 +63,7 @@ def _stacked(rng: Rng, body: Body, anchor: _Placed, placed: list[_Placed]) -> Bo
     spot = anchor.center_m + (rng.normal(0, 0.13, 2) * anchor.radius_m).astype(np.float32)
     base = max(_under(_footprint(body) + spot, placed), key=lambda other: other.top_m, default=anchor)
     steady = cv2.pointPolygonTest(base.footprint_m, spot.tolist(), False) > 0
+    steady &= cv2.contourArea(_footprint(body)) < 3.5 * cv2.contourArea(base.footprint_m)
     if not (base.bears and steady) or base.top_m + body.hull_m[:, 2].max() > 0.42:
         return None
     return body.moved(_SAME, np.array([*spot, base.top_m]))
@@ -97,7 +100,7 @@ def arrange(rng: Rng, view_m: float) -> list[Body]:
         return []
     low, high = pick(rng, ((1, 3), (2, 4), (2, 5), (3, 7), (4, 9), (6, 12), (10, 20)))
     count, theme = int(rng.integers(low, high + 1)), pick(rng, _THEMES)
-    scale = log_uniform(rng, 0.85, 1.25) * max(view_m / 1.15, 0.6) ** 0.5 * (0.9 if count > 9 else 1)
+    scale = log_uniform(rng, 0.9, 1.35) * max(view_m / 1.15, 0.6) ** 0.5 * (0.9 if count > 9 else 1)
     facing, tidiness = rng.normal(0, pick(rng, (0.1, 0.6))), rng.random()
     scatter = pick(rng, (0.0, 0.1, 0.2, 0.4, 0.9))
     placed: list[_Placed] = []

@@ -35,7 +35,7 @@ class Material:
         table[1:7, 0] = (self.color, *self.palette)
         if code // 1000 % 7 == 0:
             table[[patterns.BASE, patterns.ACCENT]] = table[[patterns.ACCENT, patterns.BASE]]
-        art = cv2.LUT(cv2.merge([slots] * 3), table.reshape(1, 256, 3))
+        art = table[:, 0].take(slots, 0)
         photo = cv2.resize(patterns.photo(self.seed % patterns.PHOTOS), (patterns.DESIGN_PX,) * 2)
         cv2.copyTo(photo[: len(slots)], (slots == patterns.PHOTO).view(np.uint8), art)
         if self.contrast < 1:
@@ -48,7 +48,7 @@ class Material:
         variant = self.seed % (patterns.GRAINS // patterns.GRAIN_STYLES)
         gray = patterns.grain(variant * patterns.GRAIN_STYLES + self.style)
         if self.style == patterns.PLAIN and not self.marks:
-            gray = gray[:64, :64]
+            gray = gray[::4, ::4]
         gain = np.array(self.color) * self.contrast / 36 * (0.85, 1, 1.15)
         art = cv2.merge(
             [cv2.convertScaleAbs(gray, None, g, c - 128 * g) for g, c in zip(gain, self.color, strict=True)]
@@ -94,7 +94,7 @@ def printed(rng: Rng, color: Color | None = None) -> Material:
     color = color or any_color(rng)
     ink = (245.0, 240.0, 230.0) if sum(color) < 400 else _hsv(rng.random(), 0.8, rng.uniform(0.1, 0.7))
     palette = (any_color(rng), ink, (238.0, 236.0, 232.0), (35.0, 32.0, 35.0), any_color(rng))
-    contrast = min(1.0, rng.uniform(0.35, 1.9))
+    contrast = min(1.0, rng.uniform(0.4, 2.2))
     return Material(color, int(rng.integers(2**31)), rng.uniform(0, 0.4), palette, contrast=contrast)
 
 

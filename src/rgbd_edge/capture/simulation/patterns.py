@@ -96,10 +96,19 @@ def grain(index: int) -> np.ndarray:
     rng = np.random.default_rng([3, index])
     style, size = index % GRAIN_STYLES, (GRAIN_PX, GRAIN_PX)
     rows, columns = np.ogrid[:GRAIN_PX, :GRAIN_PX]
-    value = 0.2 * smooth_noise(rng, (5, 5), size) + 0.15 * rng.standard_normal(size)
+
+    def noise(across: int, down: int) -> np.ndarray:
+        """Faded into its own mirror image, so that tiles meet without a seam."""
+        field = smooth_noise(rng, (across, down), size)
+        fade = np.clip(np.linspace(-3, 0.5, GRAIN_PX), 0, 1)
+        fade += fade[::-1]
+        field += (field[:, ::-1] - field) * fade
+        return field + (field[::-1] - field) * fade[:, None]
+
+    value = 0.2 * noise(5, 5) + 0.15 * rng.standard_normal(size)
     if style in (WOOD, PLANKS):
-        value += 0.4 * smooth_noise(rng, (6, 150), size) + 0.4 * smooth_noise(rng, (3, 24), size)
-        value += 0.3 * np.sin(rows * rng.uniform(0.3, 1) + 4 * smooth_noise(rng, (3, 8), size))
+        value += 0.4 * noise(6, 150) + 0.4 * noise(3, 24)
+        value += 0.3 * np.sin(rows * rng.uniform(0.3, 1) + 4 * noise(3, 8))
     if style == PLANKS:
         wide, long = pick(rng, (12, 16, 32)), pick(rng, (64, 128))
         along = columns + rng.integers(0, long, 32)[rows // wide]
@@ -113,7 +122,7 @@ def grain(index: int) -> np.ndarray:
         for axis in (rows, columns)[: rng.integers(1, 3)]:
             value += np.sign(np.sin(axis * np.pi / pick(rng, (2, 4, 8, 16, 32)) + 0.1)) * rng.uniform(0.2, 1)
     elif style == STONE:
-        value += sum(rng.uniform(0.1, 0.7) * smooth_noise(rng, (n, n), size) for n in (8, 20, 50, 128))
+        value += sum(rng.uniform(0.1, 0.7) * noise(n, n) for n in (8, 20, 50, 128))
     return np.clip(128 + 36 * value, 0, 255).astype(np.uint8)
 
 

@@ -40,18 +40,19 @@ class Canvas:
 
     def _window(self, points: np.ndarray, polygon: bool = False) -> Window | None:
         """The pixels around projected points. A polygon is cut where it passes behind the camera."""
-        ahead = points[:, 2] > NEAR_M
-        if not ahead.all():
-            if not ahead.any():
-                return None
+        corners = points.tolist()
+        ahead = [(x / z, y / z) for x, y, z in corners if z > NEAR_M]
+        if not ahead:
+            return None
+        if len(ahead) < len(corners):
             if not polygon:
                 return slice(0, self._height), slice(0, self._width)
-            after = np.roll(points, -1, 0)
-            cut = ahead != np.roll(ahead, -1)
-            a, b = points[cut], after[cut]
-            points = np.concatenate([points[ahead], a + (b - a) * (NEAR_M - a[:, 2:]) / (b - a)[:, 2:]])
-        pixels = points[:, :2] / points[:, 2:]
-        (left, top), (right, bottom) = pixels.min(0).tolist(), pixels.max(0).tolist()
+            for (x0, y0, z0), (x1, y1, z1) in pairwise([*corners, corners[0]]):
+                if (z0 > NEAR_M) != (z1 > NEAR_M):
+                    share = (NEAR_M - z0) / (z1 - z0)
+                    ahead.append(((x0 + (x1 - x0) * share) / NEAR_M, (y0 + (y1 - y0) * share) / NEAR_M))
+        xs, ys = zip(*ahead, strict=True)
+        left, top, right, bottom = min(xs), min(ys), max(xs), max(ys)
         columns = slice(max(math.ceil(left), 0), min(math.floor(right) + 1, self._width))
         rows = slice(max(math.ceil(top), 0), min(math.floor(bottom) + 1, self._height))
         return (rows, columns) if columns.start < columns.stop and rows.start < rows.stop else None
@@ -87,14 +88,19 @@ class Canvas:
             window = self._window(_QUAD @ plane, polygon=True)
             if window is None:
                 continue
-            u, v, nearness = self._linear(np.linalg.inv(plane.T), window)
+            to_face = cv2.invert(plane)[1].T
+            u, v, nearness = self._linear(to_face, window)
             seen = self._claim(window, nearness, np.maximum(np.abs(u), np.abs(v)) <= nearness, owner)
             if seen is None:
                 continue
+            shown_px = max(seen.shape)
+            x, y, width, height = cv2.boundingRect(seen.view(np.uint8))
+            seen = seen[y : y + height, x : x + width]
+            x, y = x + window[1].start, y + window[0].start
             material, normal = part.material, side * part.axes[:, axis]
             picture = material.picture(axis, strip=half[i] > 2.2 * half[j])
             if material.palette:
-                picture = _shrunk(picture, max(seen.shape))
+                picture = _shrunk(picture, shown_px)
                 reach = picture.shape[1] / 2, picture.shape[0] / 2
             else:
                 reach = half[i] / material.tile_m * 256, half[j] / material.tile_m * 256
@@ -104,17 +110,12 @@ class Canvas:
             if material.palette:  # The folds of a carton catch the light.
                 corner = picture.shape[1] - 1, picture.shape[0] - 1
                 cv2.rectangle(picture, (0, 0), corner, [(c * 0.6 + 70) * shade for c in material.color])
-            # Mirrored repeats are folded here, since OpenCV's own border takes a step for each repeat.
-            safe = np.maximum(nearness, 1e-3)
-            maps = [
-                _fold((w / safe + 1) * r, n)
-                for w, r, n in zip((u, v), reach, picture.shape[1::-1], strict=True)
-            ]
-            self._paint(
-                window,
-                cv2.remap(picture, maps[0], maps[1], cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE),
-                seen,
-            )
+            to_picture = np.array([[reach[0], 0, reach[0] - 0.5], [0, reach[1], reach[1] - 0.5], [0, 0, 1]])
+            warp = to_picture @ to_face @ np.array([[1, 0, x], [0, 1, y], [0, 0, 1]])
+            flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+            border = cv2.BORDER_REPLICATE if material.palette else cv2.BORDER_WRAP
+            color = cv2.warpPerspective(picture, warp, (width, height), None, flags, border)
+            self._paint((slice(y, y + height), slice(x, x + width)), color, seen)
 
     def _highlight(self, normals: np.ndarray, offset_m: np.ndarray, sharpness: int) -> np.ndarray:
         halfway = self._light.directions - (offset_m / math.hypot(*offset_m)).astype(np.float32)
@@ -190,8 +191,3 @@ def _shrunk(picture: np.ndarray, shown_px: int) -> np.ndarray:
     while max(picture.shape[:2]) > max(1.4 * shown_px, 16):
         picture = cv2.resize(picture, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
     return picture
-
-
-def _fold(position_px: np.ndarray, size_px: int) -> np.ndarray:
-    turns = position_px * (0.5 / size_px)
-    return np.abs(turns - np.rint(turns)) * (2 * size_px) - 0.5

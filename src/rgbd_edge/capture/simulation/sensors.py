@@ -29,6 +29,7 @@ def sense_color(rng: Rng, color: np.ndarray, gain: np.ndarray) -> np.ndarray:
         image = cv2.addWeighted(image, 1 + sharpen, cv2.blur(image, (3, 3)), -sharpen, 0)
     level = sum(cv2.mean(image)[:3]) / 3 * HEADROOM
     exposure = HEADROOM * (160 / max(level, 20)) ** rng.uniform(0.3, 0.8) * log_uniform(rng, 0.7, 1.2)
+    exposure = min(exposure, HEADROOM * rng.uniform(1.1, 1.6))  # Or a dark table burns out its objects.
     saturation = rng.uniform(0.55, 1.1)
     mix = saturation * np.eye(3) + (1 - saturation) * np.array([0.3, 0.55, 0.15])
     balance = np.exp(rng.normal(0, (0.05, 0.025, 0.07)))[:, None]
