@@ -10,6 +10,7 @@ from rgbd_edge.core.errors import InputError, ModelError
 FORMAT_VERSION = 1
 METADATA_KEY = "rgbd_edge"  # in the safetensors header and the ONNX metadata alike
 MAX_SIDE_PX = 4096
+MAX_CANDIDATES = 3840  # the largest TopK that TensorRT builds
 
 Inputs = Literal["both", "color", "depth"]
 Precision = Literal["fp32", "fp16", "int8"]
@@ -45,6 +46,12 @@ class ModelSpec(msgspec.Struct, frozen=True, kw_only=True):
 
     def replace(self, **changes: Any) -> "ModelSpec":
         return msgspec.structs.replace(self, **changes)
+
+    def resized(self, size_px: tuple[int, int]) -> "ModelSpec":
+        """The spec for another input size. A larger input holds more objects, so K grows with its area."""
+        growth = size_px[0] * size_px[1] / (self.size_px[0] * self.size_px[1])
+        candidates = min(max(round(self.max_candidates * growth), self.max_candidates), MAX_CANDIDATES)
+        return self.replace(size_px=size_px, max_candidates=candidates)
 
     def to_metadata(self) -> dict[str, str]:
         return {METADATA_KEY: msgspec.json.encode(self).decode()}

@@ -1,0 +1,29 @@
+"""From meters to what a network reads. It runs in FP32 at every precision."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+_NEAREST_M = 0.01
+_SLOPE_GAIN = 40.0  # a 45 degree surface comes to about 0.3, and a 5% step to 0.96
+
+
+class LogSlope(nn.Module):
+    """Log depth, a validity mask and the two slopes of log depth, at half the input's resolution.
+
+    Slopes are taken here because eight bits of depth would erase them. Those of log depth do not depend on
+    range, so a shape looks the same near and far.
+    """
+
+    channels = 4
+
+    def forward(self, depth_m: Tensor) -> Tensor:
+        """(N, H, W) meters to (N, 4, H/2, W/2), each channel in about -1..1."""
+        # The farthest of four pixels is a real surface, and is missing only if all four are.
+        depth_m = F.max_pool2d(depth_m[:, None], 2)
+        valid = (depth_m > _NEAREST_M).float()
+        log_depth = depth_m.clamp(min=_NEAREST_M).log()
+        across = (log_depth[..., 1:] - log_depth[..., :-1]) * (valid[..., 1:] * valid[..., :-1])
+        down = (log_depth[:, :, 1:] - log_depth[:, :, :-1]) * (valid[:, :, 1:] * valid[:, :, :-1])
+        slopes = torch.cat([F.pad(across, (0, 1)), F.pad(down, (0, 0, 0, 1))], dim=1)
+        return torch.cat([(log_depth * valid * 0.4), valid, (slopes * _SLOPE_GAIN).tanh()], dim=1)

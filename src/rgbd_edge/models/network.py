@@ -1,0 +1,52 @@
+"""What every architecture offers to training and to export."""
+
+import torch
+from torch import Tensor, nn
+
+from rgbd_edge.core.spec import ModelSpec
+
+
+class Network(nn.Module):
+    """A detector whose `forward` is the graph contract, and whose `dense` is what a loss reads.
+
+    Attributes:
+        fp32_modules: Submodules that no export may lower in precision.
+        class_layers: Submodules whose parameters have one row for each label.
+    """
+
+    fp32_modules: tuple[str, ...] = ()
+    class_layers: tuple[str, ...] = ()
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        self.spec = spec
+
+    def dense(self, color: Tensor | None, depth: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Every cell's box (N, cells, 4) in input pixels, and its class logits (N, cells, classes)."""
+        raise NotImplementedError
+
+    def generic_layers(self) -> list[nn.Module]:
+        """Early color layers whose pretrained edges and blobs suit any task, so training may skip them."""
+        return []
+
+    def forward(self, color: Tensor | None = None, depth: Tensor | None = None) -> tuple[Tensor, ...]:
+        """`color` (N, H, W, 3) uint8 and `depth` (N, H, W) meters to `boxes`, `scores` and `class_ids`."""
+        boxes, logits = self.dense(color, depth)
+        boxes, logits, class_ids = top_candidates(boxes, logits, self.spec.max_candidates)
+        return boxes, logits.sigmoid(), class_ids
+
+
+def top_candidates(boxes: Tensor, ranks: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The `count` best pairs of a cell and a class: their boxes, ranks and class ids, best first."""
+    classes = ranks.shape[2]
+    best, cells = (ranks[..., 0] if classes == 1 else ranks.amax(dim=2)).topk(min(count, ranks.shape[1]))
+    if classes == 1:
+        return _rows(boxes, cells), best, torch.zeros_like(cells, dtype=torch.int32)
+    # The best pairs all lie in the best cells, which saves sorting cells x classes values.
+    best, pairs = _rows(ranks, cells).flatten(1).topk(cells.shape[1])
+    places = pairs // classes
+    return _rows(boxes, cells.gather(1, places)), best, (pairs - places * classes).int()
+
+
+def _rows(values: Tensor, rows: Tensor) -> Tensor:
+    return values.gather(1, rows[..., None].expand(-1, -1, values.shape[2]))

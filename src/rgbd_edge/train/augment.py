@@ -1,0 +1,107 @@
+"""RGB-D augmentation: geometry on both images, photometry on color, holes in depth, a sensor dropped."""
+
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+
+from rgbd_edge.core.boxes import box_area
+from rgbd_edge.core.detections import LabelledFrame, Truth
+from rgbd_edge.core.frame import Frame
+from rgbd_edge.core.resize import place
+from rgbd_edge.core.spec import ModelSpec
+
+_SPLIT_CHANCE = 0.3
+_ZOOM_RANGE = (0.65, 1.4)
+_MAX_SQUASH = 1.2
+_KEPT_AREA_SHARE = 0.3  # a box with less than this in view becomes an ignore region
+_NO_COLOR_CHANCE = 0.12
+_NO_DEPTH_CHANCE = 0.22  # color has more to learn, and depth is the easier crutch
+_LUMA = np.array([0.299, 0.587, 0.114])
+
+
+def augmented_sample(
+    draw: Callable[[], LabelledFrame], spec: ModelSpec, size_px: tuple[int, int], rng: np.random.Generator
+) -> LabelledFrame:
+    """A training picture of `size_px`, at the scale that the model sees. `draw` gives the next frame."""
+    width, height = size_px
+    color, depth = np.zeros((height, width, 3), np.uint8), np.zeros((height, width), np.float32)
+    # Two frames side by side put more objects, and cut ones, in each picture.
+    cut = round(width * rng.uniform(0.35, 0.65))
+    spans = [(0, cut), (cut, width)] if rng.random() < _SPLIT_CHANCE else [(0, width)]
+    truths = []
+    for left, right in spans:
+        truth = _warp(draw(), spec, color[:, left:right], depth[:, left:right], rng)
+        truths.append(
+            (truth.boxes + np.array([left, 0, left, 0], np.float32), truth.class_ids, truth.ignored)
+        )
+    color = _relight(color, rng)
+    _punch_holes(depth, rng)
+    if spec.inputs == "both" and color.any() and depth.any():
+        chance = rng.random()
+        if chance < _NO_COLOR_CHANCE:
+            color.fill(0)
+        elif chance > 1 - _NO_DEPTH_CHANCE:
+            depth.fill(0)
+    return LabelledFrame(Frame(color, depth), Truth(*map(np.concatenate, zip(*truths, strict=True))))
+
+
+def _warp(
+    sample: LabelledFrame, spec: ModelSpec, color: np.ndarray, depth: np.ndarray, rng: np.random.Generator
+) -> Truth:
+    """Zoom, shift and flip `sample` into the windows `color` and `depth`."""
+    frame, truth = sample.frame, sample.truth
+    window_px = np.array(depth.shape[::-1])
+    zoom = np.exp(rng.uniform(*np.log(_ZOOM_RANGE)))
+    squash = _MAX_SQUASH ** (rng.uniform(-0.5, 0.5) * np.array([1, -1]))
+    scale = place(frame.size_px, spec.size_px, spec.resize).scale[:2] * zoom * squash
+    slack_px = window_px - scale * frame.size_px
+    shift_px = slack_px * rng.random(2)
+    if len(truth.boxes) and rng.random() < 0.8:
+        center_px = truth.boxes[rng.integers(len(truth.boxes))].reshape(2, 2).mean(axis=0)
+        shift_px = window_px * rng.uniform(0.25, 0.75, 2) - center_px * scale
+        # Some padding stays in view, as it does in a letterboxed frame.
+        margin_px = 0.08 * window_px
+        shift_px = shift_px.clip(slack_px.clip(max=0) - margin_px, slack_px.clip(min=0) + margin_px)
+    if rng.random() < 0.5:
+        scale[0], shift_px[0] = -scale[0], window_px[0] - shift_px[0]
+
+    # OpenCV maps pixel centers, while boxes are on pixel edges.
+    matrix = np.column_stack([np.diag(scale), shift_px + (scale - 1) / 2])
+    size_px = depth.shape[::-1]
+    if frame.color is not None:
+        color[:] = cv2.warpAffine(frame.color, matrix, size_px, borderValue=(spec.pad_value,) * 3)
+    if frame.depth is not None:
+        nearest = cv2.warpAffine(frame.depth, matrix, size_px, flags=cv2.INTER_NEAREST)
+        blended = cv2.warpAffine(frame.depth, matrix, size_px)
+        # Nearest alone turns slopes into stairs when it enlarges. Blending alone invents surfaces at edges.
+        # What looks larger is nearer, hence the division.
+        depth[:] = np.where(np.abs(blended - nearest) < 0.006 * nearest, blended, nearest) / np.float32(zoom)
+
+    corners = np.sort(truth.boxes.reshape(-1, 2, 2) * scale + shift_px, axis=1)
+    boxes = corners.clip(0, window_px).reshape(-1, 4).astype(np.float32)
+    areas = box_area(boxes)
+    ignored = truth.ignored | (areas < _KEPT_AREA_SHARE * box_area(corners.reshape(-1, 4)))
+    return Truth(boxes[areas > 0], truth.class_ids[areas > 0], ignored[areas > 0])
+
+
+def _relight(color: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Saturation, white balance, exposure, gamma, focus and grain. Black stays black."""
+    saturation = rng.uniform(0.4, 1.4)
+    mix = saturation * np.eye(3) + (1 - saturation) * _LUMA + rng.normal(0, 0.03, (3, 3))
+    color = cv2.transform(color, mix * np.exp(rng.normal(-0.05, 0.2)))
+    color = cv2.LUT(color, (255 * np.linspace(0, 1, 256) ** np.exp(rng.normal(0, 0.2))).astype(np.uint8))
+    if rng.random() < 0.2:
+        color = cv2.GaussianBlur(color, (3, 3), rng.uniform(0.4, 1.0))
+    if rng.random() < 0.2:
+        grain = rng.integers(0, rng.integers(4, 30), color.shape, np.uint8)
+        color = cv2.subtract(color, cv2.multiply(color, grain, scale=1 / 255))
+    return color
+
+
+def _punch_holes(depth: np.ndarray, rng: np.random.Generator) -> None:
+    height, width = depth.shape
+    for _ in range(rng.integers(1, 8) if rng.random() < 0.3 else 0):
+        x, y = int(rng.integers(width)), int(rng.integers(height))
+        long, short = (int(side) for side in rng.uniform(0.005, (0.12, 0.04)) * width)
+        cv2.ellipse(depth, (x, y), (long, short), rng.uniform(0, 180), 0, 360, (0,), cv2.FILLED)

@@ -1,0 +1,104 @@
+"""Training batches. Each depends on the seed and its step alone, which is what makes a resume exact."""
+
+import os
+from functools import lru_cache
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from rgbd_edge.core.detections import LabelledFrame, Truth
+from rgbd_edge.core.frame import Frame
+from rgbd_edge.core.resize import place, resize_depth
+from rgbd_edge.core.spec import ModelSpec
+from rgbd_edge.datasets.dataset import Dataset
+from rgbd_edge.train.augment import augmented_sample
+
+_CACHE_MEMORY_SHARE = 0.35
+_DETAIL = 2  # frames are kept at up to this many times the model's scale, for zooming in
+
+
+class Batch(NamedTuple):
+    """Images as the graph takes them, and labels padded to (N, objects)."""
+
+    color: Tensor
+    depth: Tensor
+    boxes: Tensor
+    class_ids: Tensor
+    counted: Tensor  # False for padding and for ignore regions
+    ignored: Tensor
+
+    @property
+    def size_px(self) -> tuple[int, int]:
+        return self.depth.shape[2], self.depth.shape[1]
+
+    def to(self, device: torch.device) -> "Batch":
+        return Batch(*(tensor.to(device, non_blocking=True) for tensor in self))
+
+
+class Batches(torch.utils.data.Dataset):
+    """Maps (step, picture size) to a batch. Decoded frames are cached while they fit; the rest stream."""
+
+    def __init__(self, dataset: Dataset, spec: ModelSpec, batch_size: int, seed: int, processes: int) -> None:
+        self._dataset, self._spec, self._batch_size, self._seed = dataset, spec, batch_size, seed
+        self._cache: dict[int, LabelledFrame] = {}
+        memory_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        self._room_bytes = int(memory_bytes * _CACHE_MEMORY_SHARE / processes)
+
+    def __getitem__(self, key: tuple[int, tuple[int, int]]) -> Batch:
+        step, size_px = key
+        first = step * self._batch_size
+        return _collate([self._sample(number, size_px) for number in range(first, first + self._batch_size)])
+
+    def _sample(self, number: int, size_px: tuple[int, int]) -> LabelledFrame:
+        count = len(self._dataset)
+        rng = np.random.default_rng([self._seed, 0, number])
+        epoch, position = divmod(number, count)
+        indices = [int(rng.integers(count)), int(_epoch_order(self._seed, epoch, count)[position])]
+        return augmented_sample(lambda: self._load(indices.pop()), self._spec, size_px, rng)
+
+    def _load(self, index: int) -> LabelledFrame:
+        if index in self._cache:
+            return self._cache[index]
+        sample = _shrink(self._dataset[index], self._spec)
+        size_bytes = sum(
+            image.nbytes for image in (sample.frame.color, sample.frame.depth) if image is not None
+        )
+        if size_bytes <= self._room_bytes:
+            self._room_bytes -= size_bytes
+            self._cache[index] = sample
+        return sample
+
+
+@lru_cache(maxsize=2)
+def _epoch_order(seed: int, epoch: int, count: int) -> np.ndarray:
+    return np.random.default_rng([seed, 1, epoch]).permutation(count)
+
+
+def _shrink(sample: LabelledFrame, spec: ModelSpec) -> LabelledFrame:
+    frame, truth = sample.frame, sample.truth
+    scale = min(1.0, _DETAIL * float(place(frame.size_px, spec.size_px, spec.resize).scale.max()))
+    width, height = (max(1, round(side * scale)) for side in frame.size_px)
+    color = depth = None
+    if frame.color is not None:
+        color = cv2.resize(frame.color, (width, height), interpolation=cv2.INTER_AREA)
+    if frame.depth is not None:
+        depth = np.empty((height, width), np.float32)
+        resize_depth(frame.depth, depth)
+    boxes = truth.boxes * np.tile(np.array([width, height], np.float32) / frame.size_px, 2)
+    return LabelledFrame(Frame(color, depth), Truth(boxes, truth.class_ids, truth.ignored))
+
+
+def _collate(samples: list[LabelledFrame]) -> Batch:
+    shape = len(samples), max(1, *(len(sample.truth.boxes) for sample in samples))
+    boxes, class_ids = np.zeros((*shape, 4), np.float32), np.zeros(shape, np.int64)
+    counted, ignored = np.zeros(shape, bool), np.zeros(shape, bool)
+    for row, sample in enumerate(samples):
+        truth, used = sample.truth, slice(len(sample.truth.boxes))
+        boxes[row, used], class_ids[row, used] = truth.boxes, truth.class_ids
+        counted[row, used], ignored[row, used] = ~truth.ignored, truth.ignored
+    color = np.array([sample.frame.color for sample in samples])
+    depth = np.array([sample.frame.depth for sample in samples])
+    return Batch(*map(torch.from_numpy, (color, depth, boxes, class_ids, counted, ignored)))

@@ -1,0 +1,163 @@
+"""A training run from start to checkpoint: schedule, validation, saving and resuming."""
+
+import itertools
+import json
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import torch
+
+from rgbd_edge.bench.accuracy import Accuracy
+from rgbd_edge.core.errors import BackendError, InputError
+from rgbd_edge.core.model_files import STARTER_CHECKPOINT, is_checkpoint, model_path
+from rgbd_edge.core.spec import ModelSpec
+from rgbd_edge.datasets.dataset import Dataset
+from rgbd_edge.models.checkpoint import (
+    build_network,
+    load_checkpoint,
+    read_tensors,
+    save_checkpoint,
+    write_tensors,
+)
+from rgbd_edge.models.network import Network
+from rgbd_edge.train.batches import Batches
+from rgbd_edge.train.settings import Recipe
+from rgbd_edge.train.trainer import Trainer
+from rgbd_edge.train.transfer import transfer_weights
+from rgbd_edge.train.validation import validate
+
+logger = logging.getLogger(__name__)
+
+_SAVE_EVERY_S = 30.0
+_VALIDATIONS = 5
+_CROPPED_SHARE = 0.8  # of the run trains on crops, which cost 60% of a whole input and hold most objects
+
+
+@dataclass(frozen=True)
+class Status:
+    step: int
+    progress: float
+    elapsed_s: float
+    loss: float
+    accuracy: Accuracy | None  # set on the steps that validate
+
+    @property
+    def left_s(self) -> float:
+        return self.elapsed_s * max(0.0, 1 / self.progress - 1)
+
+
+def resume_path(output: Path) -> Path:
+    return output.with_name(f"{output.name}.resume")
+
+
+def fit(
+    training: Dataset,
+    validation: Dataset | None,
+    output: Path,
+    recipe: Recipe,
+    *,
+    device: str = "auto",
+    resume: bool = False,
+    report: Callable[[Status], None] = lambda status: None,
+) -> Status:
+    """Train, and write the averaged weights to `output` at the end. Until then the state is kept beside it."""
+    state_path = resume_path(output)
+    if not is_checkpoint(output):
+        raise InputError(f"The checkpoint's name must end in .safetensors, and {output} does not.")
+    if resume != state_path.exists():
+        raise InputError(
+            f"There is no {state_path} to resume from. Leave out --resume."
+            if resume
+            else f"{state_path} holds an unfinished run. Go on with --resume, or delete it to start over."
+        )
+    where = _device(device)
+    torch.manual_seed(recipe.seed)
+    network = _initial_network(recipe, training.labels, resume)
+    trainer = Trainer(network, where, recipe.learning_rate, freeze=recipe.init != "random")
+    identity = msgspec.to_builtins(recipe) | {"labels": training.labels, "frames": len(training)}
+    started_s = time.monotonic() - (_restore(trainer, state_path, identity) if resume else 0.0)
+
+    def progress(step: int) -> float:
+        return recipe.progress(step, time.monotonic() - started_s)
+
+    def save_state() -> float:
+        metadata = {"run": json.dumps(identity), "elapsed_s": str(time.monotonic() - started_s)}
+        write_tensors(state_path, trainer.tensors(), metadata)
+        return time.monotonic()
+
+    saved_s = save_state()  # an output folder that cannot be written is found now, not after the run
+    logger.info("Training %s on %d frames, on %s.", network.spec.architecture, len(training), where)
+    # On a CPU, workers would only take cores from the network.
+    workers = min(12, (os.cpu_count() or 1) - 1) if where.type == "cuda" else 0
+    loader = torch.utils.data.DataLoader(
+        Batches(training, network.spec, recipe.batch_size, recipe.seed, max(workers, 1)),
+        batch_size=None,
+        sampler=_batch_keys(trainer.step, network.spec, progress),
+        num_workers=workers,
+        pin_memory=where.type == "cuda",
+    )
+    validations = int(progress(trainer.step) * _VALIDATIONS)
+    for batch in loader:
+        loss = trainer.learn(batch, min(1.0, progress(trainer.step)))
+        done, accuracy = progress(trainer.step), None
+        if validation and (done >= 1 or int(done * _VALIDATIONS) > validations):
+            validations, accuracy = int(done * _VALIDATIONS), validate(trainer.averaged, validation)
+        status = Status(trainer.step, min(done, 1.0), time.monotonic() - started_s, loss, accuracy)
+        if done < 1 and (accuracy or time.monotonic() - saved_s > _SAVE_EVERY_S):
+            saved_s = save_state()
+        report(status)
+        if done >= 1:
+            break
+    save_checkpoint(trainer.averaged, output)
+    state_path.unlink()
+    return status
+
+
+def _device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda" and not torch.cuda.is_available():
+        raise BackendError("PyTorch sees no CUDA device. Install a CUDA build of torch, or use --device cpu.")
+    return torch.device(name)
+
+
+def _initial_network(recipe: Recipe, labels: tuple[str, ...], resume: bool) -> Network:
+    source = None
+    if recipe.init not in (None, "random"):
+        source = load_checkpoint(model_path(str(recipe.init), STARTER_CHECKPOINT))
+    base = source.spec if source else ModelSpec(architecture="compact", labels=labels)
+    spec = base.resized(recipe.size_px or base.size_px).replace(
+        architecture=recipe.architecture or base.architecture,
+        options=base.options | recipe.options,
+        inputs=recipe.inputs or base.inputs,
+        labels=labels,
+    )
+    # A checkpoint of another shape leaves color layers unfilled; those get ImageNet's weights.
+    covered = source is not None and (source.spec.uses_color or source.spec.inputs == spec.inputs)
+    network = build_network(spec, pretrained=not (resume or covered or recipe.init == "random"))
+    if source:
+        transfer_weights(source, network)
+    return network
+
+
+def _restore(trainer: Trainer, state_path: Path, identity: dict) -> float:
+    """Load the state, and return the seconds that the run has used."""
+    tensors, metadata = read_tensors(state_path)
+    before, now = json.loads(metadata.get("run", "{}")), json.loads(json.dumps(identity))
+    if changed := [f"{key} was {before.get(key)}" for key in now if now[key] != before.get(key)]:
+        raise InputError(f"{state_path} is from another run: {', '.join(changed)}. Repeat its options.")
+    trainer.restore(tensors)
+    return float(metadata["elapsed_s"])
+
+
+def _batch_keys(
+    first_step: int, spec: ModelSpec, progress: Callable[[int], float]
+) -> Iterator[tuple[int, tuple[int, int]]]:
+    width, height = (max(64, round(side * 0.78 / 32) * 32) for side in spec.size_px)
+    for step in itertools.count(first_step):
+        yield step, (width, height) if progress(step) < _CROPPED_SHARE else spec.size_px

@@ -1,0 +1,80 @@
+"""A network in training: its optimizers, its averaged weights and one step."""
+
+import copy
+import math
+from collections import defaultdict
+
+import torch
+from torch import Tensor
+
+from rgbd_edge.core.errors import InputError
+from rgbd_edge.models.network import Network
+from rgbd_edge.train.batches import Batch
+from rgbd_edge.train.loss import dense_loss
+from rgbd_edge.train.optimizer import build_optimizers
+
+_WARMUP_STEPS = 40
+_DECAY_SHARE = 0.7  # of the run, at its end, over which the learning rate falls to nearly 0
+_MAX_GRADIENT_NORM = 10.0
+
+
+class Trainer:
+    """Attributes:
+    averaged: A moving average of the weights. This is what is validated and saved.
+    """
+
+    def __init__(self, network: Network, device: torch.device, learning_rate: float, freeze: bool) -> None:
+        self.network = network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        self.averaged = copy.deepcopy(network).eval().requires_grad_(False)
+        self.step = 0
+        self._device, self._learning_rate = device, learning_rate
+        for layer in network.generic_layers() if freeze else []:
+            layer.requires_grad_(False).eval()
+        self._optimizers = build_optimizers(network)
+        self._live_and_averaged = [
+            [tensor for tensor in copied.state_dict().values() if tensor.is_floating_point()]
+            for copied in (self.network, self.averaged)
+        ]
+
+    def learn(self, batch: Batch, progress: float) -> float:
+        """Take one step, at `progress` (0 to 1) through the run, and return the loss."""
+        batch, spec = batch.to(self._device), self.network.spec
+        outputs = self.network.dense(
+            batch.color if spec.uses_color else None, batch.depth if spec.uses_depth else None
+        )
+        loss = dense_loss(*outputs, batch)
+        self.network.zero_grad()
+        loss.backward()
+        if not math.isfinite(torch.nn.utils.clip_grad_norm_(self.network.parameters(), _MAX_GRADIENT_NORM)):
+            raise InputError(f"Training diverged at step {self.step}. Lower --learning-rate.")
+        self.step += 1
+        share = min(self.step / _WARMUP_STEPS, 1.0, 0.02 + (1 - progress) / _DECAY_SHARE)
+        for optimizer in self._optimizers:
+            optimizer.param_groups[0]["lr"] = self._learning_rate * share
+            optimizer.step()
+        live, averaged = self._live_and_averaged
+        # The average spans about the last thirtieth of the steps so far, so short runs do not lag.
+        torch._foreach_lerp_(averaged, live, min(1.0, 30 / self.step))
+        return loss.item()
+
+    def tensors(self) -> dict[str, Tensor]:
+        """All that `restore` needs to go on exactly."""
+        parts = {"live": self.network.state_dict(), "averaged": self.averaged.state_dict()}
+        for number, optimizer in enumerate(self._optimizers):
+            for index, state in optimizer.state_dict()["state"].items():
+                parts[f"optimizer{number}:{index}"] = state
+        named = {f"{part}/{name}": tensor for part, state in parts.items() for name, tensor in state.items()}
+        return named | {"run/step": torch.tensor(self.step)}
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
+        for key, tensor in tensors.items():
+            part, name = key.split("/")
+            parts[part][name] = tensor
+        self.step = int(parts["run"]["step"])
+        self.network.load_state_dict(parts["live"])
+        self.averaged.load_state_dict(parts["averaged"])
+        for number, optimizer in enumerate(self._optimizers):
+            prefix = f"optimizer{number}:"
+            states = {int(part[len(prefix) :]): parts[part] for part in parts if part.startswith(prefix)}
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": states})

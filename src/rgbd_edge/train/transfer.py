@@ -1,0 +1,32 @@
+"""Starting a network from a checkpoint that may have other classes or sensors."""
+
+import logging
+
+from rgbd_edge.core.errors import InputError
+from rgbd_edge.models.network import Network
+
+logger = logging.getLogger(__name__)
+
+
+def transfer_weights(source: Network, target: Network) -> None:
+    """Copy every tensor that has the same name and shape. Class rows follow their labels by name."""
+    if source.spec.architecture != target.spec.architecture:
+        raise InputError(
+            f"--init is a {source.spec.architecture} model, which cannot start a {target.spec.architecture} one."
+        )
+    known, state = source.state_dict(), target.state_dict()
+    old_labels, copied = source.spec.labels, 0
+    for name, tensor in state.items():
+        if name not in known:
+            continue
+        if name.startswith(target.class_layers):
+            for row, label in enumerate(target.spec.labels):
+                # What a one-class model learned is "an object is here", which helps every new class.
+                if label in old_labels or len(old_labels) == 1:
+                    tensor[row] = known[name][old_labels.index(label) if label in old_labels else 0]
+        elif known[name].shape == tensor.shape:
+            tensor.copy_(known[name])
+        else:
+            continue
+        copied += 1
+    logger.info("Took %d of %d tensors from the starting checkpoint.", copied, len(state))
