@@ -103,6 +103,11 @@ def arrange(rng: Rng, view_m: float) -> list[Body]:
     scale = log_uniform(rng, 0.9, 1.35) * max(view_m / 1.15, 0.6) ** 0.5 * (0.9 if count > 9 else 1)
     facing, tidiness = rng.normal(0, pick(rng, (0.1, 0.6))), rng.random()
     scatter = pick(rng, (0.0, 0.1, 0.2, 0.4, 0.9))
+    # Packed as on a shelf: squared up and touching, which leaves the least to tell objects apart by.
+    packed = rng.random() < 0.2
+    if packed:
+        count, theme = min(count + 1, 8), pick(rng, (_BOXES, _BOXES, theme))
+        facing, tidiness, scatter = rng.normal(0, 0.2), 0.9, 0.0
     placed: list[_Placed] = []
     for _ in range(count):
         name, way = pick(rng, theme), rng.random()
@@ -111,7 +116,7 @@ def arrange(rng: Rng, view_m: float) -> list[Body]:
         loose = draw_object(rng, name, scale, upright=lean)
         # Along the line of sight, one object hides most of another.
         angle = facing + pick(rng, (-1, -1, -1, 1, 0, 2)) * math.pi / 2
-        if rng.random() < (0.7 if count > 6 else 0.25):
+        if not packed and rng.random() < (0.7 if count > 6 else 0.25):
             angle = rng.uniform(0, 2 * math.pi)
         body = _leaning(rng, loose, anchor, placed, angle) if anchor and lean else None
         bears = body is None and name not in ("ball", "compound", "bottle")

@@ -31,11 +31,11 @@ class Material:
             return self._grained()
         code = hash((self.seed, face)) % 2**40
         slots = patterns.design(code % patterns.DESIGNS, strip)
-        table = np.zeros((256, 1, 3), np.uint8)
-        table[1:7, 0] = (self.color, *self.palette)
+        table = np.zeros((7, 3), np.uint8)
+        table[1:] = (self.color, *self.palette)
         if code // 1000 % 7 == 0:
             table[[patterns.BASE, patterns.ACCENT]] = table[[patterns.ACCENT, patterns.BASE]]
-        art = table[:, 0].take(slots, 0)
+        art: np.ndarray = table.take(slots, 0)
         photo = cv2.resize(patterns.photo(self.seed % patterns.PHOTOS), (patterns.DESIGN_PX,) * 2)
         cv2.copyTo(photo[: len(slots)], (slots == patterns.PHOTO).view(np.uint8), art)
         if self.contrast < 1:

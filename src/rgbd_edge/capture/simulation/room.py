@@ -32,7 +32,11 @@ def _chair(rng: Rng) -> list[Part]:
 
 def _cabinet(rng: Rng) -> list[Part]:
     width, depth, height = rng.uniform((0.45, 0.4, 0.45), (1.4, 0.7, 1.9))
-    parts = [cuboid(pick(rng, (covering, plain))(rng), (width, depth, height), (0, 0, height / 2))]
+    parts = [
+        cuboid(
+            covering(rng) if rng.random() < 0.5 else plain(rng), (width, depth, height), (0, 0, height / 2)
+        )
+    ]
     for level in np.arange(0.2, height - 0.1, 0.36)[: rng.integers(0, 4)]:
         front = pick(rng, (printed, plain))(rng, pick(rng, (_dark(rng), pale_color(rng))))
         size = (width * 0.9, 0.02, pick(rng, (0.03, 0.28)))
