@@ -30,10 +30,16 @@ def read_depth_m(path: Path, units_per_meter: float | None) -> np.ndarray:
     return _to_meters(read_stored_depth(path), units_per_meter, path)
 
 
-def to_stored(depth_m: np.ndarray, units_per_meter: float) -> np.ndarray:
-    """uint16 values. What is missing or does not fit becomes 0."""
+def to_stored(depth_m: np.ndarray, units_per_meter: float, name: str) -> np.ndarray:
+    """The frame called `name` as uint16 values, 0 where missing."""
     units = np.rint(depth_m * np.float64(units_per_meter))
-    return np.where((units > 0) & (units < SATURATED), units, 0).astype(np.uint16)
+    units[~np.isfinite(units) | (units < 0)] = 0
+    if units.max() >= SATURATED:
+        raise InputError(
+            f"Frame {name} has depth at {units.max() / units_per_meter:g} m, which 16 bits cannot hold at "
+            f"{units_per_meter:g} units per meter. Choose fewer units per meter."
+        )
+    return units.astype(np.uint16)
 
 
 def confirm_units(paths: Sequence[Path], units_per_meter: float | None, origin: str) -> None:

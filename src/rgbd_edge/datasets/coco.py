@@ -1,5 +1,6 @@
 """Our own layout: color/, depth/, camera.json and one COCO file a split."""
 
+import logging
 from collections import Counter, defaultdict
 from pathlib import Path, PureWindowsPath
 
@@ -20,6 +21,8 @@ from rgbd_edge.core.detections import Truth
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.text_files import read_json
 from rgbd_edge.datasets.file_dataset import FileDataset, clip_boxes
+
+logger = logging.getLogger(__name__)
 
 _USUAL_SPLITS = ("train", "val", "test")
 _Id = int | str  # compared as text: tools mix 7 and "7"
@@ -57,14 +60,16 @@ class _Outline(msgspec.Struct):
     images: msgspec.Raw
 
 
-def splits(folder: Path) -> list[str]:
+def splits(location: str) -> list[str]:
+    folder = Path(location).expanduser()
     paths = [path for path in folder.glob("[!.]*.json") if path.name != CAMERA_FILE]
     names = {path.stem for path in paths if path.stem in _USUAL_SPLITS or _looks_like_coco(path)}
     return [name for name in _USUAL_SPLITS if name in names] + sorted(names.difference(_USUAL_SPLITS))
 
 
-def open_split(folder: Path, split: str, depth_units_per_meter: float | None) -> FileDataset:
-    documents = {name: read_json(folder / f"{name}.json", _Coco, "a COCO file") for name in splits(folder)}
+def open_split(location: str, split: str, depth_units_per_meter: float | None) -> FileDataset:
+    folder = Path(location).expanduser()
+    documents = {name: read_json(folder / f"{name}.json", _Coco, "a COCO file") for name in splits(location)}
     labels = _labels(list(documents.values()))
     path, coco = folder / f"{split}.json", documents[split]
     if not coco.images or not labels:
@@ -116,8 +121,11 @@ def _find_files(path: Path, images: list[_Image]) -> list[FrameFiles]:
         raise InputError(f"{path} has no images beside it. Put them in {folders[0]} and {folders[1]}.")
     names = [PureWindowsPath(image.file_name).stem for image in images]
     for folder, found in zip(folders, (color, depth), strict=True):
+        if not folder.is_dir():
+            logger.warning("There is no %s, so the frames have no %s.", folder, folder.name)
+            continue
         missing = [name for name in names if name not in found]
-        if missing and folder.is_dir():
+        if missing:
             raise InputError(
                 f"{folder} is missing {len(missing)} of the {len(names)} images that {path} lists: "
                 f"{', '.join(missing[:5])}{', ...' * (len(missing) > 5)}. Restore them or remove their entries."

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.datasets import coco
+from rgbd_edge.datasets import coco, simulated
 from rgbd_edge.datasets.dataset import Dataset
 
 
@@ -14,32 +14,38 @@ class Format:
     """`splits` is empty for a path in another format. `open_split` also takes the depth units per meter."""
 
     layout: str
-    splits: Callable[[Path], list[str]]
-    open_split: Callable[[Path, str, float | None], Dataset]
+    splits: Callable[[str], list[str]]
+    open_split: Callable[[str, str, float | None], Dataset]
 
 
+# The first match wins, so names come before paths.
 FORMATS = (
-    Format("color/, depth/ and one COCO file a split, such as train.json", coco.splits, coco.open_split),
+    Format("'simulated'", simulated.splits, simulated.open_split),
+    Format(
+        "a folder with color/, depth/ and one COCO file a split, such as train.json",
+        coco.splits,
+        coco.open_split,
+    ),
 )
 
 
 def dataset_splits(path: str | Path) -> list[str]:
     """The names of the splits, with train, val and test first."""
-    return _recognize(Path(path).expanduser())[1]
+    return _recognize(str(path))[1]
 
 
 def open_dataset(path: str | Path, split: str, *, depth_units_per_meter: float | None = None) -> Dataset:
     """Open one split. Its labels are checked and its files found now; pixels are read later."""
-    path = Path(path).expanduser()
+    path = str(path)
     found, splits = _recognize(path)
     if split not in splits:
         raise InputError(f"{path} has no split {split!r}. Choose from: {', '.join(splits)}.")
     return found.open_split(path, split, depth_units_per_meter)
 
 
-def _recognize(path: Path) -> tuple[Format, list[str]]:
+def _recognize(path: str) -> tuple[Format, list[str]]:
     for candidate in FORMATS:
         if splits := candidate.splits(path):
             return candidate, splits
-    cause = f"{path} is not a dataset" if path.exists() else f"There is no dataset {path}"
-    raise InputError(f"{cause}. Give a folder with {'; or '.join(row.layout for row in FORMATS)}.")
+    cause = f"{path} is not a dataset" if Path(path).exists() else f"There is no dataset {path}"
+    raise InputError(f"{cause}. Give {', or '.join(row.layout for row in FORMATS)}.")

@@ -1,0 +1,60 @@
+"""Playing a folder that holds color/, depth/ and camera.json."""
+
+import logging
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+
+from rgbd_edge.capture.frame_files import COLOR_FOLDER, DEPTH_FOLDER, FrameFiles, FrameReader, images_by_stem
+from rgbd_edge.capture.pairing import pair_files
+from rgbd_edge.capture.source import Source, SourceOptions
+from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.frame import Frame
+
+logger = logging.getLogger(__name__)
+
+
+class FolderSource(Source):
+    def __init__(self, source: str, options: SourceOptions) -> None:
+        folder = Path(source).expanduser()
+        color, depth = images_by_stem(folder / COLOR_FOLDER), images_by_stem(folder / DEPTH_FOLDER)
+        if not color and not depth:
+            raise InputError(
+                f"{folder} has no images in {COLOR_FOLDER}/ or {DEPTH_FOLDER}/. Give the folder that holds "
+                "those two, as in color/0001.jpg and depth/0001.png."
+            )
+        timed = pair_files(color, depth, options.max_skew_ms)
+        frames = [files for _, files in timed]
+        self._both_sensors = bool(color and depth)
+        if self._both_sensors and all(map(_absent_sensor, frames)):
+            raise InputError(
+                f"No color image in {folder} has a depth image: the first are {next(iter(color.values())).name} "
+                f"and {next(iter(depth.values())).name}. Give each pair the same stem or, if the stems are "
+                f"times, raise --max-skew-ms from {options.max_skew_ms:g}."
+            )
+        self._reader = FrameReader.for_folder(
+            folder, frames, options.depth_units_per_meter, options.calibration
+        )
+        self._runs = [
+            (absent, list(run)) for absent, run in groupby(timed, lambda one: _absent_sensor(one[1]))
+        ]
+        count = sum(len(run) for absent, run in self._runs if not self._is_lone(absent, len(run)))
+        sensors = "color and depth" if self._both_sensors else "color only" if color else "depth only"
+        super().__init__(f"{folder}: {count} frame{'s' * (count != 1)}, {sensors}")
+
+    def _is_lone(self, absent: str | None, run_length: int) -> bool:
+        return self._both_sensors and absent is not None and run_length == 1
+
+    def _frames(self) -> Iterator[Frame]:
+        for absent, run in self._runs:
+            if self._is_lone(absent, len(run)):
+                self.unpaired += 1
+                continue
+            if absent and self._both_sensors:
+                logger.warning("No %s for %d frames from %s on.", absent, len(run), run[0][1].name)
+            for timestamp_s, files in run:
+                yield self._reader.read(files, timestamp_s)
+
+
+def _absent_sensor(files: FrameFiles) -> str | None:
+    return "color" if files.color is None else "depth" if files.depth is None else None

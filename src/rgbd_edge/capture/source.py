@@ -1,0 +1,75 @@
+"""What every camera and recording looks like to the rest of the program."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.frame import Frame
+
+NOMINAL_RATE_HZ = 30.0  # the clock of frames that carry no time
+
+_Self = TypeVar("_Self", bound="Source")
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    """The command line's source options.
+
+    Attributes:
+        depth_units_per_meter: The scale of integer depth. It wins over what the files state.
+        calibration: A camera.json to use in place of the source's own.
+        max_skew_ms: Color and depth taken further apart than this are not a pair.
+    """
+
+    depth_units_per_meter: float | None = None
+    calibration: Path | None = None
+    max_skew_ms: float = 20.0
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.max_skew_ms < math.inf:
+            raise InputError(f"The skew limit must be 0 or more milliseconds, not {self.max_skew_ms}.")
+        if self.calibration is not None:
+            object.__setattr__(self, "calibration", Path(self.calibration).expanduser())
+
+
+class Source(ABC):
+    """One pass over frames, read like a file: a second loop goes on where the first one stopped.
+
+    Each frame owns its arrays. A driver writes `_frames`, and extends `close` if it holds a device.
+
+    Attributes:
+        live: Frames arrive whether or not they are read, so a slow reader should drop some.
+        description: One line that tells the user what was opened.
+        unpaired: How many lone color or depth images were skipped so far.
+    """
+
+    live = False
+
+    def __init__(self, description: str) -> None:
+        self.description = description
+        self.unpaired = 0
+        self._stream = self._frames()
+
+    @abstractmethod
+    def _frames(self) -> Iterator[Frame]:
+        """A generator of the frames, in the order of their timestamps."""
+
+    def close(self) -> None:
+        """End the iteration. Closing twice is harmless."""
+        self._stream = iter(())
+
+    def __iter__(self) -> Iterator[Frame]:
+        return self
+
+    def __next__(self) -> Frame:
+        return next(self._stream)
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

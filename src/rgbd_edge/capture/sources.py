@@ -1,0 +1,46 @@
+"""Opening a source by its name or path."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from rgbd_edge.capture.source import Source, SourceOptions
+from rgbd_edge.core.errors import InputError
+
+SIMULATED = "simulated"
+
+
+@dataclass(frozen=True)
+class SourceKind:
+    """`driver` is imported only when chosen, and called with the source's text and its SourceOptions."""
+
+    usage: str
+    matches: Callable[[str], bool]
+    driver: str
+
+
+# The first match wins, so names come before paths.
+SOURCE_KINDS = (
+    SourceKind(f"'{SIMULATED}'", SIMULATED.__eq__, "rgbd_edge.capture.simulated:SimulatedSource"),
+    SourceKind(
+        "a folder with color/ and depth/",
+        lambda text: bool(text) and Path(text).expanduser().is_dir(),
+        "rgbd_edge.capture.folder:FolderSource",
+    ),
+)
+
+
+def open_source(source: str | Path = SIMULATED, **options: Any) -> Source:
+    """Open a source. The keywords are the fields of SourceOptions; None stands for the default."""
+    known = [field.name for field in fields(SourceOptions)]
+    if unknown := sorted(options.keys() - known):
+        raise InputError(f"{unknown[0]} is not a source option. Choose from: {', '.join(known)}.")
+    settings = SourceOptions(**{name: value for name, value in options.items() if value is not None})
+    text = str(source)
+    for kind in SOURCE_KINDS:
+        if kind.matches(text):
+            return resolve_name(kind.driver)(text, settings)
+    cause = f"{text} is not a kind of source" if Path(text).is_file() else f"There is no source '{text}'"
+    raise InputError(f"{cause}. Give {', or '.join(kind.usage for kind in SOURCE_KINDS)}.")

@@ -1,0 +1,108 @@
+"""Writing datasets in our own layout."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import cv2
+import msgspec
+import numpy as np
+
+from rgbd_edge.calibrate.camera_json import CAMERA_FILE, Camera, write_camera
+from rgbd_edge.capture.depth_units import check_units_per_meter, to_stored
+from rgbd_edge.capture.frame_files import COLOR_FOLDER, DEPTH_FOLDER
+from rgbd_edge.core.detections import Truth
+from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.frame import Frame
+from rgbd_edge.datasets.damage import without_sensor
+from rgbd_edge.datasets.dataset import Dataset
+
+_FILE_STEM = re.compile(r"\w[\w .-]{0,199}")
+
+
+def write_dataset(
+    folder: str | Path, splits: Mapping[str, Dataset], *, depth_units_per_meter: float = 1000
+) -> None:
+    """Write a new folder, whole or not at all. Color is lossless; a sensor that is out is written blank."""
+    folder = Path(folder).expanduser().resolve()
+    check_units_per_meter(depth_units_per_meter)
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} already exists. Give a new or empty folder.")
+    if not splits or not all(map(len, splits.values())):
+        raise InputError(f"Cannot write {folder}: it needs a split, and each split needs a frame.")
+    for split in splits:
+        if not _FILE_STEM.fullmatch(split) or f"{split}.json" == CAMERA_FILE:
+            raise InputError(f"{split!r} cannot name a split's file. Use a word such as train, val or test.")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as scratch:
+        draft = _Draft(Path(scratch) / "dataset", depth_units_per_meter)
+        for split, dataset in splits.items():
+            draft.add_split(split, dataset)
+        draft.finish().replace(folder)
+
+
+class _Draft:
+    def __init__(self, folder: Path, depth_units_per_meter: float) -> None:
+        self._folder = folder
+        self._units_per_meter = depth_units_per_meter
+        self._stems: set[str] = set()
+        self._cameras: dict[str, Camera] = {}
+        for name in (COLOR_FOLDER, DEPTH_FOLDER):
+            (folder / name).mkdir(parents=True)
+
+    def add_split(self, split: str, dataset: Dataset) -> None:
+        images: list[dict] = []
+        annotations: list[dict] = []
+        for index in range(len(dataset)):
+            labelled = dataset[index]
+            stem = self._new_stem(labelled.frame.name, f"{split}{index}")
+            self._add_frame(stem, labelled.frame)
+            width, height = labelled.frame.size_px
+            images.append(
+                {"id": index + 1, "file_name": f"{COLOR_FOLDER}/{stem}.png", "width": width, "height": height}
+            )
+            annotations += _annotations(labelled.truth, index + 1, len(annotations) + 1)
+        categories = [{"id": number, "name": name} for number, name in enumerate(dataset.labels, 1)]
+        coco = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
+        (self._folder / f"{split}.json").write_bytes(msgspec.json.encode(coco))
+
+    def finish(self) -> Path:
+        camera = next(iter(self._cameras.values()))
+        if any(other != camera for other in self._cameras.values()):
+            camera = Camera(camera.path, frames=self._cameras)
+        write_camera(replace(camera, depth_units_per_meter=self._units_per_meter))
+        return self._folder
+
+    def _new_stem(self, name: str | None, fallback: str) -> str:
+        stem = name if name and _FILE_STEM.fullmatch(name) else fallback
+        while stem.casefold() in self._stems:  # splits share the image folders
+            stem = f"{stem}_{fallback}"
+        self._stems.add(stem.casefold())
+        return stem
+
+    def _add_frame(self, stem: str, frame: Frame) -> None:
+        self._cameras[stem] = Camera(self._folder / CAMERA_FILE, frame.size_px, frame.intrinsics)
+        color = without_sensor(frame, "color").color if frame.color is None else frame.color
+        depth_m = without_sensor(frame, "depth").depth if frame.depth is None else frame.depth
+        assert color is not None and depth_m is not None
+        stored = to_stored(depth_m, self._units_per_meter, stem)
+        for name, image in ((COLOR_FOLDER, cv2.cvtColor(color, cv2.COLOR_RGB2BGR)), (DEPTH_FOLDER, stored)):
+            (self._folder / name / f"{stem}.png").write_bytes(cv2.imencode(".png", image)[1].tobytes())
+
+
+def _annotations(truth: Truth, image_id: int, first_id: int) -> list[dict]:
+    boxes = truth.boxes.astype(np.float64)
+    boxes[:, 2:] -= boxes[:, :2]
+    return [
+        {
+            "id": first_id + row,
+            "image_id": image_id,
+            "category_id": int(truth.class_ids[row]) + 1,
+            "bbox": box,
+            "area": box[2] * box[3],
+            "iscrowd": int(truth.ignored[row]),
+        }
+        for row, box in enumerate(boxes.tolist())
+    ]
