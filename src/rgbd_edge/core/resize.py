@@ -50,10 +50,11 @@ def place(frame_size_px: tuple[int, int], input_size_px: tuple[int, int], resize
 
 
 def resize_depth(depth_m: np.ndarray, out: np.ndarray) -> None:
-    """Resize into `out` by nearest neighbor, since blending would invent surfaces. Unusable values become 0."""
+    """Resize into `out` by nearest neighbor, as blending would invent surfaces. Unusable values become 0."""
     cv2.resize(depth_m, out.shape[::-1], dst=out, interpolation=cv2.INTER_NEAREST_EXACT)
     cv2.patchNaNs(out, 0)
     cv2.threshold(out, MAX_DEPTH_M, 0, cv2.THRESH_TOZERO_INV, dst=out)
+    cv2.threshold(out, 0, 0, cv2.THRESH_TOZERO, dst=out)
 
 
 class InputWriter:

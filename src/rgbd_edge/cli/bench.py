@@ -1,0 +1,84 @@
+"""rgbd-bench: speed, memory, accuracy and parity."""
+
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from rich.console import Console
+from typer import Argument, Option
+
+from rgbd_edge.bench.report import DEFAULT_FRAMES, run_bench
+from rgbd_edge.bench.table import report_table
+from rgbd_edge.capture.sources import SIMULATED, open_source
+from rgbd_edge.cli import options
+from rgbd_edge.cli.shell import new_app, run_app
+from rgbd_edge.core.atomic import atomic_path
+from rgbd_edge.core.errors import ParityError
+from rgbd_edge.core.model_files import STARTER
+from rgbd_edge.datasets.formats import open_dataset
+from rgbd_edge.runtime.backends import AUTO
+
+app = new_app()
+_UNLIMITED_COLUMNS = 1000
+
+
+@app.command()
+def bench(
+    models: Annotated[
+        list[str] | None, Argument(help="Each an .onnx or .safetensors file. Default: starter.")
+    ] = None,
+    source: options.SourceOption = SIMULATED,
+    data: Annotated[str | None, Option(metavar="DATASET", help="Labelled frames to measure AP on.")] = None,
+    split: Annotated[str, Option(help="The split of --data.")] = "test",
+    reference: Annotated[
+        str | None, Option(metavar="MODEL", help="The checkpoint or ONNX file that each model must match.")
+    ] = None,
+    json: Annotated[Path | None, Option(metavar="FILE", help="Also write every figure as JSON.")] = None,
+    backend: options.BackendOption = AUTO,
+    frames: Annotated[int, Option(min=1, help="Frames of --source to time.")] = DEFAULT_FRAMES,
+    calibration: options.CalibrationOption = None,
+    depth_units_per_meter: options.DepthUnitsOption = None,
+    max_skew_ms: options.MaxSkewOption = None,
+    threads: options.ThreadsOption = None,
+) -> None:
+    """Measure latency, memory, accuracy and parity. The status is non-zero when parity fails."""
+    # Simulated frames have no stored units, so beside --data the option is meant for the dataset alone.
+    source_units = None if data and source == SIMULATED else depth_units_per_meter
+    open_frames = partial(
+        open_source,
+        source,
+        calibration=calibration,
+        depth_units_per_meter=source_units,
+        max_skew_ms=max_skew_ms,
+    )
+    dataset = None if data is None else open_dataset(data, split, depth_units_per_meter=depth_units_per_meter)
+    with atomic_path(json.expanduser()) if json else nullcontext() as scratch:
+        report = run_bench(
+            models or [STARTER],
+            open_frames,
+            dataset=dataset,
+            reference=reference,
+            backend=backend,
+            frames=frames,
+            threads=threads,
+        )
+        if scratch:
+            scratch.write_bytes(msgspec.json.format(msgspec.json.encode(report)) + b"\n")
+    # In a file or a pipe, no figure should be folded to fit a screen.
+    console = Console() if Console().is_terminal else Console(width=_UNLIMITED_COLUMNS)
+    console.print(report_table(report))
+    failures = [
+        f"{model.model} differs from {model.parity.reference}: " + "\n".join(model.parity.faults)
+        for model in report.models
+        if model.parity and not model.parity.passed
+    ]
+    if failures:
+        raise ParityError(
+            "\n".join([*failures, "Check the reference, or export again at a finer precision."])
+        )
+
+
+def main() -> None:
+    run_app(app)

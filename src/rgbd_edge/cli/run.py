@@ -1,0 +1,78 @@
+"""rgbd-run: detect objects in a source's frames."""
+
+import logging
+import signal
+from contextlib import ExitStack
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from rgbd_edge.capture.sources import SIMULATED, open_source
+from rgbd_edge.cli import options
+from rgbd_edge.cli.shell import new_app, run_app
+from rgbd_edge.core.model_files import STARTER
+from rgbd_edge.runtime.backends import AUTO
+from rgbd_edge.runtime.detector import DEFAULT_THRESHOLD, Detector
+from rgbd_edge.runtime.outputs import Sink
+from rgbd_edge.runtime.outputs.pictures import saved_pictures
+from rgbd_edge.runtime.outputs.text import json_lines, print_detections
+
+app = new_app()
+_log = logging.getLogger(__name__)
+
+
+@app.command()
+def run(
+    model: Annotated[str, Argument(help="An .onnx or .safetensors file, or 'starter'.")] = STARTER,
+    source: options.SourceOption = SIMULATED,
+    backend: options.BackendOption = AUTO,
+    threshold: Annotated[float, Option(help="The least score to report, 0 to 1.")] = DEFAULT_THRESHOLD,
+    frames: Annotated[int | None, Option(min=1, help="Stop after this many frames.")] = None,
+    jsonl: Annotated[
+        str | None, Option(metavar="FILE|-", help="Write a JSON line per frame; - is standard output.")
+    ] = None,
+    save: Annotated[
+        Path | None, Option(help="Draw the last frame into a .jpg or .png, or every frame into a folder.")
+    ] = None,
+    calibration: options.CalibrationOption = None,
+    depth_units_per_meter: options.DepthUnitsOption = None,
+    max_skew_ms: options.MaxSkewOption = None,
+    threads: options.ThreadsOption = None,
+) -> None:
+    """Detect objects, and give their positions in meters in the camera's optical frame.
+
+    Without --jsonl or --save, the detections are printed. Ctrl-C ends the run and keeps its results.
+    """
+    with ExitStack() as stack:
+        detector = stack.enter_context(Detector(model, backend, threshold, threads))
+        stream = stack.enter_context(
+            open_source(
+                source,
+                calibration=calibration,
+                depth_units_per_meter=depth_units_per_meter,
+                max_skew_ms=max_skew_ms,
+            )
+        )
+        sinks: list[Sink] = []
+        if jsonl is not None:
+            sinks.append(stack.enter_context(json_lines(jsonl)))
+        if save is not None:
+            sinks.append(stack.enter_context(saved_pictures(save.expanduser())))
+        done = 0
+        try:
+            for frame in islice(stream, frames):
+                found = detector(frame)
+                for sink in sinks or [print_detections]:
+                    sink(done, frame, found)
+                done += 1
+        except KeyboardInterrupt:
+            if not done:  # nothing worth replacing an earlier run's files with
+                raise
+    _log.info("Frames: %d. Unpaired images skipped: %d.", done, stream.unpaired)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a service manager's stop is a Ctrl-C
+    run_app(app)

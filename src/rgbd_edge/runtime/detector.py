@@ -1,0 +1,88 @@
+"""From a frame to boxes with positions."""
+
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from rgbd_edge.core.backend import Backend
+from rgbd_edge.core.detections import Detections
+from rgbd_edge.core.errors import InputError, RgbdError
+from rgbd_edge.core.frame import Frame
+from rgbd_edge.core.model_files import STARTER
+from rgbd_edge.core.resize import InputWriter
+from rgbd_edge.core.selection import select
+from rgbd_edge.runtime.backends import AUTO, open_backend
+from rgbd_edge.runtime.locate import locate
+
+DEFAULT_THRESHOLD = 0.4
+
+
+def _ignore(stage: str) -> None:
+    pass
+
+
+class Detector:
+    """Call it with a frame. Threads may share one, and take turns.
+
+    Args:
+        model: An .onnx or .safetensors file, "starter", or an open back end, which `close` then closes.
+        backend: A name in `BACKENDS`, or "auto".
+        threshold: The least score to report, in 0..1. It can be changed between frames.
+        threads: For the network. The default suits the cores that this process may use.
+    """
+
+    def __init__(
+        self,
+        model: str | Path | Backend = STARTER,
+        backend: str = AUTO,
+        threshold: float = DEFAULT_THRESHOLD,
+        threads: int | None = None,
+    ) -> None:
+        self.threshold = threshold
+        self.backend = open_backend(model, backend, threads) if isinstance(model, str | Path) else model
+        self.spec = self.backend.spec
+        self._writer = InputWriter(self.spec, self.backend.inputs)
+        self._lock = threading.Lock()
+        self._closed = False
+
+    @property
+    def threshold(self) -> float:
+        return self._threshold
+
+    @threshold.setter
+    def threshold(self, threshold: float) -> None:
+        if not 0 <= threshold <= 1:
+            raise InputError(f"The threshold is a score from 0 to 1, such as 0.4, not {threshold}.")
+        self._threshold = threshold
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.spec.labels
+
+    def __call__(self, frame: Frame, after_stage: Callable[[str], None] = _ignore) -> Detections:
+        """Detect. `after_stage` is told the name of each stage as it ends, for callers that time them."""
+        if not isinstance(frame, Frame):
+            raise InputError(f"A detector takes Frame(color=..., depth=...), not {type(frame).__name__}.")
+        with self._lock:
+            if self._closed:
+                raise RgbdError("This detector is closed. Make a new one.")
+            placement = self._writer.write(frame)
+            after_stage("resize")
+            outputs = self.backend.run()
+            after_stage("network")
+            found = select(outputs, placement, self.spec, self._threshold)
+        after_stage("select")
+        found.positions[:] = locate(frame, found.boxes)
+        after_stage("locate")
+        return found
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self.backend.close()
+
+    def __enter__(self) -> "Detector":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,66 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from toy_model import ToyDataset, write_toy
+
+from rgbd_edge.datasets.folder_writer import write_dataset
+
+
+@pytest.fixture
+def folder(tmp_path):
+    write_toy(tmp_path / "toy.onnx")
+    write_dataset(tmp_path / "data", {"test": ToyDataset((5, 6))})
+    return tmp_path
+
+
+def test_a_folder_becomes_json_lines_without_heavy_imports(command, folder):
+    line = ["toy.onnx", "--source", "data", "--jsonl", "-", "--save", "out.jpg"]
+    done = command("rgbd-run", *line, cwd=folder, env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
+    first, second = map(json.loads, done.stdout.splitlines())
+    assert (done.returncode, first["frame"], second["frame"]) == (0, 0, 1)
+    assert second["detections"][0]["position"] == [0.16, -0.16, 1]
+    assert (folder / "out.jpg").is_file()
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert imported & {"onnxruntime", "onnx", "torch", "pycocotools"} == {"onnxruntime"}
+
+
+def test_detections_are_printed_by_default(command, folder):
+    done = command("rgbd-run", "toy.onnx", "--source", "data", "--frames", 1, cwd=folder)
+    assert done.stdout.count("object  0.90") == 1
+    assert "z 1.000 m" in done.stdout
+
+
+@pytest.mark.parametrize("fault", ["model", "source", "image"])
+def test_a_mistake_leaves_earlier_results_alone(fault, command, folder):
+    for name in ("out.jsonl", "out.jpg"):
+        (folder / name).write_text("earlier")
+    broken = {"model": folder / "toy.onnx", "image": max((folder / "data" / "color").iterdir())}.get(fault)
+    if broken:
+        broken.write_bytes(broken.read_bytes()[:100])
+    before = sorted(folder.iterdir())
+    source = "data" if broken else "nowhere"
+    done = command(
+        "rgbd-run", "toy.onnx", "--source", source, "--jsonl", "out.jsonl", "--save", "out.jpg", cwd=folder
+    )
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert (broken.name if broken else source) in done.stderr.splitlines()[-1]
+    assert (folder / "out.jsonl").read_text() == (folder / "out.jpg").read_text() == "earlier"
+    assert sorted(folder.iterdir()) == before
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_stopping_keeps_the_results(stop, folder):
+    line = [Path(sys.executable).with_name("rgbd-run"), "toy.onnx", "--jsonl", "out.jsonl", "--save", "drawn"]
+    with subprocess.Popen(line, cwd=folder, stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not list(folder.glob("drawn/000001*")):
+            time.sleep(0.02)
+        process.send_signal(stop)
+        assert "Traceback" not in process.communicate(timeout=60)[1]
+    numbers = [json.loads(line)["frame"] for line in (folder / "out.jsonl").read_text().splitlines()]
+    assert (process.returncode, numbers[:2]) == (0, [0, 1])

@@ -1,0 +1,132 @@
+import numpy as np
+import pytest
+from toy_model import SPEC, ToyDataset, toy_graph
+
+from rgbd_edge.core.errors import ParityError
+from rgbd_edge.core.parity import Parity, compare_backends, compare_outputs
+from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
+
+PRECISIONS = ["fp32", "fp16", "int8"]
+_random = np.random.default_rng(0)
+_corners = _random.uniform(0, 280, (400, 2))
+BOXES = np.hstack([_corners, _corners + _random.uniform(20, 60, (400, 2))])
+TRAINED = 0.9 * 0.93 ** np.arange(400) + 0.001
+UNTRAINED = 0.01 + _random.uniform(0, 0.0002, 400)
+both_models = pytest.mark.parametrize("scores", [TRAINED, UNTRAINED], ids=["trained", "untrained"])
+
+
+def top(boxes, scores, class_id=0, count=100):
+    rows = np.argsort(-scores, kind="stable")[:count]
+    return {
+        "boxes": boxes[None, rows].astype(np.float32),
+        "scores": scores[None, rows].astype(np.float32),
+        "class_ids": np.full((1, count), class_id, np.int32),
+    }
+
+
+def verdict(precision, *pairs):
+    return Parity(precision, [(f"f{i}", compare_outputs(*pair, precision)) for i, pair in enumerate(pairs)])
+
+
+@both_models
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_order_does_not_matter(precision, scores):
+    outputs = top(BOXES, scores)
+    assert verdict(precision, (outputs, {name: rows[:, ::-1] for name, rows in outputs.items()})).passed
+
+
+@both_models
+@pytest.mark.parametrize(
+    ("precision", "box_noise_px", "score_noise"),
+    [("fp32", 0.01, 2e-4), ("fp16", 0.1, 5e-3), ("int8", 0.5, 0.06)],
+)
+def test_noise_that_swaps_candidates_at_the_edge_passes(precision, box_noise_px, score_noise, scores):
+    random = np.random.default_rng(1)
+    pairs = [
+        (
+            top(BOXES, scores),
+            top(
+                BOXES + random.normal(0, box_noise_px, BOXES.shape),
+                scores * random.normal(1, score_noise, 400),
+            ),
+        )
+        for _ in range(20)
+    ]
+    assert verdict(precision, *pairs).faults == []
+
+
+@both_models
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda scores: top(BOXES, scores * 1e-9),
+        lambda scores: top(BOXES, scores * 0),
+        lambda scores: top(BOXES, scores / 2),
+        lambda scores: top(BOXES, scores * np.nan),
+        lambda scores: top(BOXES + np.inf, scores),
+        lambda scores: top(BOXES + 3, scores),
+        lambda scores: top(BOXES[:, [1, 0, 3, 2]], scores),
+        lambda scores: top(BOXES, scores, class_id=1),
+    ],
+    ids=["tiny", "zeroed", "halved", "nan", "inf", "shifted", "transposed", "other-class"],
+)
+def test_damage_fails_even_where_nothing_reaches_a_threshold(precision, damage, scores):
+    assert not verdict(precision, (top(BOXES, scores), damage(scores))).passed
+
+
+@pytest.mark.parametrize(
+    ("box_px", "score", "passes"), [(0.09, 0.0009, True), (0.11, 0, False), (0, 0.0011, False)]
+)
+def test_fp32_limits_hold_for_each_candidate(box_px, score, passes):
+    changed = top(BOXES, TRAINED)
+    changed["boxes"][0, 60, 2] += box_px
+    changed["scores"][0, 60] += score
+    assert verdict("fp32", (top(BOXES, TRAINED), changed)).passed == passes
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize(
+    "nothing",
+    [
+        top(BOXES, TRAINED * 0),
+        top(BOXES * 0, TRAINED),
+        top(BOXES, TRAINED * np.nan),
+        top(BOXES, TRAINED, count=0),
+    ],
+)
+def test_two_empty_results_never_pass(precision, nothing):
+    assert not verdict(precision, (nothing, nothing)).passed
+    assert not verdict(precision).passed
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_a_blank_frame_whose_ties_fall_differently_is_no_fault(precision):
+    flat = np.full(400, 0.01)
+    blank = (top(BOXES, flat), top(BOXES[::-1], flat + 1e-8))
+    assert verdict(precision, blank, (top(BOXES, TRAINED),) * 2).passed
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_the_right_scores_on_the_wrong_boxes_fail(precision):
+    assert not verdict(precision, (top(BOXES, TRAINED), top(BOXES[::-1], TRAINED))).passed
+
+
+def test_the_error_names_the_worst_frame_first():
+    good = top(BOXES, TRAINED)
+    parity = verdict("fp32", (good, good), (good, top(BOXES + 2, TRAINED)), (good, top(BOXES + 1, TRAINED)))
+    with pytest.raises(ParityError, match=r"(?s)a.onnx differs: boxes differ.*f1:.*f2:.*Try again"):
+        parity.require("a.onnx differs", "Try again.")
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize(("channel", "passes"), [(0, True), (2, False)])
+def test_red_and_blue_swapped_in_a_real_graph(precision, channel, passes):
+    backends = [OnnxRuntimeBackend(toy_graph()), OnnxRuntimeBackend(toy_graph(channel=channel))]
+    assert compare_backends(*backends, [one.frame for one in ToyDataset()], precision).passed == passes
+
+
+def test_models_with_other_labels_are_not_compared():
+    backends = [OnnxRuntimeBackend(toy_graph(spec)) for spec in (SPEC, SPEC.replace(labels=("cup",)))]
+    with pytest.raises(ParityError, match="same input size and labels"):
+        compare_backends(*backends, [])

@@ -1,0 +1,92 @@
+"""What every row of BACKENDS must do. A new row adds a way to write its model to `WRITERS`."""
+
+from contextlib import closing
+
+import numpy as np
+import pytest
+from toy_model import SPEC, toy_sample, write_toy
+
+from rgbd_edge.core.backend import OUTPUT_NAMES, blank_inputs
+from rgbd_edge.core.errors import BackendError, InputError, ModelError
+from rgbd_edge.core.resize import InputWriter
+from rgbd_edge.runtime.backends import BACKENDS, open_backend
+
+
+def write_checkpoint(folder, spec):
+    torch = pytest.importorskip("torch")
+    from rgbd_edge.models.checkpoint import build_network, save_checkpoint
+
+    torch.manual_seed(0)
+    network = build_network(spec.replace(architecture="compact"))
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1.0
+    # Fitted statistics keep an untrained network's signal from fading before the head.
+    batch = {
+        "color": torch.randint(256, (2, 64, 64, 3), dtype=torch.uint8),
+        "depth": torch.rand(2, 64, 64) + 1,
+    }
+    network(**{name: batch[name] for name in blank_inputs(spec)})
+    save_checkpoint(network, folder / "model.safetensors")
+    return folder / "model.safetensors"
+
+
+WRITERS = {
+    "onnxruntime": lambda folder, spec: write_toy(folder / "model.onnx", spec=spec),
+    "torch": write_checkpoint,
+}
+every_backend = pytest.mark.parametrize("name", BACKENDS)
+
+
+@every_backend
+@pytest.mark.parametrize("inputs", ["both", "color", "depth"])
+def test_outputs_follow_the_contract_and_the_inputs(name, inputs, tmp_path):
+    spec = SPEC.replace(inputs=inputs)
+    with closing(open_backend(WRITERS[name](tmp_path, spec), name)) as backend:
+        assert (backend.name, backend.spec.inputs) == (name, inputs)
+        assert backend.inputs.keys() == blank_inputs(spec).keys()
+        blank = backend.run()["scores"].copy()
+        InputWriter(spec, backend.inputs).write(toy_sample(5).frame)
+        first = {key: value.copy() for key, value in backend.run().items()}
+        assert [first[key].shape for key in OUTPUT_NAMES] == [(1, 8, 4), (1, 8), (1, 8)]
+        assert [first[key].dtype for key in OUTPUT_NAMES] == [np.float32, np.float32, np.int32]
+        assert not np.array_equal(first["scores"], blank)
+        assert all(np.array_equal(first[key], value) for key, value in backend.run().items())
+    backend.close()
+
+
+@every_backend
+@pytest.mark.parametrize("share", [0, 0.01, 0.5, 0.99])
+def test_a_truncated_file_gets_one_line(name, share, tmp_path, capfd):
+    path = WRITERS[name](tmp_path, SPEC)
+    path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
+    with pytest.raises(ModelError, match=f"{path.name}.*(truncated|empty)") as caught:
+        open_backend(path, name)
+    assert "\n" not in str(caught.value)
+    assert capfd.readouterr() == ("", "")
+
+
+@every_backend
+def test_a_newer_format_asks_for_an_upgrade(name, tmp_path):
+    with pytest.raises(ModelError, match="Upgrade rgbd-edge"):
+        open_backend(WRITERS[name](tmp_path, SPEC.replace(format_version=99)), name)
+
+
+@every_backend
+def test_auto_picks_by_file_and_says_so(name, tmp_path, caplog):
+    with caplog.at_level("INFO", "rgbd_edge"):
+        assert open_backend(WRITERS[name](tmp_path, SPEC)).name == name
+    assert f"on {name}" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"backend": "tensorrt"}, BackendError, "no back end 'tensorrt'.*onnxruntime"),
+        ({"backend": "torch"}, BackendError, "Use --backend onnxruntime"),
+        ({"threads": 0}, InputError, "threads"),
+    ],
+)
+def test_what_cannot_be_had_is_an_error(options, error, message, tmp_path):
+    with pytest.raises(error, match=message):
+        open_backend(write_toy(tmp_path / "toy.onnx"), **options)

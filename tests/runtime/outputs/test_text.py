@@ -1,0 +1,46 @@
+import json
+import os
+
+import numpy as np
+import pytest
+
+from rgbd_edge import Detections, Frame
+from rgbd_edge.runtime.outputs.text import json_line, json_lines, print_detections
+
+FRAME = Frame(depth=np.ones((4, 4), np.float32), name="a\x1b[2J", timestamp_s=1.5)
+FOUND = Detections(
+    np.array([[1, 2, 3.25, 4]] * 2, np.float32),
+    np.array([0.93, 0.5], np.float32),
+    np.array([0, 0]),
+    np.array([[-0.08, 0, 0.62], [np.nan] * 3], np.float32),
+    ('a "cup"',),
+)
+
+
+def test_a_line_is_strict_json_with_null_for_unknown():
+    first = {"label": 'a "cup"', "score": 0.93, "box": [1, 2, 3.25, 4], "position": [-0.08, 0, 0.62]}
+    detections = [{**first, "track_id": None}, {**first, "score": 0.5, "position": None, "track_id": None}]
+    expected = {"frame": 7, "name": FRAME.name, "timestamp": 1.5, "detections": detections}
+    assert json.loads(json_line(7, FRAME, FOUND)) == expected
+    assert json.loads(json_line(7, FRAME, FOUND[:0]))["detections"] == []
+
+
+def test_printed_names_cannot_steer_the_terminal(capsys):
+    print_detections(0, FRAME, FOUND)
+    out = capsys.readouterr().out
+    assert "\x1b" not in out
+    assert "z 0.620 m" in out and "no position" in out
+
+
+@pytest.mark.parametrize("kind", ["pipe", "link"])
+def test_pipes_and_links_are_written_through(kind, tmp_path):
+    path = tmp_path / "out"
+    if kind == "pipe":
+        os.mkfifo(path)
+        reader = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    else:
+        path.symlink_to(tmp_path / "real")
+    with json_lines(str(path)) as write:
+        write(3, FRAME, FOUND)
+    with os.fdopen(reader) if kind == "pipe" else (tmp_path / "real").open() as stream:
+        assert json.load(stream)["frame"] == 3

@@ -1,0 +1,50 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from toy_model import toy_sample, write_toy
+
+from rgbd_edge import Detector, Frame, RgbdError
+
+
+@pytest.fixture
+def detector(tmp_path):
+    with Detector(write_toy(tmp_path / "toy.onnx")) as opened:
+        yield opened
+
+
+def test_a_frame_gives_boxes_with_positions_that_outlive_the_next(detector):
+    found = detector(toy_sample(6).frame)
+    detector(toy_sample(0).frame)
+    assert (found.boxes.tolist(), found.labels) == ([[64, 32, 96, 64]], ["object"])
+    assert found.scores == pytest.approx([0.9], abs=1e-4)
+    assert found.positions[0] == pytest.approx([0.16, -0.16, 1])
+
+
+def test_either_sensor_may_be_out(detector):
+    frame = toy_sample(6).frame
+    detector(frame)
+    found = detector(Frame(color=frame.color))
+    assert found.scores == pytest.approx([0.6], abs=1e-4)
+    assert np.isnan(found.positions).all()
+    assert len(detector(Frame(depth=frame.depth))) == 0
+    detector.threshold = 0.2
+    assert len(detector(Frame(depth=frame.depth))) == 8
+
+
+def test_threads_each_get_their_own_frame_back(detector):
+    samples = [toy_sample(index % 16) for index in range(300)]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(detector, (sample.frame for sample in samples)))
+    assert [found.boxes.tolist() for found in results] == [one.truth.boxes.tolist() for one in samples]
+
+
+def test_misuse_is_explained(detector):
+    for threshold in (40, -1, float("nan")):
+        with pytest.raises(RgbdError, match="0 to 1"):
+            detector.threshold = threshold
+    with pytest.raises(RgbdError, match="takes Frame"):
+        detector(np.zeros((8, 8, 3), np.uint8))
+    detector.close()
+    with pytest.raises(RgbdError, match="closed"):
+        detector(toy_sample(0).frame)

@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+
+from rgbd_edge import Frame, Intrinsics, locate
+from rgbd_edge.capture.simulation import render_scene
+from rgbd_edge.core.errors import InputError
+
+CAMERA = Intrinsics(600, 600, 320, 240)
+BOX = [200, 100, 300, 400]
+
+
+def scene(wall_m=4.0, object_m=2.0):
+    depth = np.full((480, 640), wall_m, np.float32)
+    depth[100:400, 200:300] = object_m
+    return depth
+
+
+def position(depth, box=BOX):
+    return locate(Frame(depth=depth, intrinsics=CAMERA), [box])[0]
+
+
+def test_the_point_lies_on_the_ray_through_the_center():
+    assert position(scene()) == pytest.approx([(249.5 - 320) / 300, (249.5 - 240) / 300, 2])
+
+
+@pytest.mark.parametrize("gap", [np.s_[200:400, 235:265], np.s_[120:380, 220:280], np.s_[110:390, 210:290]])
+def test_the_wall_seen_through_an_object_is_not_the_object(gap):
+    depth = scene()
+    depth[gap] = 4
+    assert position(depth)[2] == 2
+
+
+def test_a_post_in_front_is_not_the_object():
+    depth = scene()
+    depth[:, 235:265] = 1
+    assert position(depth)[2] == 2
+
+
+def test_a_sloping_floor_in_a_loose_box_is_not_the_object():
+    depth = (1 / (0.3 + np.arange(480)[:, None] / 800 + np.arange(640) / 3000)).astype(np.float32)
+    depth[200:300, 200:300] = 1.1
+    assert position(depth, [160, 160, 340, 340])[2] == pytest.approx(1.1)
+
+
+@pytest.mark.parametrize("hole", [0, np.nan, np.inf, -np.inf, -1])
+@pytest.mark.filterwarnings("error")
+def test_holes_are_skipped_and_all_holes_is_unknown(hole):
+    depth = scene(object_m=1.5)
+    depth[150:350, 210:290] = hole
+    assert position(depth)[2] == 1.5
+    assert np.isnan(position(scene(object_m=hole))).all()
+
+
+@pytest.mark.parametrize(
+    "box", [[0, 0, 640, 480], [-50, -50, 10, 10], [639, 479, 700, 500], [5, 5, 5.5, 5.5]]
+)
+def test_boxes_at_the_edge_or_tiny(box):
+    assert position(scene(4, 4), box)[2] == 4
+
+
+@pytest.mark.parametrize("box", [[700, 0, 800, 50], [-90, -90, -5, -5], [50, 50, 20, 20], [np.nan, 0, 9, 9]])
+@pytest.mark.filterwarnings("error")
+def test_boxes_that_cover_no_pixel_are_unknown(box):
+    assert np.isnan(position(scene(), box)).all()
+
+
+def test_a_cropped_view_gives_what_its_copy_gives():
+    view = scene()[50:, 150:]
+    assert np.array_equal(position(view, [50, 50, 150, 350]), position(view.copy(), [50, 50, 150, 350]))
+
+
+def test_no_depth_no_camera_or_no_boxes():
+    color = np.zeros((480, 640, 3), np.uint8)
+    assert np.isnan(locate(Frame(color, intrinsics=CAMERA), [BOX])).all()
+    assert np.isnan(locate(Frame(depth=scene()), [BOX])).all()
+    assert locate(Frame(depth=scene(), intrinsics=CAMERA), []).shape == (0, 3)
+    with pytest.raises(InputError, match=r"shape \(n, 4\)"):
+        locate(Frame(color), np.zeros((4, 6)))
+
+
+def test_it_beats_the_box_median_on_simulated_scenes():
+    errors_m = []
+    for seed in range(12):
+        made = render_scene(seed, (320, 240))
+        depth = made.frame.depth
+        for row, z_m in enumerate(locate(made.frame, made.boxes)[:, 2]):
+            left, top, right, bottom = made.boxes[row].astype(int)
+            own, boxed = depth[(made.instances == row + 1) & (depth > 0)], depth[top:bottom, left:right]
+            if len(own) > 50:
+                errors_m.append(np.abs(np.array([z_m, np.median(boxed[boxed > 0])]) - np.median(own)))
+    ours_m, plain_m = np.mean(errors_m, axis=0)
+    assert ours_m < plain_m
