@@ -17,7 +17,7 @@ _MAX_BYTES = 2**28  # room for a camera for each of a million frames
 
 @dataclass(frozen=True)
 class Camera:
-    """What the file at `path` states. Every part is optional. `frames` holds, by stem, the cameras that differ."""
+    """What the file at `path` states. `frames` holds, by stem, the cameras that differ from it."""
 
     path: Path
     size_px: tuple[int, int] | None = None

@@ -59,20 +59,21 @@ def confirm_units(paths: Sequence[Path], units_per_meter: float | None, origin: 
     if medians_m and not near_m <= (median_m := float(np.median(medians_m))) <= far_m:
         remedy = "Save floats in meters" if floating else f"{_STATE_THE_UNIT} (1000 for millimeters)"
         raise InputError(
-            f"Read as {scale}, the median depth in {folder} is {median_m:.4g} m. Are the units right? {remedy}."
+            f"Read as {scale}, the median depth in {folder} is {median_m:.4g} m. "
+            f"Are the units right? {remedy}."
         )
     logger.info("Depth in %s: %s", folder, scale)
 
 
 def _to_meters(stored: np.ndarray, units_per_meter: float | None, path: Path) -> np.ndarray:
     if stored.dtype.kind == "f":
-        valid = (stored > 0) & (stored < np.finfo(stored.dtype).max)
+        valid = (stored > 0) & (stored < np.finfo(np.float32).max)
         return np.where(valid, stored, 0).astype(np.float32, copy=False)
     # Under a scale meant for 16 bits, 8 bits end short of a meter: the file lost its low or high byte.
     if stored.itemsize == 1 and (units_per_meter is None or units_per_meter > 255):
         raise InputError(
-            f"{path} is 8-bit, which is usually a preview of depth. Save the sensor's raw depth as 16-bit PNG. "
-            "If the values are real distances, give their scale (up to 255) with --depth-units-per-meter."
+            f"{path} is 8-bit, which is usually a preview of depth. Save the sensor's raw depth as 16-bit "
+            "PNG. If the values are distances, give their scale (up to 255) with --depth-units-per-meter."
         )
     if units_per_meter is None:
         raise InputError(

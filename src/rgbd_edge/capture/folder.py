@@ -28,7 +28,7 @@ class FolderSource(Source):
         self._both_sensors = bool(color and depth)
         if self._both_sensors and all(map(_absent_sensor, frames)):
             raise InputError(
-                f"No color image in {folder} has a depth image: the first are {next(iter(color.values())).name} "
+                f"No color image in {folder} has a depth image, as with {next(iter(color.values())).name} "
                 f"and {next(iter(depth.values())).name}. Give each pair the same stem or, if the stems are "
                 f"times, raise --max-skew-ms from {options.max_skew_ms:g}."
             )

@@ -60,15 +60,12 @@ class FrameReader:
         """Settle the camera and the depth unit. What the caller gives wins over the folder's camera.json."""
         check_units_per_meter(depth_units_per_meter)
         own = folder / CAMERA_FILE
-        camera = read_camera(calibration) if calibration else None
-        units, origin = depth_units_per_meter, "as given"
-        if units is None and camera is not None:
-            units, origin = camera.depth_units_per_meter, f"from {camera.path.name}"
-        if camera is None or units is None:
-            own_camera = read_camera(own) if own.exists() else Camera(own)
-            camera = camera or own_camera
-            if units is None:
-                units, origin = own_camera.depth_units_per_meter, f"from {CAMERA_FILE}"
+        cameras = [read_camera(calibration)] if calibration else []
+        cameras.append(read_camera(own) if own.exists() else Camera(own))
+        camera = next((one for one in cameras if one.intrinsics or one.frames), cameras[0])
+        stated = [(depth_units_per_meter, "as given")]
+        stated += [(one.depth_units_per_meter, f"from {one.path.name}") for one in cameras]
+        units, origin = next((pair for pair in stated if pair[0]), stated[0])
         confirm_units([files.depth for files in frames if files.depth], units, origin)
         return cls(camera, units)
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from rgbd_edge.core.errors import InputError
 
@@ -73,6 +73,9 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         data = path.read_bytes()
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             _check_size(path, *image.size)
+            if image.format == "TIFF" and image.getexif().get(ExifTags.Base.Orientation, 1) > 1:
+                # Pillow would turn it, unlike any other format.
+                raise InputError(f"{path} has a rotation tag. Remove the tag, or save the image as PNG.")
             image.verify()  # decoding skips PNG's checksums, and a flipped bit is a wrong distance
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             yield image

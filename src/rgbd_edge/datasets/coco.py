@@ -1,6 +1,7 @@
 """Our own layout: color/, depth/, camera.json and one COCO file a split."""
 
 import logging
+import re
 from collections import Counter, defaultdict
 from pathlib import Path, PureWindowsPath
 
@@ -25,6 +26,7 @@ from rgbd_edge.datasets.file_dataset import FileDataset, clip_boxes
 logger = logging.getLogger(__name__)
 
 _USUAL_SPLITS = ("train", "val", "test")
+_ROBOFLOW_SUFFIX = re.compile(r"_(png|jpe?g|bmp)\.rf\.\w+$", re.IGNORECASE)  # a.png is a_png.rf.<hash>.jpg
 _Id = int | str  # compared as text: tools mix 7 and "7"
 
 
@@ -40,14 +42,19 @@ class _Annotation(msgspec.Struct):
     category_id: _Id
     bbox: tuple[float, float, float, float]
     id: _Id | None = None
-    iscrowd: bool | None = False
-    ignore: bool | None = False
+    iscrowd: bool | float | None = False
+    ignore: bool | float | None = False
 
 
 class _Category(msgspec.Struct):
     id: _Id
     name: str
     supercategory: str | None = None
+
+    def __post_init__(self) -> None:
+        self.name = self.name.strip()
+        if not self.name or re.search(r"[\x00-\x1f\x7f-\x9f]", self.name):
+            raise ValueError(f"the class name {self.name!r} is empty or has control characters")
 
 
 class _Coco(msgspec.Struct):
@@ -94,17 +101,18 @@ def _looks_like_coco(path: Path) -> bool:
 def _labels(documents: list[_Coco]) -> tuple[str, ...]:
     """Class names in the order of their ids. Splits are joined by name, as each may number its own."""
     names: dict[str, None] = {}
-    used, parents = set(), set()
     for coco in documents:
         used_ids = {str(annotation.category_id) for annotation in coco.annotations}
         for category in sorted(coco.categories, key=lambda category: natural_key(str(category.id))):
-            names.setdefault(category.name)
-            if str(category.id) in used_ids:
-                used.add(category.name)
-            if category.supercategory != category.name:
-                parents.add(category.supercategory)
-    # Roboflow lists the parent of all classes as a class with no boxes.
-    return tuple(name for name in names if name in used or name not in parents)
+            # Roboflow lists the parent of all classes as a class with no boxes.
+            if str(category.id) in used_ids or not _is_parent(category, coco.categories):
+                names.setdefault(category.name)
+    return tuple(names)
+
+
+def _is_parent(category: _Category, categories: list[_Category]) -> bool:
+    children = (other.supercategory == category.name for other in categories if other is not category)
+    return len(categories) > 1 and all(children)
 
 
 def _refuse_repeats(path: Path, what: str, values: list[str]) -> None:
@@ -116,10 +124,10 @@ def _refuse_repeats(path: Path, what: str, values: list[str]) -> None:
 def _find_files(path: Path, images: list[_Image]) -> list[FrameFiles]:
     """Files are found by stem, since `file_name` often holds a path from the labelling machine."""
     folders = [path.parent / COLOR_FOLDER, path.parent / DEPTH_FOLDER]
-    color, depth = (images_by_stem(folder) for folder in folders)
+    color, depth = (_by_original_stem(folder) for folder in folders)
     if not color and not depth:
         raise InputError(f"{path} has no images beside it. Put them in {folders[0]} and {folders[1]}.")
-    names = [PureWindowsPath(image.file_name).stem for image in images]
+    names = [_ROBOFLOW_SUFFIX.sub("", PureWindowsPath(image.file_name).stem) for image in images]
     for folder, found in zip(folders, (color, depth), strict=True):
         if not folder.is_dir():
             logger.warning("There is no %s, so the frames have no %s.", folder, folder.name)
@@ -128,15 +136,27 @@ def _find_files(path: Path, images: list[_Image]) -> list[FrameFiles]:
         if missing:
             raise InputError(
                 f"{folder} is missing {len(missing)} of the {len(names)} images that {path} lists: "
-                f"{', '.join(missing[:5])}{', ...' * (len(missing) > 5)}. Restore them or remove their entries."
+                f"{', '.join(missing[:5])}{', ...' * (len(missing) > 5)}. Restore or unlist them."
             )
     return [FrameFiles(name, color.get(name), depth.get(name)) for name in names]
+
+
+def _by_original_stem(folder: Path) -> dict[str, Path]:
+    found = images_by_stem(folder)
+    stems = [_ROBOFLOW_SUFFIX.sub("", stem) for stem in found]
+    _refuse_repeats(folder, "image", stems)  # augmented copies no longer match their depth
+    return dict(zip(stems, found.values(), strict=True))
 
 
 def _size_px(path: Path, image: _Image, files: FrameFiles) -> tuple[int, int]:
     picture = files.color or files.depth
     assert picture is not None
     width, height = image_size_px(picture)
+    if files.color and files.depth and (depth_px := image_size_px(files.depth)) != (width, height):
+        raise InputError(
+            f"{files.color} is {width}x{height} but {files.depth} is {depth_px[0]}x{depth_px[1]}. "
+            "Depth must be aligned to the color camera; resizing alone would misplace it."
+        )
     if (image.width or width, image.height or height) != (width, height):
         raise InputError(
             f"{picture} is {width}x{height} but {path} labelled it at {image.width}x{image.height}, so its "

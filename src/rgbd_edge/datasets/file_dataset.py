@@ -32,7 +32,7 @@ def clip_boxes(boxes: np.ndarray, size_px: tuple[int, int], names: Sequence[str]
     """Clip (n, 4) corners to the image. A box that is empty or well outside is refused by its name."""
     clipped = boxes.clip(0, size_px * 2)
     inside = (np.abs(boxes - clipped) <= MAX_OVERSHOOT_PX).all(axis=1)
-    for row in np.flatnonzero(~inside | (clipped[:, 2:] <= clipped[:, :2]).any(axis=1)):
+    for row in np.flatnonzero(~inside | (clipped[:, 2:] <= clipped[:, :2]).any(axis=1)).tolist():
         empty = (boxes[row, 2:] <= boxes[row, :2]).any()
         cause = "has no area" if empty else f"lies outside its {size_px[0]}x{size_px[1]} image"
         corners = ", ".join(f"{value:g}" for value in boxes[row])

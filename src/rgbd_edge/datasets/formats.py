@@ -29,6 +29,10 @@ FORMATS = (
 )
 
 
+def is_dataset(path: str | Path) -> bool:
+    return any(candidate.splits(str(path)) for candidate in FORMATS)
+
+
 def dataset_splits(path: str | Path) -> list[str]:
     """The names of the splits, with train, val and test first."""
     return _recognize(str(path))[1]

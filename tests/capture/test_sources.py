@@ -1,0 +1,77 @@
+"""The contract of every source. A new row in SOURCE_KINDS needs an example of four frames or more here."""
+
+import subprocess
+import sys
+from itertools import islice
+
+import numpy as np
+import pytest
+
+from rgbd_edge.capture.sources import SOURCE_KINDS, open_source
+from rgbd_edge.core.errors import InputError
+
+EXAMPLES = {
+    "SimulatedSource": lambda request: "simulated",
+    "FolderSource": lambda request: request.getfixturevalue("recording")("abcd", "abcd"),
+}
+
+
+@pytest.fixture(params=[kind.driver.partition(":")[2] for kind in SOURCE_KINDS])
+def source(request):
+    with open_source(EXAMPLES[request.param](request)) as opened:
+        assert type(opened).__name__ == request.param
+        yield opened
+
+
+def test_frames_are_in_meters_and_in_time_order_and_own_their_arrays(source):
+    first, second = islice(source, 2)
+    assert first.timestamp_s < second.timestamp_s
+    assert first.intrinsics is not None
+    assert np.isfinite(first.depth).all() and first.depth.min() >= 0
+    assert 0.1 < np.median(first.depth[first.depth > 0]) < 20
+    for one, other in ((first.color, second.color), (first.depth, second.depth)):
+        assert one.flags.writeable and one.flags.c_contiguous and not np.shares_memory(one, other)
+    assert source.unpaired == 0
+
+
+def test_a_second_loop_goes_on_where_the_first_stopped(source):
+    assert next(iter(source)).timestamp_s < next(iter(source)).timestamp_s
+
+
+def test_leaving_the_block_ends_a_running_loop(source):
+    with source:
+        frames = iter(source)
+        next(frames)
+    assert next(frames, None) is None
+
+
+def test_description_is_one_line(source):
+    assert len(source.description.splitlines()) == 1
+
+
+def test_default_is_simulated_vga_at_30_hz_and_repeatable():
+    first, second = islice(open_source(), 2)
+    assert (first.size_px, second.timestamp_s) == ((640, 480), 1 / 30)
+    assert np.array_equal(first.color, next(open_source(calibration=None, max_skew_ms=None)).color)
+    assert not np.array_equal(first.color, second.color)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("nowhere", {}, "no source 'nowhere'.*simulated"),
+        ("", {}, "no source"),
+        (__file__, {}, "not a kind of source"),
+        ("simulated", {"depth_scale": 1}, "depth_scale.*depth_units_per_meter"),
+        ("simulated", {"max_skew_ms": -1}, "skew"),
+    ],
+)
+def test_mistakes_are_named(name, options, message):
+    with pytest.raises(InputError, match=message):
+        open_source(name, **options)
+
+
+def test_drivers_are_imported_only_when_chosen():
+    code = "import sys, rgbd_edge.capture.sources; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {kind.driver.partition(":")[0] for kind in SOURCE_KINDS}.intersection(loaded)

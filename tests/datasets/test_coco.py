@@ -1,0 +1,143 @@
+import json
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+
+from rgbd_edge.core.errors import InputError
+from rgbd_edge.datasets.formats import dataset_splits, open_dataset
+
+IMAGE = {"id": 1, "file_name": "color/a.png"}
+CATEGORIES = [{"id": 10, "name": "cup"}, {"id": 2, "name": "box"}]
+
+
+def box(**changes):
+    return {"id": 7, "image_id": 1, "category_id": 10, "bbox": [1, 2, 10, 20], **changes}
+
+
+@pytest.fixture
+def written(tmp_path):
+    """Write a split over one 40x30 frame, and return the folder."""
+    for sensor, image in (
+        ("color", np.zeros((30, 40, 3), np.uint8)),
+        ("depth", np.full((30, 40), 900, np.uint16)),
+    ):
+        (tmp_path / sensor).mkdir()
+        cv2.imwrite(str(tmp_path / sensor / "a.png"), image)
+    (tmp_path / "camera.json").write_text('{"depth_units_per_meter": 1000}')
+
+    def write(*annotations, split="train", images=(IMAGE,), categories=CATEGORIES):
+        coco = {"images": images, "annotations": annotations, "categories": categories}
+        (tmp_path / f"{split}.json").write_text(json.dumps(coco))
+        return tmp_path
+
+    return write
+
+
+def test_boxes_classes_and_crowds(written):
+    folder = written(box(), box(category_id="2", image_id="1", iscrowd=1.0, bbox=[-1, 0, 42, 30.5]))
+    dataset = open_dataset(folder, "train")
+    dataset[0].truth.boxes[:] = 0  # must not reach the next read
+    truth = dataset[0].truth
+    assert truth.boxes.tolist() == [[1, 2, 11, 22], [0, 0, 40, 30]]
+    assert dataset.labels == ("box", "cup") and truth.class_ids.tolist() == [1, 0]
+    assert truth.ignored.tolist() == [False, True]
+
+
+@pytest.mark.parametrize("name", ["a.png", "C:\\Users\\me\\a.jpg", "/data/upload/a.png", "a_png.rf.0f3c.jpg"])
+def test_foreign_path_and_no_boxes(written, name):
+    labelled = open_dataset(written(images=[{"id": "x", "file_name": name}]), "train")[0]
+    assert labelled.frame.name == "a" and labelled.truth.boxes.shape == (0, 4)
+
+
+def test_splits_that_number_classes_differently_share_labels(written):
+    written(box())
+    folder = written(
+        box(category_id=0), split="val", categories=[{"id": 0, "name": "cup "}, {"id": 1, "name": "can"}]
+    )
+    train, val = open_dataset(folder, "train"), open_dataset(folder, "val")
+    assert train.labels == val.labels == ("box", "cup", "can")
+    assert val[0].truth.class_ids.tolist() == [1]
+
+
+@pytest.mark.parametrize("parent", ["things", "cup"])
+def test_roboflow_parent_is_no_class(written, parent):
+    categories = [{"id": 0, "name": parent, "supercategory": "none"}]
+    categories += [{**category, "supercategory": parent} for category in CATEGORIES]
+    assert open_dataset(written(box(), categories=categories), "train").labels == ("box", "cup")
+
+
+def test_other_json_files_are_not_splits(written):
+    for split in ("night", "test", "train"):
+        folder = written(split=split)
+    (folder / "detections.json").write_text("[]")
+    (folder / "report.json").write_text('{"images": 31}')
+    assert dataset_splits(folder) == ["train", "test", "night"]
+    with pytest.raises(InputError, match=r"no split 'val'.*train, test, night"):
+        open_dataset(folder, "val")
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"bbox": [30, 2, 20, 5]}, "annotation 7 of color/a.png lies outside its 40x30"),
+        ({"bbox": [40, 2, 1, 5]}, "annotation 7.*outside"),
+        ({"bbox": ["nan", 2, 1, 5]}, "annotation 7.*outside"),
+        ({"bbox": [5, 5, -2, 5]}, "annotation 7.*no area"),
+        ({"bbox": [5, 5]}, r"annotations\[0\].bbox"),
+        ({"image_id": 9}, "annotation 7 has image_id 9"),
+        ({"category_id": 9}, "annotation 7 has category_id 9"),
+    ],
+)
+def test_bad_annotation(written, changes, message):
+    with pytest.raises(InputError, match=rf"train\.json.*{message}"):
+        open_dataset(written(box(**changes)), "train")
+
+
+@pytest.mark.parametrize(
+    ("images", "message"),
+    [
+        ([], "no images"),
+        ([IMAGE, IMAGE], "image id 1 2 times"),
+        ([IMAGE, {"id": 2, "file_name": "elsewhere/a.png"}], "image a 2 times"),
+        ([IMAGE, {"id": 2, "file_name": "b.png"}], "color is missing 1 of the 2 .*: b"),
+        ([{**IMAGE, "width": 30, "height": 40}], "is 40x30 .* at 30x40"),
+    ],
+)
+def test_bad_image_list(written, images, message):
+    with pytest.raises(InputError, match=message):
+        open_dataset(written(images=images), "train")
+
+
+def test_missing_depth_file_is_refused_but_color_alone_opens(written):
+    folder = written(box())
+    (folder / "depth/a.png").unlink()
+    with pytest.raises(InputError, match="depth is missing 1"):
+        open_dataset(folder, "train")
+    shutil.rmtree(folder / "depth")
+    assert open_dataset(folder, "train")[0].frame.depth is None
+
+
+def test_unaligned_depth_is_found_at_open(written):
+    folder = written()
+    cv2.imwrite(str(folder / "depth/a.png"), np.full((15, 20), 900, np.uint16))
+    with pytest.raises(InputError, match=r"a\.png is 40x30 but .*a\.png is 20x15"):
+        open_dataset(folder, "train")
+
+
+@pytest.mark.parametrize("name", [" ", "\x1b[32mcup"])
+def test_unprintable_class_name(written, name):
+    with pytest.raises(InputError, match=r"class name.*categories\[0\]"):
+        open_dataset(written(categories=[{"id": 1, "name": name}]), "train")
+
+
+def test_given_unit_wins(written):
+    assert open_dataset(written(), "train", depth_units_per_meter=450)[0].frame.depth[0, 0] == 2
+
+
+def test_real_frames_match_opencv(real_data):
+    dataset = open_dataset(real_data / "tabletop", "val")
+    frame = dataset[0].frame
+    stored = cv2.imread(str(real_data / f"tabletop/depth/{frame.name}.png"), cv2.IMREAD_UNCHANGED)
+    assert len(dataset) == 8 and np.array_equal(np.rint(frame.depth * 1000), stored)
