@@ -18,6 +18,7 @@ def folder(tmp_path):
 def test_every_figure_is_reported(command, folder):
     done = command("rgbd-bench", "[bold]toy.onnx", "--reference", "[bold]toy.onnx", *OPTIONS, cwd=folder)
     assert done.returncode == 0, done.stderr
+    assert done.stderr.count("units per meter") == 1
     (model,) = json.loads((folder / "out.json").read_text())["models"]
     stages = ["capture", "resize", "network", "select", "locate", "detect", "total"]
     assert (list(model["latency"]["stages"]), model["latency"]["frames"]) == (stages, 6)

@@ -66,7 +66,7 @@ def _time_stages_ms(detector: Detector, frame: Frame, clock_s: Callable[[], floa
 def _summarize(laps_ms: dict[str, np.ndarray]) -> Latency:
     total_ms = np.sum(list(laps_ms.values()), axis=0)
     stages = {
-        stage: Timing(*np.percentile(times, [50, 95, 99]).tolist(), mean_ms=float(times.mean()))
+        stage: Timing(*map(float, [*np.percentile(times, [50, 95, 99]), times.mean()]))
         for stage, times in {**laps_ms, DETECT: total_ms - laps_ms[CAPTURE], TOTAL: total_ms}.items()
     }
     return Latency(

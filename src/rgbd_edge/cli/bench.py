@@ -1,5 +1,6 @@
 """rgbd-bench: speed, memory, accuracy and parity."""
 
+import logging
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -44,6 +45,7 @@ def bench(
     threads: options.ThreadsOption = None,
 ) -> None:
     """Measure latency, memory, accuracy and parity. The status is non-zero when parity fails."""
+    _say_each_message_once()
     # Simulated frames have no stored units, so beside --data the option is meant for the dataset alone.
     source_units = None if data and source == SIMULATED else depth_units_per_meter
     open_frames = partial(
@@ -78,6 +80,13 @@ def bench(
         raise ParityError(
             "\n".join([*failures, "Check the reference, or export again at a finer precision."])
         )
+
+
+def _say_each_message_once() -> None:
+    """A short source is opened many times over."""
+    said: dict[str, logging.LogRecord] = {}
+    for handler in logging.getLogger("rgbd_edge").handlers:
+        handler.addFilter(lambda record: said.setdefault(record.getMessage(), record) is record)
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ from rgbd_edge.core.resize import MAX_DEPTH_M
 _GRID = 16
 _BESIDE = 0.08  # how far outside a box its surroundings are sampled, in box widths
 _SAME_SURFACE_PER_M = 0.012  # in inverse depth, where a triangulating sensor's noise is even: 12 mm at 1 m
-_OBJECT_VOTES = 5  # against 1 for a sample that continues the surroundings
+_OBJECT_VOTES = 4  # against 1 for a sample that continues the surroundings
 _MIN_DEPTH_M = 1e-6
 
 _INSIDE = (np.arange(_GRID, dtype=np.float32) + 0.5) / _GRID
@@ -32,7 +32,7 @@ def locate(frame: Frame, boxes: ArrayLike) -> np.ndarray:
     camera = frame.intrinsics
     if frame.depth is None or camera is None or not len(corners):
         return positions
-    left, top, right, bottom = np.fmin(np.fmax(corners, 0), np.float32(frame.size_px * 2)).T
+    left, top, right, bottom = np.fmin(np.fmax(corners, 0), np.array(frame.size_px * 2, np.float32)).T
     z_m = _surface_depth_m(_sample(frame.depth, left, top, right, bottom))
     z_m[(z_m == 0) | (right <= left) | (bottom <= top) | np.isnan(corners.sum(axis=1))] = np.nan
     # Boxes count from the image's edge, intrinsics from the center of its first pixel.

@@ -79,6 +79,8 @@ def _open_session(model: Path | bytes, path: Path, threads: int) -> ort.Inferenc
     options.log_severity_level = _FATAL_ONLY
     # Workers spin between layers but sleep between frames, which leaves the cores to the rest of the robot.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    # A long spin doubles the latency once other programs want the cores. Older versions ignore this key.
+    options.add_session_config_entry("session.intra_op.spin_duration_us", "50")
     try:
         return ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
     except (native.InvalidProtobuf, native.NoModel) as error:

@@ -35,7 +35,7 @@ def json_lines(target: str) -> Iterator[Sink]:
     """Write to standard output for "-". A file appears only when the block ends without an error."""
     with ExitStack() as stack:
         stream = sys.stdout
-        if target != "-":
+        if target not in ("-", "/dev/stdout"):  # the latter may lead to a file that is being appended to
             path = Path(target).expanduser()
             if not (path.is_fifo() or path.is_char_device()):  # these are written to, never replaced
                 path = stack.enter_context(atomic_path(path.resolve()))
