@@ -43,7 +43,7 @@ class Tolerance:
 TOLERANCES: dict[Precision, Tolerance] = {
     "fp32": Tolerance(None, tie=0.001, box_px=0.1, score=0.001, mean_iou=0.0, score_drift=0.01),
     "fp16": Tolerance(20, tie=0.005, box_px=math.inf, score=0.05, mean_iou=0.97, score_drift=0.03),
-    "int8": Tolerance(20, tie=0.02, box_px=math.inf, score=0.4, mean_iou=0.9, score_drift=0.15),
+    "int8": Tolerance(20, tie=0.02, box_px=math.inf, score=0.4, mean_iou=0.9, score_drift=0.1),
 }
 
 
