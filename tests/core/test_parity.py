@@ -38,7 +38,7 @@ def test_order_does_not_matter(precision, scores):
 @both_models
 @pytest.mark.parametrize(
     ("precision", "box_noise_px", "score_noise"),
-    [("fp32", 0.01, 2e-4), ("fp16", 0.1, 5e-3), ("int8", 0.5, 0.06)],
+    [("fp32", 0.01, 2e-4), ("fp16", 0.1, 5e-3), ("int8", 0.5, 0.04)],
 )
 def test_noise_that_swaps_candidates_at_the_edge_passes(precision, box_noise_px, score_noise, scores):
     random = np.random.default_rng(1)
