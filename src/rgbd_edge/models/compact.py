@@ -35,7 +35,6 @@ class Compact(Network):
     A depth-only network has no color stages up to `fuse_at`, and widens its depth stream there instead.
     """
 
-    fp32_modules = ("encode_depth", "decode")
     class_layers = ("decode.classes",)
 
     def __init__(self, spec: ModelSpec, pretrained: bool = False) -> None:

@@ -10,11 +10,9 @@ class Network(nn.Module):
     """A detector whose `forward` is the graph contract, and whose `dense` is what a loss reads.
 
     Attributes:
-        fp32_modules: Submodules that no export may lower in precision.
         class_layers: Submodules whose parameters have one row for each label.
     """
 
-    fp32_modules: tuple[str, ...] = ()
     class_layers: tuple[str, ...] = ()
 
     def __init__(self, spec: ModelSpec) -> None:

@@ -65,7 +65,7 @@ def fit(
     resume: bool = False,
     report: Callable[[Status], None] = lambda status: None,
 ) -> Status:
-    """Train, and write the averaged weights to `output` at the end. Until then the state is kept beside it."""
+    """Train, and write the averaged weights to `output`. Until the end, the state is kept beside it."""
     state_path = resume_path(output)
     if not is_checkpoint(output):
         raise InputError(f"The checkpoint's name must end in .safetensors, and {output} does not.")

@@ -12,7 +12,7 @@ def transfer_weights(source: Network, target: Network) -> None:
     """Copy every tensor that has the same name and shape. Class rows follow their labels by name."""
     if source.spec.architecture != target.spec.architecture:
         raise InputError(
-            f"--init is a {source.spec.architecture} model, which cannot start a {target.spec.architecture} one."
+            f"--init is a {source.spec.architecture} model, not a {target.spec.architecture} one."
         )
     known, state = source.state_dict(), target.state_dict()
     old_labels, copied = source.spec.labels, 0

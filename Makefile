@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+STARTER := src/rgbd_edge/starter
+
+.PHONY: demo test lint bench starter
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[train,dev]"
+	touch $@
+
+.venv-peer/installed: benchmarks/peer-requirements.txt constraints.txt
+	$(PYTHON) -m venv .venv-peer
+	.venv-peer/bin/pip install --quiet -c constraints.txt -r $<
+	touch $@
+
+demo: .venv/installed
+	$(BIN)/rgbd-export starter -o out/starter.onnx
+	$(BIN)/rgbd-run out/starter.onnx --frames 1 --save out/demo.png
+	$(BIN)/rgbd-bench out/starter.onnx starter --data simulated --reference starter
+
+test: .venv/installed
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed .venv-peer/installed
+	$(BIN)/python benchmarks/versus_ultralytics.py .venv-peer/bin/python
+
+# The recipe of the shipped model. It sees simulated scenes only.
+starter: .venv/installed
+	$(BIN)/rgbd-train fit simulated:4000 --steps 1800 -o $(STARTER)/starter.safetensors
+	$(BIN)/rgbd-export starter --precision int8 -o $(STARTER)/starter.int8.onnx

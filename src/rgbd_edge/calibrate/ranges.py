@@ -1,0 +1,108 @@
+"""The ranges of a graph's activations on sample frames, which INT8 scales are chosen from."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import onnx
+import onnxruntime as ort
+
+from rgbd_edge.core.backend import Tensors
+from rgbd_edge.core.errors import ModelError
+
+_BINS = 2048
+Range = tuple[float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Histogram:
+    """Counts in equal bins from `low` to `high`, which are the extremes seen and always enclose 0."""
+
+    counts: np.ndarray
+    low: float
+    high: float
+
+    @property
+    def centers(self) -> np.ndarray:
+        return self.low + (np.arange(len(self.counts)) + 0.5) * (self.high - self.low) / len(self.counts)
+
+
+def activations(model: onnx.ModelProto, names: Collection[str]) -> Callable[[Tensors], dict[str, np.ndarray]]:
+    """A function from the graph's inputs to the float tensors `names`."""
+    tapped = onnx.ModelProto()
+    tapped.CopyFrom(model)
+    del tapped.graph.output[:]
+    tapped.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.log_severity_level = 3
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = ort.InferenceSession(tapped.SerializeToString(), options, ["CPUExecutionProvider"])
+    return lambda inputs: dict(zip(names, session.run(None, dict(inputs)), strict=True))
+
+
+def collect_extremes(run: Callable[[Tensors], Tensors], samples: Iterable[Tensors]) -> dict[str, Range]:
+    extremes: dict[str, Range] = {}
+    for name, values in _each_tensor(run, samples):
+        low, high = extremes.get(name, (0.0, 0.0))
+        least, most = float(values.min(initial=0)), float(values.max(initial=0))
+        if not np.isfinite([least, most]).all():
+            raise ModelError(f"The model computes NaN or infinity at {name}. Train it again.")
+        extremes[name] = min(low, least), max(high, most)
+    return extremes
+
+
+def collect_histograms(
+    model: onnx.ModelProto, names: Collection[str], samples: Sequence[Tensors]
+) -> dict[str, Histogram]:
+    """Two passes, the first for the extremes, so that memory does not grow with the samples."""
+    run = activations(model, names)
+    histograms = {
+        name: Histogram(np.zeros(_BINS), low, max(high, low + 1e-6))
+        for name, (low, high) in collect_extremes(run, samples).items()
+    }
+    for name, values in _each_tensor(run, samples):
+        found = histograms[name]
+        limits = [found.low, found.high + (found.high - found.low) * 1e-6]  # the upper one is exclusive
+        found.counts[:] += cv2.calcHist([values.reshape(1, -1)], [0], None, [_BINS], limits).ravel()
+    return histograms
+
+
+def _each_tensor(
+    run: Callable[[Tensors], Tensors], samples: Iterable[Tensors]
+) -> Iterator[tuple[str, np.ndarray]]:
+    for inputs in samples:
+        yield from run(inputs).items()
+
+
+def least_error_range(histogram: Histogram, symmetric: bool) -> Range:
+    """The range with the least error from rounding and clipping together.
+
+    Errors count to the power 3, not 2: objects are rare, so a detector's strongest activations matter more
+    than their share of the pixels.
+    """
+    shares = np.geomspace(0.02, 1, 64)[:, None]
+    reach = shares * max(-histogram.low, histogram.high)
+    low, high = np.maximum(histogram.low, -reach), np.minimum(histogram.high, reach)
+    step = (2 * reach if symmetric else high - low) / 255
+    values = histogram.centers
+    clipping = np.abs(values - values.clip(low, high)) ** 3
+    # Exact zeros, which ReLU makes most values, are stored without error.
+    rounding = (np.abs(values) > (histogram.high - histogram.low) / _BINS) * step**3 / 32
+    best = ((clipping + rounding) @ histogram.counts).argmin()
+    return float(low[best, 0]), float(high[best, 0])
+
+
+def full_range(histogram: Histogram, symmetric: bool) -> Range:
+    return histogram.low, histogram.high
+
+
+def percentile_range(histogram: Histogram, symmetric: bool) -> Range:
+    """All but the most extreme 0.001% at each end."""
+    shares = histogram.counts.cumsum() / histogram.counts.sum()
+    low, high = histogram.centers[np.searchsorted(shares, [1e-5, 1 - 1e-5])]
+    return min(float(low), 0.0), max(float(high), 0.0)
+
+
+ESTIMATORS = {"least-error": least_error_range, "min-max": full_range, "percentile": percentile_range}

@@ -1,0 +1,60 @@
+"""From a PyTorch network to an FP32 ONNX graph that follows the contract."""
+
+import logging
+import warnings
+from collections import Counter
+
+import onnx
+import torch
+
+from rgbd_edge.core.backend import OUTPUT_NAMES, blank_inputs
+from rgbd_edge.export.onnx_file import OPSET, describe
+from rgbd_edge.export.wiring import Wiring
+from rgbd_edge.models.network import Network
+
+
+def trace(network: Network) -> onnx.ModelProto:
+    """Batch norm comes out folded into the convolutions."""
+    inputs = {name: torch.from_numpy(array) for name, array in blank_inputs(network.spec).items()}
+    for library in "torch.onnx", "onnxscript", "onnx_ir":  # their notes are for their own developers
+        logging.getLogger(library).setLevel(logging.ERROR)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        program = torch.onnx.export(
+            network,
+            kwargs=inputs,
+            input_names=list(inputs),
+            output_names=OUTPUT_NAMES,
+            opset_version=OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    _name_layers(model)
+    return describe(model, network.spec.replace(fp32_nodes=_fp32_nodes(Wiring(model))))
+
+
+def _name_layers(model: onnx.ModelProto) -> None:
+    """Name each convolution after its module, so that reports on precision can be read."""
+    uses: Counter[str] = Counter()
+    for node in model.graph.node:
+        if node.op_type == "Conv":
+            name = node.input[1].removesuffix(".weight")
+            node.name = f"{name}#{uses[name]}" if uses[name] else name
+            uses[name] += 1
+
+
+def _fp32_nodes(wiring: Wiring) -> tuple[str, ...]:
+    """Depth encoding, which comes before any convolution, and decoding, which comes after all of them."""
+    convolved = [node.output[0] for node in wiring.nodes if node.op_type == "Conv"]
+    encoding = wiring.downstream(["depth"]) - wiring.downstream(convolved)
+    activated = [
+        (wiring.sole_reader(name, "Relu", "LeakyRelu") or wiring.producer[name]) for name in convolved
+    ]
+    body = wiring.upstream(node.output[0] for node in activated)
+    return tuple(
+        node.name
+        for node in wiring.nodes
+        if node.name not in body or (node.name in encoding and node.op_type != "Conv")
+    )

@@ -1,0 +1,43 @@
+"""ONNX models that carry their `ModelSpec`."""
+
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from rgbd_edge.core.errors import ModelError
+from rgbd_edge.core.spec import ModelSpec
+
+OPSET = 19  # the first with Q/DQ over FP16, and one that TensorRT 10.3 reads
+IR_VERSION = 9  # that of this opset; newer files are refused by the ONNX Runtime builds on boards
+
+
+def read_onnx(path: Path) -> onnx.ModelProto:
+    try:
+        # Weights kept in other files are not followed: a model is one file.
+        return onnx.load_model_from_string(path.read_bytes())
+    except DecodeError as error:
+        raise ModelError(f"{path} is truncated or is not an ONNX file. Copy or export it again.") from error
+
+
+def spec_of(model: onnx.ModelProto, path: Path = Path("the graph")) -> ModelSpec:
+    return ModelSpec.from_metadata({entry.key: entry.value for entry in model.metadata_props}, path)
+
+
+def describe(model: onnx.ModelProto, spec: ModelSpec) -> onnx.ModelProto:
+    """Make `spec` the model's only metadata. Exporters leave source paths in all the rest."""
+    graph = model.graph
+    for part in (
+        model,
+        graph,
+        *graph.node,
+        *graph.input,
+        *graph.output,
+        *graph.value_info,
+        *graph.initializer,
+    ):
+        part.ClearField("metadata_props")
+        part.ClearField("doc_string")
+    onnx.helper.set_model_props(model, spec.to_metadata())
+    model.producer_name, model.producer_version, model.ir_version = "rgbd-edge", "", IR_VERSION
+    return model

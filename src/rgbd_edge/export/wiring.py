@@ -1,0 +1,92 @@
+"""Who produces and who reads each tensor of a graph, and the means to rewrite it."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+import onnx
+from onnx import NodeProto, numpy_helper
+
+
+class Wiring:
+    """A view of `model`, which it never changes. Nodes are in an order that can be run."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self.model = model
+        self.nodes = list(model.graph.node)
+        self.constants = {tensor.name: tensor for tensor in model.graph.initializer}
+        self.outputs = {output.name for output in model.graph.output}
+        self.producer = {name: node for node in self.nodes for name in node.output}
+        self.readers: dict[str, list[NodeProto]] = defaultdict(list)
+        for node in self.nodes:
+            for name in node.input:
+                self.readers[name].append(node)
+
+    def value(self, name: str) -> np.ndarray:
+        return numpy_helper.to_array(self.constants[name])
+
+    def sole_reader(self, tensor: str, *op_types: str) -> NodeProto | None:
+        """The only node that reads `tensor`, if it is of one of these types."""
+        readers = self.readers[tensor]
+        alone = len(readers) == 1 and tensor not in self.outputs
+        return readers[0] if alone and readers[0].op_type in op_types else None
+
+    def downstream(self, tensors: Iterable[str]) -> set[str]:
+        """The names of the nodes that depend on any of `tensors`."""
+        reached, names = set(tensors), set()
+        for node in self.nodes:
+            if reached.intersection(node.input):
+                reached.update(node.output)
+                names.add(node.name)
+        return names
+
+    def upstream(self, tensors: Iterable[str]) -> set[str]:
+        """The names of the nodes that any of `tensors` depends on."""
+        return {node.name for node in _needed(self.nodes, tensors)}
+
+
+class Rewrite:
+    """A new graph, built node by node beside an old one. What no output needs is dropped at the end."""
+
+    def __init__(self, wiring: Wiring) -> None:
+        self._wiring = wiring
+        self._nodes: list[NodeProto] = []
+        self._constants = dict(wiring.constants)
+
+    def constant(self, name: str, value: np.ndarray | np.generic) -> str:
+        self._constants[name] = numpy_helper.from_array(np.asarray(value), name)
+        return name
+
+    def add(self, op_type: str, inputs: list[str], output: str, **attributes: object) -> str:
+        self._nodes.append(onnx.helper.make_node(op_type, inputs, [output], output, **attributes))  # type: ignore[arg-type]
+        return output
+
+    def keep(self, node: NodeProto, inputs: Iterable[str] | None = None) -> NodeProto:
+        """Copy an old node, with other inputs if given. The copy may still be changed."""
+        copy = NodeProto()
+        copy.CopyFrom(node)
+        if inputs is not None:
+            copy.input[:] = inputs
+        self._nodes.append(copy)
+        return copy
+
+    def finish(self) -> onnx.ModelProto:
+        old = self._wiring.model
+        nodes = _needed(self._nodes, self._wiring.outputs)
+        read = {name for node in nodes for name in node.input} | self._wiring.outputs
+        constants = [tensor for name, tensor in self._constants.items() if name in read]
+        graph = onnx.helper.make_graph(nodes, old.graph.name, old.graph.input, old.graph.output, constants)
+        return onnx.helper.make_model(graph, opset_imports=old.opset_import, ir_version=old.ir_version)
+
+
+def attribute(node: NodeProto, name: str, default: object = None) -> object:
+    return next((onnx.helper.get_attribute_value(one) for one in node.attribute if one.name == name), default)
+
+
+def _needed(nodes: list[NodeProto], tensors: Iterable[str]) -> list[NodeProto]:
+    wanted, needed = set(tensors), []
+    for node in reversed(nodes):
+        if wanted.intersection(node.output):
+            wanted.update(filter(None, node.input))
+            needed.append(node)
+    return needed[::-1]

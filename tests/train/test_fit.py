@@ -1,0 +1,87 @@
+import msgspec
+import numpy as np
+import pytest
+import torch
+
+from rgbd_edge.core.detections import LabelledFrame, Truth
+from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.frame import Frame
+from rgbd_edge.core.model_files import STARTER_CHECKPOINT
+from rgbd_edge.datasets.folder_writer import write_dataset
+from rgbd_edge.datasets.simulated import SimulatedDataset
+from rgbd_edge.models.checkpoint import load_checkpoint
+from rgbd_edge.train.fit import fit, resume_path
+from rgbd_edge.train.settings import Recipe
+
+SCENES = SimulatedDataset(range(6), (128, 96))
+SHORT = Recipe(size_px=(128, 96), init="random", steps=10, batch_size=2)
+
+
+def changed(**changes):
+    return msgspec.structs.replace(SHORT, **changes)
+
+
+def interrupt_at_step_5(status):
+    if status.step == 5:
+        raise KeyboardInterrupt
+
+
+class Squares(list):
+    labels = ("square",)
+
+    def __init__(self, corners):
+        for x, y in corners:
+            color, depth = np.full((64, 64, 3), 40, np.uint8), np.full((64, 64), 2, np.float32)
+            color[y : y + 24, x : x + 24], depth[y : y + 24, x : x + 24] = 220, 1
+            boxes = np.array([[x, y, x + 24, y + 24]], np.float32)
+            self.append(LabelledFrame(Frame(color, depth), Truth(boxes, np.zeros(1, int), np.zeros(1, bool))))
+
+
+def test_training_from_random_weights_learns(tmp_path):
+    training, unseen = Squares([(5, 8), (30, 12), (18, 33)]), Squares([(11, 20), (27, 29), (20, 4)])
+    last = fit(
+        training, unseen, tmp_path / "a.safetensors", changed(size_px=(64, 64), steps=80, batch_size=4)
+    )
+    assert last.accuracy.ap50 > 0.8
+
+
+def test_a_resumed_run_ends_with_the_same_bytes(tmp_path):
+    whole, parts = tmp_path / "whole.safetensors", tmp_path / "parts.safetensors"
+    fit(SCENES, SCENES, whole, SHORT)
+    with pytest.raises(KeyboardInterrupt):
+        fit(SCENES, SCENES, parts, SHORT, report=interrupt_at_step_5)
+    assert not parts.exists()
+    with pytest.raises(InputError, match="unfinished run"):
+        fit(SCENES, SCENES, parts, SHORT)
+    with pytest.raises(InputError, match="seed was 0"):
+        fit(SCENES, SCENES, parts, changed(seed=1), resume=True)
+    steps = []
+    fit(SCENES, SCENES, parts, SHORT, resume=True, report=lambda status: steps.append(status.step))
+    assert steps[0] > 1
+    assert parts.read_bytes() == whole.read_bytes()
+    assert not resume_path(parts).exists()
+
+
+def test_a_time_budget_ends_the_run(tmp_path):
+    last = fit(SCENES, None, tmp_path / "a.safetensors", changed(steps=10**9, minutes=0.01))
+    assert last.progress == 1
+    assert last.step < 10**9
+
+
+def test_the_starter_starts_a_model_with_other_classes(tmp_path):
+    kinds = SimulatedDataset(range(4), (128, 96), by_kind=True)
+    fit(kinds, None, tmp_path / "a.safetensors", changed(init="starter", steps=1, learning_rate=0.0))
+    starter, tuned = load_checkpoint(STARTER_CHECKPOINT), load_checkpoint(tmp_path / "a.safetensors")
+    assert tuned.spec.labels == kinds.labels
+    assert torch.allclose(tuned.pyramid.merge16[0].weight, starter.pyramid.merge16[0].weight)
+    assert torch.allclose(tuned.decode.classes[1].weight[-1], starter.decode.classes[1].weight[0])
+
+
+def test_the_command_trains_on_a_folder(tmp_path, command):
+    write_dataset(tmp_path / "data", {"train": SCENES, "val": SimulatedDataset(range(6, 9), (128, 96))})
+    output = tmp_path / "a.safetensors"
+    options = "--steps", 3, "--batch-size", 2, "--size", "96x64", "--init", "random", "--fuse-at", 2
+    done = command("rgbd-train", "fit", tmp_path / "data", "-o", output, *options)
+    assert done.returncode == 0, done.stderr
+    assert "val AP" in done.stdout
+    assert load_checkpoint(output).spec.options["fuse_at"] == 2
