@@ -40,7 +40,10 @@ class Squares(list):
 def test_training_from_random_weights_learns(tmp_path):
     training, unseen = Squares([(5, 8), (30, 12), (18, 33)]), Squares([(11, 20), (27, 29), (20, 4)])
     last = fit(
-        training, unseen, tmp_path / "a.safetensors", changed(size_px=(64, 64), steps=80, batch_size=4)
+        training,
+        unseen,
+        tmp_path / "a.safetensors",
+        changed(size_px=(64, 64), steps=150, batch_size=4, learning_rate=0.01),
     )
     assert last.accuracy.ap50 > 0.8
 

@@ -1,6 +1,7 @@
 """From a model to an ONNX file that is written only if it gives the same detections."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from rgbd_edge.core.atomic import write_atomic
 from rgbd_edge.core.backend import Backend
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.extras import require_torch
+from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.model_files import STARTER, STARTER_CHECKPOINT, is_checkpoint, model_path
 from rgbd_edge.core.parity import Parity, compare_backends
 from rgbd_edge.core.resize import frame_inputs
@@ -24,7 +26,7 @@ from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
 logger = logging.getLogger(__name__)
 
-_FP32_FRAMES = 24  # rounding errors show on any frame, so a few will do
+_FP32_FRAMES = 12  # rounding errors show on any frame, so a few will do
 
 
 @dataclass(frozen=True)
@@ -53,19 +55,27 @@ def export(
         raise InputError(
             "INT8 takes its ranges from frames like yours. Add --data with a dataset or recording."
         )
-    count = _FP32_FRAMES if precision == "fp32" else MAX_FRAMES
+    count = 2 * _FP32_FRAMES if precision == "fp32" else MAX_FRAMES
     samples = read_samples(data or "simulated", count, **source_options)
     graph, reference = _float_graph(path, size_px)
+    name = "PyTorch" if is_checkpoint(path) else path.name
+
+    def checked(candidate: onnx.ModelProto, frames: Sequence[Frame]) -> Parity:
+        onnx.checker.check_model(candidate, full_check=True)
+        converted = OnnxRuntimeBackend(candidate.SerializeToString())
+        parity = compare_backends(reference, converted, with_sensors_out(frames, converted.spec))
+        parity.require(
+            f"The {converted.spec.precision} graph differs from {name}", f"{output} was not written."
+        )
+        return parity
+
+    # The FP32 graph is checked in any case: INT8's wider limits could hide a fault in tracing.
+    parity = checked(graph, samples.held_out[:_FP32_FRAMES])
     if precision == "int8":
         graph = _to_int8(graph, samples)
-    onnx.checker.check_model(graph, full_check=True)
-    serialized = graph.SerializeToString()
-    converted = OnnxRuntimeBackend(serialized)
-    parity = compare_backends(reference, converted, with_sensors_out(samples.held_out, converted.spec))
-    name = "PyTorch" if is_checkpoint(path) else path.name
-    parity.require(f"The {precision} graph differs from {name}", f"{output} was not written.")
-    write_atomic(output, serialized)
-    return Exported(converted.spec, name, parity)
+        parity = checked(graph, samples.held_out)
+    write_atomic(output, graph.SerializeToString())
+    return Exported(spec_of(graph), name, parity)
 
 
 def _float_graph(path: Path, size_px: tuple[int, int] | None) -> tuple[onnx.ModelProto, Backend]:

@@ -1,6 +1,7 @@
 """ONNX models that carry their `ModelSpec`."""
 
 from pathlib import Path
+from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -27,15 +28,9 @@ def spec_of(model: onnx.ModelProto, path: Path = Path("the graph")) -> ModelSpec
 def describe(model: onnx.ModelProto, spec: ModelSpec) -> onnx.ModelProto:
     """Make `spec` the model's only metadata. Exporters leave source paths in all the rest."""
     graph = model.graph
-    for part in (
-        model,
-        graph,
-        *graph.node,
-        *graph.input,
-        *graph.output,
-        *graph.value_info,
-        *graph.initializer,
-    ):
+    tensors = [*graph.input, *graph.output, *graph.value_info]
+    parts: list[Any] = [model, graph, *graph.node, *tensors, *graph.initializer]
+    for part in parts:
         part.ClearField("metadata_props")
         part.ClearField("doc_string")
     onnx.helper.set_model_props(model, spec.to_metadata())

@@ -19,8 +19,10 @@ _MAX_GRADIENT_NORM = 10.0
 
 
 class Trainer:
-    """Attributes:
-    averaged: A moving average of the weights. This is what is validated and saved.
+    """Holds the state of a run.
+
+    Attributes:
+        averaged: A moving average of the weights. This is what is validated and saved.
     """
 
     def __init__(self, network: Network, device: torch.device, learning_rate: float, freeze: bool) -> None:
@@ -39,10 +41,10 @@ class Trainer:
     def learn(self, batch: Batch, progress: float) -> float:
         """Take one step, at `progress` (0 to 1) through the run, and return the loss."""
         batch, spec = batch.to(self._device), self.network.spec
-        outputs = self.network.dense(
+        boxes, logits = self.network.dense(
             batch.color if spec.uses_color else None, batch.depth if spec.uses_depth else None
         )
-        loss = dense_loss(*outputs, batch)
+        loss = dense_loss(boxes, logits, batch)
         self.network.zero_grad()
         loss.backward()
         if not math.isfinite(torch.nn.utils.clip_grad_norm_(self.network.parameters(), _MAX_GRADIENT_NORM)):
