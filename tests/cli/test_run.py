@@ -1,5 +1,6 @@
 import json
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -50,11 +51,13 @@ def test_a_mistake_leaves_earlier_results_alone(fault, command, folder):
     )
     assert done.returncode == 1 and "Traceback" not in done.stderr
     assert (broken.name if broken else source) in done.stderr.splitlines()[-1]
-    assert (folder / "out.jsonl").read_text() == (folder / "out.jpg").read_text() == "earlier"
+    assert (folder / "out.jpg").read_text() == "earlier"
+    log = (folder / "out.jsonl").read_text()
+    assert json.loads(log)["frame"] == 0 if fault == "image" else log == "earlier"
     assert sorted(folder.iterdir()) == before
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_stopping_keeps_the_results(stop, folder):
     line = [Path(sys.executable).with_name("rgbd-run"), "toy.onnx", "--jsonl", "out.jsonl", "--save", "drawn"]
     with subprocess.Popen(line, cwd=folder, stderr=subprocess.PIPE, text=True) as process:
@@ -63,4 +66,34 @@ def test_stopping_keeps_the_results(stop, folder):
         process.send_signal(stop)
         assert "Traceback" not in process.communicate(timeout=60)[1]
     numbers = [json.loads(line)["frame"] for line in (folder / "out.jsonl").read_text().splitlines()]
-    assert (process.returncode, numbers[:2]) == (0, [0, 1])
+    assert (process.returncode, numbers[:2]) == (-stop if stop == signal.SIGKILL else 0, [0, 1])
+
+
+def test_a_full_disk_leaves_whole_lines(folder):
+    line = [Path(sys.executable).with_name("rgbd-run"), "toy.onnx", "--jsonl", "out.jsonl", "--frames", "99"]
+    done = subprocess.run(
+        line,
+        cwd=folder,
+        capture_output=True,
+        text=True,
+        env={**os.environ, "PYTHONDONTWRITEBYTECODE": "1"},
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4999, 4999)),
+    )
+    assert done.returncode == 1 and "Cannot write out.jsonl" in done.stderr
+    log = (folder / "out.jsonl").read_text()
+    numbers = [json.loads(line)["frame"] for line in log.splitlines()]
+    assert log.endswith("\n") and numbers == list(range(len(numbers)))
+
+
+@pytest.mark.parametrize(("name", "option"), [("rgbd-run", "--jsonl"), ("rgbd-bench", "--json")])
+def test_an_option_taken_for_a_switch_spares_the_model(name, option, command, folder):
+    model = (folder / "toy.onnx").read_bytes()
+    done = command(name, "--frames", 1, option, "toy.onnx", cwd=folder)
+    assert done.returncode == 1 and "write over the model" in done.stderr
+    assert (folder / "toy.onnx").read_bytes() == model
+
+
+def test_missing_positions_are_explained(command, folder):
+    (folder / "data" / "camera.json").write_text('{"depth_units_per_meter": 1000}')
+    done = command("rgbd-run", "toy.onnx", "--source", "data", cwd=folder)
+    assert "no position" in done.stdout and done.stderr.count("--calibration") == 1

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
-
 from rgbd_edge.bench.accuracy import check_labels
 from rgbd_edge.bench.latency import Latency, measure_latency
 from rgbd_edge.bench.memory import measure_peak_memory_mb
@@ -20,7 +18,7 @@ from rgbd_edge.core.extras import has_torch, require_torch
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.model_files import STARTER, STARTER_CHECKPOINT, is_checkpoint, model_path
 from rgbd_edge.core.spec import Precision
-from rgbd_edge.datasets.dataset import Dataset
+from rgbd_edge.datasets.dataset import Dataset, spread
 from rgbd_edge.runtime.backends import AUTO, resolve
 from rgbd_edge.runtime.backends.threads import default_threads
 from rgbd_edge.runtime.detector import Detector
@@ -125,7 +123,6 @@ def _repeat(open_frames: SourceOpener) -> Generator[Frame, None, None]:
 
 def _parity_frames(open_frames: SourceOpener, dataset: Dataset | None, count: int) -> list[Frame]:
     if dataset is not None:
-        spread = np.linspace(0, len(dataset) - 1, min(len(dataset), PARITY_FRAMES)).round()
-        return [dataset[int(index)].frame for index in spread]
+        return [dataset[index].frame for index in spread(len(dataset), PARITY_FRAMES)]
     with open_frames() as source:
         return list(islice(source, min(count, PARITY_FRAMES)))

@@ -17,7 +17,7 @@ from rgbd_edge.cli import options
 from rgbd_edge.cli.shell import new_app, run_app
 from rgbd_edge.core.atomic import atomic_path
 from rgbd_edge.core.errors import ParityError
-from rgbd_edge.core.model_files import STARTER
+from rgbd_edge.core.model_files import STARTER, results_path
 from rgbd_edge.datasets.formats import open_dataset
 from rgbd_edge.runtime.backends import AUTO
 
@@ -56,7 +56,7 @@ def bench(
         max_skew_ms=max_skew_ms,
     )
     dataset = None if data is None else open_dataset(data, split, depth_units_per_meter=depth_units_per_meter)
-    with atomic_path(json.expanduser()) if json else nullcontext() as scratch:
+    with atomic_path(results_path(json, "--json")) if json else nullcontext() as scratch:
         report = run_bench(
             models or [STARTER],
             open_frames,

@@ -12,7 +12,9 @@ from typer import Argument, Option
 from rgbd_edge.capture.sources import SIMULATED, open_source
 from rgbd_edge.cli import options
 from rgbd_edge.cli.shell import new_app, run_app
+from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.model_files import STARTER
+from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.runtime.backends import AUTO
 from rgbd_edge.runtime.detector import DEFAULT_THRESHOLD, Detector
 from rgbd_edge.runtime.outputs import Sink
@@ -63,6 +65,8 @@ def run(
         done = 0
         try:
             for frame in islice(stream, frames):
+                if not done:
+                    _explain_gaps(detector.spec, frame)
                 found = detector(frame)
                 for sink in sinks or [print_detections]:
                     sink(done, frame, found)
@@ -71,6 +75,14 @@ def run(
             if not done:  # nothing worth replacing an earlier run's files with
                 raise
     _log.info("Frames: %d. Unpaired images skipped: %d.", done, stream.unpaired)
+
+
+def _explain_gaps(spec: ModelSpec, frame: Frame) -> None:
+    """Empty results and null positions would otherwise look like an empty scene."""
+    if spec.inputs != "both" and getattr(frame, spec.inputs) is None:
+        _log.warning("The model reads only %s, and sees nothing while the source has none.", spec.inputs)
+    if frame.depth is not None and frame.intrinsics is None:
+        _log.warning("No positions: the source states no fx, fy, cx and cy. Give them with --calibration.")
 
 
 def main() -> None:

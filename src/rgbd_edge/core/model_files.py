@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from rgbd_edge.core.errors import ModelError
+from rgbd_edge.core.errors import InputError, ModelError
 
 STARTER = "starter"
 _STARTER_FOLDER = Path(__file__).parents[1] / "starter"
@@ -22,3 +22,11 @@ def model_path(model: str | Path, starter: Path) -> Path:
 
 def is_checkpoint(path: Path) -> bool:
     return path.suffix.lower() == ".safetensors"
+
+
+def results_path(target: str | Path, option: str) -> Path:
+    """The file for `option` to write. Taken for a switch, it would swallow the model's name after it."""
+    path = Path(target).expanduser()
+    if is_checkpoint(path) or path.suffix.lower() == ".onnx":
+        raise InputError(f"{option} would write over the model {path}. Give {option} a file of its own.")
+    return path

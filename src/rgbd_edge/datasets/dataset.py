@@ -2,6 +2,8 @@
 
 from typing import Protocol
 
+import numpy as np
+
 from rgbd_edge.core.detections import LabelledFrame
 
 
@@ -15,3 +17,8 @@ class Dataset(Protocol):
     def __len__(self) -> int: ...
 
     def __getitem__(self, index: int) -> LabelledFrame: ...
+
+
+def spread(total: int, count: int) -> list[int]:
+    """At most `count` evenly spaced indices below `total`."""
+    return np.linspace(0, total - 1, min(total, count)).round().astype(int).tolist()

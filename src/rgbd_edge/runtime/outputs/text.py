@@ -1,16 +1,16 @@
 """Detections as lines: JSON for programs, plain text for people."""
 
 import json
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from io import FileIO
 
 import numpy as np
 
-from rgbd_edge.core.atomic import atomic_path
 from rgbd_edge.core.detections import Detections
+from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
+from rgbd_edge.core.model_files import results_path
 from rgbd_edge.runtime.outputs import Sink
 
 
@@ -32,20 +32,43 @@ def json_line(index: int, frame: Frame, found: Detections) -> str:
 
 @contextmanager
 def json_lines(target: str) -> Iterator[Sink]:
-    """Write to standard output for "-". A file appears only when the block ends without an error."""
+    """Stream whole lines to a file, or to standard output for "-".
+
+    The file is opened at the first result, so a run that cannot start leaves an earlier log alone.
+    """
+    if target in ("-", "/dev/stdout"):  # the latter may lead to a file that is being appended to
+        yield lambda index, frame, found: print(json_line(index, frame, found) + "\n", end="", flush=True)
+        return
+    path = results_path(target, "--jsonl")
     with ExitStack() as stack:
-        stream = sys.stdout
-        if target not in ("-", "/dev/stdout"):  # the latter may lead to a file that is being appended to
-            path = Path(target).expanduser()
-            if not (path.is_fifo() or path.is_char_device()):  # these are written to, never replaced
-                path = stack.enter_context(atomic_path(path.resolve()))
-            stream = stack.enter_context(path.open("w", encoding="utf-8"))
+        stream: FileIO | None = None
 
         def write(index: int, frame: Frame, found: Detections) -> None:
-            stream.write(json_line(index, frame, found) + "\n")
-            stream.flush()
+            nonlocal stream
+            line = (json_line(index, frame, found) + "\n").encode()
+            try:
+                if stream is None:
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    stream = stack.enter_context(FileIO(path, "w"))
+                _write_whole(stream, line)
+            except BrokenPipeError:
+                raise
+            except OSError as error:
+                raise InputError(f"Cannot write {path}: {error.strerror}. Give another file.") from error
 
         yield write
+
+
+def _write_whole(stream: FileIO, line: bytes) -> None:
+    """A full disk takes part of a line before it fails. That part is cut off again."""
+    written = 0
+    try:
+        while written < len(line):
+            written += stream.write(line[written:])
+    except BaseException:
+        if written and stream.seekable():
+            stream.truncate(stream.tell() - written)
+        raise
 
 
 def print_detections(index: int, frame: Frame, found: Detections) -> None:
