@@ -88,11 +88,15 @@ def test_mistakes_are_named(float_export, tmp_path):
 def test_no_checked_frame_was_calibrated_on(scenes, tmp_path, labelled):
     for name in "color", "depth", "camera.json":
         (tmp_path / name).symlink_to(scenes / name)
-    samples = read_samples(scenes if labelled else tmp_path, 12)
+    samples = read_samples(
+        scenes if labelled else tmp_path,
+        ModelSpec(architecture="compact", labels=("a",), size_px=(64, 64)),
+        12,
+    )
     calibration, held_out = (
         {frame.name for frame in part} for part in (samples.calibration, samples.held_out)
     )
     assert len(calibration) >= 3
     assert len(held_out) >= 3
     assert not calibration & held_out
-    assert (samples.truths is not None) == labelled
+    assert {frame.size_px for frame in (*samples.calibration, *samples.held_out)} == {(64, 48)}

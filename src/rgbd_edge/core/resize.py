@@ -90,3 +90,10 @@ def frame_inputs(frame: Frame, spec: ModelSpec) -> tuple[dict[str, np.ndarray], 
     """The frame as new input tensors, for callers that keep them."""
     inputs = blank_inputs(spec)
     return inputs, InputWriter(spec, inputs).write(frame)
+
+
+def at_input_scale(frame: Frame, spec: ModelSpec) -> Frame:
+    """A frame that gives the same input tensors and is no larger than they are. It has no intrinsics."""
+    inputs, placement = frame_inputs(frame, spec.replace(inputs="both"))
+    color, depth = (inputs[name][0, placement.rows, placement.columns] for name in ("color", "depth"))
+    return Frame(color, depth, timestamp_s=frame.timestamp_s, name=frame.name)

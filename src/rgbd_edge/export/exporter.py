@@ -1,7 +1,7 @@
 """From a model to an ONNX file that is written only if it gives the same detections."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,8 +56,9 @@ def export(
             "INT8 takes its ranges from frames like yours. Add --data with a dataset or recording."
         )
     count = 2 * _FP32_FRAMES if precision == "fp32" else MAX_FRAMES
-    samples = read_samples(data or "simulated", count, **source_options)
-    graph, reference = _float_graph(path, size_px)
+    reference, float_graph = _open_original(path, size_px)
+    samples = read_samples(data or "simulated", reference.spec, count, **source_options)
+    graph = float_graph()
     name = "PyTorch" if is_checkpoint(path) else path.name
 
     def checked(candidate: onnx.ModelProto, frames: Sequence[Frame]) -> Parity:
@@ -78,8 +79,10 @@ def export(
     return Exported(spec_of(graph), name, parity)
 
 
-def _float_graph(path: Path, size_px: tuple[int, int] | None) -> tuple[onnx.ModelProto, Backend]:
-    """The FP32 graph, and the original that it must agree with."""
+def _open_original(
+    path: Path, size_px: tuple[int, int] | None
+) -> tuple[Backend, Callable[[], onnx.ModelProto]]:
+    """The original, and what makes its FP32 graph. Tracing is slow, so it waits until the data is read."""
     if is_checkpoint(path):
         require_torch(f"Exporting the checkpoint {path.name}")
         from rgbd_edge.export.graph import trace
@@ -87,14 +90,14 @@ def _float_graph(path: Path, size_px: tuple[int, int] | None) -> tuple[onnx.Mode
         from rgbd_edge.runtime.backends.pytorch import TorchBackend
 
         network = load_checkpoint(path, size_px)
-        return trace(network), TorchBackend(network)
+        return TorchBackend(network), lambda: trace(network)
     graph = read_onnx(path)
     spec = spec_of(graph, path)
     if spec.precision != "fp32":
         raise InputError(f"{path} is already {spec.precision}. Start from its checkpoint or its FP32 export.")
     if size_px not in (None, spec.size_px):
         raise InputError(f"The input size of {path} is fixed. Export its checkpoint with --size instead.")
-    return graph, OnnxRuntimeBackend(path)
+    return OnnxRuntimeBackend(path), lambda: graph
 
 
 def _to_int8(graph: onnx.ModelProto, samples: Samples) -> onnx.ModelProto:
