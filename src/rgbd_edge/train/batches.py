@@ -2,6 +2,7 @@
 
 import os
 from functools import lru_cache
+from itertools import chain, repeat
 from typing import NamedTuple
 
 import cv2
@@ -17,6 +18,7 @@ from rgbd_edge.datasets.dataset import Dataset
 from rgbd_edge.train.augment import augmented_sample
 
 _CACHE_MEMORY_SHARE = 0.35
+_FEW_FRAMES = 500  # larger datasets bring their own variety, with exact labels
 _DETAIL = 2  # frames are kept at up to this many times the model's scale, for zooming in
 
 
@@ -56,8 +58,9 @@ class Batches(torch.utils.data.Dataset):
         count = len(self._dataset)
         rng = np.random.default_rng([self._seed, 0, number])
         epoch, position = divmod(number, count)
-        indices = [int(rng.integers(count)), int(_epoch_order(self._seed, epoch, count)[position])]
-        return augmented_sample(lambda: self._load(indices.pop()), self._spec, size_px, rng)
+        indices = chain([_epoch_order(self._seed, epoch, count)[position]], map(rng.integers, repeat(count)))
+        frames = (self._load(int(index)) for index in indices)
+        return augmented_sample(frames.__next__, self._spec, size_px, rng, few_frames=count < _FEW_FRAMES)
 
     def _load(self, index: int) -> LabelledFrame:
         if index in self._cache:

@@ -75,6 +75,9 @@ def fit(
             if resume
             else f"{state_path} holds an unfinished run. Go on with --resume, or delete it to start over."
         )
+    for split, dataset in ("train", training), ("val", validation):
+        if dataset is not None and not any(len(dataset[index].truth.boxes) for index in range(len(dataset))):
+            raise InputError(f"The {split} split has no labelled object. Label some of its frames.")
     where = _device(device)
     torch.manual_seed(recipe.seed)
     network = _initial_network(recipe, training.labels, resume)
