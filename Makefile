@@ -33,5 +33,5 @@ bench: .venv/installed .venv-peer/installed
 
 # The recipe of the shipped model. It sees simulated scenes only.
 starter: .venv/installed
-	$(BIN)/rgbd-train fit simulated:4000 --steps 1800 -o $(STARTER)/starter.safetensors
+	$(BIN)/rgbd-train fit simulated:4000 --steps 1800 --drop-depth 0.22 -o $(STARTER)/starter.safetensors
 	$(BIN)/rgbd-export starter --precision int8 -o $(STARTER)/starter.int8.onnx

@@ -27,7 +27,7 @@ def test_color_depth_and_boxes_move_together(seed, monkeypatch):
     monkeypatch.setattr(augment, "_SPLIT_CHANCE", 0)
     monkeypatch.setattr(augment, "_punch_holes", lambda depth, rng: None)
     rng = np.random.default_rng(seed)
-    sample = augment.augmented_sample(square, SPEC.replace(inputs="color"), (160, 128), rng)
+    sample = augment.augmented_sample(square, SPEC.replace(inputs="color"), (160, 128), rng, 0.3)
     color, depth, (box,) = sample.frame.color, sample.frame.depth, sample.truth.boxes
     surfaces_m = np.unique(depth[depth > 0].round(3))
     assert len(surfaces_m) == 2, "no surface is invented at the edges"
@@ -39,7 +39,8 @@ def test_color_depth_and_boxes_move_together(seed, monkeypatch):
 
 def test_each_sensor_is_dropped_at_times_but_never_both():
     frames = [
-        augment.augmented_sample(square, SPEC, (160, 128), np.random.default_rng(n)).frame for n in range(60)
+        augment.augmented_sample(square, SPEC, (160, 128), np.random.default_rng(n), 0.3).frame
+        for n in range(60)
     ]
     seen = {(bool(frame.color.any()), bool(frame.depth.any())) for frame in frames}
     assert seen == {(True, True), (True, False), (False, True)}

@@ -22,7 +22,7 @@ class SimulatedSource(Source):
         super().__init__(f"simulated scenes, {SIZE_PX[0]}x{SIZE_PX[1]}")
 
     def _frames(self) -> Iterator[Frame]:
-        for index in count():
-            yield replace(
-                render_scene(FIRST_SEED + index, SIZE_PX).frame, timestamp_s=index / NOMINAL_RATE_HZ
-            )
+        scenes = (render_scene(seed, SIZE_PX) for seed in count(FIRST_SEED))
+        # Empty scenes teach a model, but in a demo they look like a fault.
+        for index, scene in enumerate(scene for scene in scenes if len(scene.boxes)):
+            yield replace(scene.frame, timestamp_s=index / NOMINAL_RATE_HZ)

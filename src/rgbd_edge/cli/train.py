@@ -53,6 +53,9 @@ def fit(
     ] = None,
     batch_size: Annotated[int, typer.Option(min=2, help="Pictures in a step.")] = _DEFAULTS.batch_size,
     learning_rate: Annotated[float, typer.Option(min=0, help="At its peak.")] = _DEFAULTS.learning_rate,
+    drop_depth: Annotated[
+        float, typer.Option(min=0, max=0.8, help="The share of pictures shown without depth.")
+    ] = _DEFAULTS.drop_depth,
     seed: Annotated[int, typer.Option(min=0, help="Of the first weights and the augmentation.")] = 0,
     device: Annotated[Literal["auto", "cpu", "cuda"], typer.Option(help="Where to train.")] = "auto",
     resume: Annotated[bool, typer.Option("--resume", help="Go on with an interrupted run.")] = False,
@@ -70,6 +73,7 @@ def fit(
         minutes=minutes,
         batch_size=batch_size,
         learning_rate=learning_rate,
+        drop_depth=drop_depth,
         seed=seed,
     )
     training = open_dataset(dataset, "train", depth_units_per_meter=depth_units_per_meter)

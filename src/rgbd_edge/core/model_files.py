@@ -7,6 +7,8 @@ from rgbd_edge.core.errors import InputError, ModelError
 STARTER = "starter"
 _STARTER_FOLDER = Path(__file__).parents[1] / "starter"
 STARTER_CHECKPOINT = _STARTER_FOLDER / "starter.safetensors"
+STARTER_FP32 = _STARTER_FOLDER / "starter.onnx"
+STARTER_FP16 = _STARTER_FOLDER / "starter.fp16.onnx"  # for GPUs
 STARTER_INT8 = _STARTER_FOLDER / "starter.int8.onnx"
 
 

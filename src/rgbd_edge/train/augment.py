@@ -18,8 +18,6 @@ _ZOOM_RANGE = (0.65, 1.4)
 _MAX_SQUASH = 1.2
 _KEPT_AREA_SHARE = 0.3  # a box with less than this in view becomes an ignore region
 _NO_COLOR_CHANCE = 0.12
-_NO_DEPTH_CHANCE = 0.22  # color has more to learn, and depth is the easier crutch
-_NO_DEPTH_CHANCE_ON_FEW_FRAMES = 0.3
 _LUMA = np.array([0.299, 0.587, 0.114])
 
 
@@ -28,7 +26,8 @@ def augmented_sample(
     spec: ModelSpec,
     size_px: tuple[int, int],
     rng: np.random.Generator,
-    few_frames: bool = False,
+    drop_depth: float,
+    clutter: bool = False,
 ) -> LabelledFrame:
     """A training picture of `size_px`, at the scale that the model sees. `draw` gives the next frame."""
     width, height = size_px
@@ -43,7 +42,7 @@ def augmented_sample(
             (truth.boxes + np.array([left, 0, left, 0], np.float32), truth.class_ids, truth.ignored)
         )
     truth = Truth(*map(np.concatenate, zip(*truths, strict=True)))
-    for _ in range(rng.integers(_MOST_PASTES + 1) if few_frames else 0):
+    for _ in range(rng.integers(_MOST_PASTES + 1) if clutter else 0):
         images = np.zeros_like(color), np.zeros_like(depth)
         donor = LabelledFrame(Frame(*images), _warp(draw(), spec, *images, rng))
         truth = paste_group(donor, color, depth, truth, rng)
@@ -53,7 +52,7 @@ def augmented_sample(
         chance = rng.random()
         if chance < _NO_COLOR_CHANCE:
             color.fill(0)
-        elif chance > 1 - (_NO_DEPTH_CHANCE_ON_FEW_FRAMES if few_frames else _NO_DEPTH_CHANCE):
+        elif chance > 1 - drop_depth:
             depth.fill(0)
     return LabelledFrame(Frame(color, depth), truth)
 

@@ -16,6 +16,7 @@ from rgbd_edge.core.resize import place, resize_depth
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.datasets.dataset import Dataset
 from rgbd_edge.train.augment import augmented_sample
+from rgbd_edge.train.settings import Recipe
 
 _CACHE_MEMORY_SHARE = 0.35
 _FEW_FRAMES = 500  # larger datasets bring their own variety, with exact labels
@@ -43,24 +44,30 @@ class Batch(NamedTuple):
 class Batches(torch.utils.data.Dataset):
     """Maps (step, picture size) to a batch. Decoded frames are cached while they fit; the rest stream."""
 
-    def __init__(self, dataset: Dataset, spec: ModelSpec, batch_size: int, seed: int, processes: int) -> None:
-        self._dataset, self._spec, self._batch_size, self._seed = dataset, spec, batch_size, seed
+    def __init__(self, dataset: Dataset, spec: ModelSpec, recipe: Recipe, processes: int) -> None:
+        self._dataset, self._spec, self._recipe = dataset, spec, recipe
         self._cache: dict[int, LabelledFrame] = {}
         memory_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
         self._room_bytes = int(memory_bytes * _CACHE_MEMORY_SHARE / processes)
 
     def __getitem__(self, key: tuple[int, tuple[int, int]]) -> Batch:
         step, size_px = key
-        first = step * self._batch_size
-        return _collate([self._sample(number, size_px) for number in range(first, first + self._batch_size)])
+        first = step * self._recipe.batch_size
+        return _collate(
+            [self._sample(number, size_px) for number in range(first, first + self._recipe.batch_size)]
+        )
 
     def _sample(self, number: int, size_px: tuple[int, int]) -> LabelledFrame:
         count = len(self._dataset)
-        rng = np.random.default_rng([self._seed, 0, number])
+        rng = np.random.default_rng([self._recipe.seed, 0, number])
         epoch, position = divmod(number, count)
-        indices = chain([_epoch_order(self._seed, epoch, count)[position]], map(rng.integers, repeat(count)))
+        indices = chain(
+            [_epoch_order(self._recipe.seed, epoch, count)[position]], map(rng.integers, repeat(count))
+        )
         frames = (self._load(int(index)) for index in indices)
-        return augmented_sample(frames.__next__, self._spec, size_px, rng, few_frames=count < _FEW_FRAMES)
+        return augmented_sample(
+            frames.__next__, self._spec, size_px, rng, self._recipe.drop_depth, clutter=count < _FEW_FRAMES
+        )
 
     def _load(self, index: int) -> LabelledFrame:
         if index in self._cache:

@@ -98,7 +98,7 @@ def fit(
     # On a CPU, workers would only take cores from the network.
     workers = min(12, (os.cpu_count() or 1) - 1) if where.type == "cuda" else 0
     loader = torch.utils.data.DataLoader(
-        Batches(training, network.spec, recipe.batch_size, recipe.seed, max(workers, 1)),
+        Batches(training, network.spec, recipe, max(workers, 1)),
         batch_size=None,
         sampler=_batch_keys(trainer.step, network.spec, progress),
         num_workers=workers,

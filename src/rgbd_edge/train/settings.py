@@ -25,6 +25,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     minutes: float | None = None
     batch_size: int = 16
     learning_rate: float = 3e-3
+    drop_depth: float = 0.3  # the share of pictures without it; color has more to learn than depth
     seed: int = 0
 
     @property
