@@ -66,6 +66,7 @@ class Accuracy:
     ap50: float
     per_class: dict[str, float]
     frames: int
+    by_threshold: np.ndarray = field(repr=False)  # AP at IoU 0.5, 0.55 and so on to 0.95
     _matches: list[_Matches] = field(repr=False)
 
     def intervals(self, resamples: int = RESAMPLES, seed: int = 0) -> tuple[Interval, Interval]:
@@ -120,7 +121,12 @@ def evaluate(detections: Sequence[Detections], truths: Sequence[Truth], labels: 
     table = np.concatenate([one.average_precision(once) for one in matches.values()])
     per_class = dict(zip(matches, table.mean(axis=1).tolist(), strict=True))
     return Accuracy(
-        float(table.mean()), float(table[:, 0].mean()), per_class, len(truths), list(matches.values())
+        float(table.mean()),
+        float(table[:, 0].mean()),
+        per_class,
+        len(truths),
+        table.mean(axis=0),
+        list(matches.values()),
     )
 
 

@@ -92,3 +92,17 @@ def least_error_range(histogram: Histogram, symmetric: bool) -> Range:
     rounding = (np.abs(values) > (histogram.high - histogram.low) / _BINS) * step**3 / 32
     best = ((clipping + rounding) @ histogram.counts).argmin()
     return float(low[best, 0]), float(high[best, 0])
+
+
+def full_range(histogram: Histogram, symmetric: bool) -> Range:
+    return histogram.low, histogram.high
+
+
+def percentile_range(histogram: Histogram, symmetric: bool) -> Range:
+    """All but the most extreme 0.01% at each end."""
+    shares = histogram.counts.cumsum() / histogram.counts.sum()
+    low, high = histogram.centers[np.searchsorted(shares, [1e-4, 1 - 1e-4])]
+    return min(float(low), 0.0), max(float(high), 0.0)
+
+
+ESTIMATORS = {"least-error": least_error_range, "min-max": full_range, "percentile": percentile_range}

@@ -1,48 +1,87 @@
 """rgbd-export"""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from rgbd_edge.cli.options import CalibrationOption, DepthUnitsOption, MaxSkewOption
 from rgbd_edge.cli.shell import new_app, run_app
+from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.model_files import STARTER
-from rgbd_edge.core.spec import parse_size_px
+from rgbd_edge.core.spec import Precision, Target, parse_size_px
+
+if TYPE_CHECKING:
+    from rgbd_edge.export.exporter import Exported
 
 app = new_app()
 
 
 @app.command()
 def export(
-    output: Annotated[Path, Option("--output", "-o", help="The .onnx file to write.")],
     model: Annotated[str, Argument(help="A checkpoint, an FP32 .onnx file, or 'starter'.")] = STARTER,
-    precision: Annotated[Literal["fp32", "int8"], Option(help="Of the network's body.")] = "fp32",
-    target: Annotated[Literal["cpu"], Option(help="What will run the file.")] = "cpu",
+    output: Annotated[Path | None, Option("--output", "-o", help="The .onnx file to write.")] = None,
+    precision: Annotated[Precision, Option(help="Of the network's body.")] = "fp32",
+    target: Annotated[
+        Target | None, Option(help="What will run it. [default: cpu; tensorrt for fp16]")
+    ] = None,
     data: Annotated[str | None, Option(help="A dataset or a recording, to calibrate and check on.")] = None,
     size: Annotated[
         str | None, Option(metavar="WxH", help="Another input size than the model's own.")
     ] = None,
+    max_ap_drop: Annotated[float, Option(help="The AP points that fp16 or int8 may lose.")] = 1.0,
+    engine: Annotated[
+        bool, Option("--engine", help="Build and check the TensorRT engine, on this GPU.")
+    ] = False,
     calibration: CalibrationOption = None,
     depth_units_per_meter: DepthUnitsOption = None,
     max_skew_ms: MaxSkewOption = None,
 ) -> None:
     """Write a model as one ONNX file, after checking that it gives the same detections."""
-    from rgbd_edge.export.exporter import export
+    if output is None and (not engine or precision != "fp32" or size):
+        raise InputError(
+            "Name the file to write with -o OUT.onnx. --engine alone builds MODEL.onnx as it is."
+        )
+    if output is not None:
+        from rgbd_edge.export.exporter import export
 
-    done = export(
-        model,
-        output,
-        precision=precision,
-        data=data,
-        size_px=parse_size_px(size) if size else None,
-        calibration=calibration,
-        depth_units_per_meter=depth_units_per_meter,
-        max_skew_ms=max_skew_ms,
+        done = export(
+            model,
+            output,
+            precision=precision,
+            target=target or ("tensorrt" if engine else None),
+            data=data,
+            size_px=parse_size_px(size) if size else None,
+            max_ap_drop_points=max_ap_drop,
+            calibration=calibration,
+            depth_units_per_meter=depth_units_per_meter,
+            max_skew_ms=max_skew_ms,
+        )
+        _print_export(output, done)
+    if engine:
+        from rgbd_edge.export.engine import build_ahead
+
+        plan, parity = build_ahead(output or model, data)
+        print(f"{plan}\nAgainst its ONNX file on {len(parity.frames)} frames: {parity.total}")
+
+
+def _print_export(output: Path, done: "Exported") -> None:
+    spec, lowered, size_mb = done.spec, done.lowered, output.stat().st_size / 1e6
+    print(
+        f"{output}: {spec.precision} for {spec.target}, {spec.size_px[0]}x{spec.size_px[1]}, {size_mb:.1f} MB"
     )
-    width, height = done.spec.size_px
-    print(f"{output}: {precision} for {target}, {width}x{height}, {output.stat().st_size / 1e6:.1f} MB")
-    print(f"Against {done.reference} on {len(done.parity.frames)} frames: {done.parity.total}")
+    if done.parity:
+        print(f"fp32 against PyTorch on {len(done.parity.frames)} frames: {done.parity.total}")
+    if lowered is None:
+        return
+    parity = lowered.verdict.parity
+    print(f"{spec.precision} against fp32 on {len(parity.frames)} frames: {parity.total}")
+    print(f"By {'the labels' if lowered.labelled else 'the fp32 detections'}, {lowered.verdict}")
+    if spec.precision == "int8":
+        print(f"Ranges: {lowered.method}")
+    if lowered.float_layers:
+        names = ", ".join(lowered.float_layers)
+        print(f"Kept at higher precision, {lowered.float_work_share:.0%} of the multiplications: {names}")
 
 
 def main() -> None:

@@ -1,86 +1,63 @@
-"""Placing quantize and dequantize nodes where ONNX Runtime's CPU kernels fuse them."""
+"""Writing the quantize and dequantize nodes of a layout."""
 
 from collections.abc import Collection, Mapping
+from functools import cache
 
 import numpy as np
 import onnx
 from onnx import NodeProto
 
 from rgbd_edge.calibrate.ranges import Range
+from rgbd_edge.core.spec import Target
+from rgbd_edge.export.int8_layout import lay_out
 from rgbd_edge.export.onnx_file import describe, spec_of
 from rgbd_edge.export.wiring import Rewrite, Wiring, attribute
 
-_MOVES_VALUES = ("MaxPool", "Resize")  # these keep their input's scale
-_COMBINES_VALUES = ("Add", "Concat", "LeakyRelu")
 # Without VNNI, x86 adds pairs of products in 16 bits, which full 8-bit weights would overflow.
-_WEIGHT_LIMIT = 64
-_DEPTHWISE_WEIGHT_LIMIT = 127  # those kernels widen first
-
-
-class Layout:
-    """Which nodes compute in INT8, and which tensors are stored in it.
-
-    Attributes:
-        layers: The convolutions in INT8.
-        tensors: Each quantized tensor, and the tensor whose range it takes.
-    """
-
-    def __init__(self, wiring: Wiring, float_layers: Collection[str] = ()) -> None:
-        self.nodes: set[str] = set()
-        self.layers: list[str] = []
-        self.tensors: dict[str, str] = {}
-        in_float = {*spec_of(wiring.model).fp32_nodes, *float_layers}
-        for node in wiring.nodes:
-            if node.name in in_float:
-                continue
-            if node.op_type == "Conv" and all(name in wiring.constants for name in node.input[1:]):
-                self.layers.append(node.name)
-                self.tensors.setdefault(node.input[0], node.input[0])
-            elif node.op_type not in _MOVES_VALUES + _COMBINES_VALUES or not all(
-                name in self.tensors for name in _data_inputs(node)
-            ):
-                continue
-            self.nodes.add(node.name)
-            # A range that starts at 0 clips as ReLU does, so the kernel absorbs it.
-            stored = (wiring.sole_reader(node.output[0], "Relu") or node).output[0]
-            self.tensors[stored] = self.tensors[node.input[0]] if node.op_type in _MOVES_VALUES else stored
+_CPU_WEIGHT_LIMIT = 64
+_LIMIT = 127  # on TensorRT, and for depthwise CPU kernels, which widen first
+_LEAST_FP16_SCALE = 2.0**-20  # TensorRT refuses a scale that rounds to 0
 
 
 def quantize(
-    model: onnx.ModelProto, ranges: Mapping[str, Range], float_layers: Collection[str] = ()
+    model: onnx.ModelProto, target: Target, ranges: Mapping[str, Range], float_layers: Collection[str] = ()
 ) -> onnx.ModelProto:
-    """The INT8 form of an FP32 graph. `ranges` covers the tensors of its `Layout`."""
+    """The INT8 form of an FP32 graph. `ranges` covers the tensors of its layout."""
     wiring = Wiring(model)
-    layout, graph = Layout(wiring, float_layers), Rewrite(wiring)
-    restored: dict[str, str] = {}
-    scales: dict[str, np.float32] = {}
+    layout, graph = lay_out(wiring, target, float_layers), Rewrite(wiring)
+
+    @cache
+    def restored(tensor: str, source: str) -> tuple[str, np.float32]:
+        name = f"{tensor}/as/{source}"
+        pixels = _pixels_behind(graph, wiring, tensor) if target == "cpu" else None
+        scale, zero = (pixels[1], np.uint8(0)) if pixels else _scale_and_zero(ranges[source], target)
+        grid = [graph.constant(f"{name}/scale", scale), graph.constant(f"{name}/zero", zero)]
+        stored = pixels[0] if pixels else graph.add("QuantizeLinear", [tensor, *grid], f"{name}/int8")
+        return graph.add("DequantizeLinear", [stored, *grid], name), scale
+
     for node in wiring.nodes:
-        inputs = [restored.get(name, name) for name in node.input]
-        if node.name in layout.layers:
-            inputs[1:] = _quantize_weights(graph, wiring, node, scales[node.input[0]])
+        read = {
+            x: restored(x, layout.reads[node.name, x]) for x in node.input if (node.name, x) in layout.reads
+        }
+        inputs = [read[name][0] if name in read else name for name in node.input]
+        if node.name in layout.layers and target == "cpu":
+            inputs[1:] = _cpu_weights(graph, wiring, node, input_scale=read[node.input[0]][1])
+        elif node.name in layout.layers:
+            inputs[1] = _tensorrt_weights(graph, wiring, node)
+        elif node.op_type == "Conv" and read:
+            # ONNX Runtime would quantize a float convolution that it finds right behind a dequantizer.
+            floor = graph.constant("float/lowest", np.finfo(np.float32).min)
+            inputs[0] = graph.add("Max", [inputs[0], floor], f"{node.name}/stays_float")
         graph.keep(node, inputs)
-        tensor = node.output[0]
-        if tensor not in layout.tensors:
-            continue
-        pixels = _pixels_behind(graph, wiring, tensor)
-        scales[tensor], zero = (pixels[1], 0) if pixels else _scale_and_zero(ranges[layout.tensors[tensor]])
-        grid = [
-            graph.constant(f"{tensor}/scale", scales[tensor]),
-            graph.constant(f"{tensor}/zero", np.uint8(zero)),
-        ]
-        stored = pixels[0] if pixels else graph.add("QuantizeLinear", [tensor, *grid], f"{tensor}/int8")
-        restored[tensor] = graph.add("DequantizeLinear", [stored, *grid], f"{tensor}/restored")
-    return describe(graph.finish(), spec_of(model).replace(precision="int8"))
+    return describe(graph.finish(), spec_of(model).replace(precision="int8", target=target))
 
 
-def _data_inputs(node: NodeProto) -> list[str]:
-    return list(node.input[:1] if node.op_type in _MOVES_VALUES else node.input)
-
-
-def _scale_and_zero(limits: Range) -> tuple[np.float32, int]:
+def _scale_and_zero(limits: Range, target: Target) -> tuple[np.float32, np.integer]:
     low, high = limits
+    if target == "tensorrt":
+        return np.float32(max(max(-low, high) / _LIMIT, _LEAST_FP16_SCALE)), np.int8(0)
     scale = max(high - low, 1e-6) / 255
-    return np.float32(scale), round(-low / scale)
+    return np.float32(scale), np.uint8(round(-low / scale))
 
 
 def _pixels_behind(graph: Rewrite, wiring: Wiring, tensor: str) -> tuple[str, np.float32] | None:
@@ -100,13 +77,12 @@ def _pixels_behind(graph: Rewrite, wiring: Wiring, tensor: str) -> tuple[str, np
     return planes, np.float32(factor.item())
 
 
-def _quantize_weights(graph: Rewrite, wiring: Wiring, conv: NodeProto, input_scale: np.float32) -> list[str]:
+def _cpu_weights(graph: Rewrite, wiring: Wiring, conv: NodeProto, input_scale: np.float32) -> list[str]:
     weights = wiring.value(conv.input[1])
     bias = wiring.value(conv.input[2]) if len(conv.input) > 2 else np.zeros(len(weights), np.float32)
-    limit = _DEPTHWISE_WEIGHT_LIMIT if attribute(conv, "group") == len(weights) > 1 else _WEIGHT_LIMIT
+    limit = _LIMIT if attribute(conv, "group") == len(weights) > 1 else _CPU_WEIGHT_LIMIT
     # A dead channel's weights are nearly 0. Its scale must still let the bias fit 32 bits.
-    floor = np.maximum(np.abs(bias) / input_scale / 2**30, 1e-12)
-    scale = np.maximum(np.abs(weights).max(axis=(1, 2, 3)) / limit, floor).astype(np.float32)
+    scale = _channel_scales(weights, limit, np.maximum(np.abs(bias) / input_scale / 2**30, 1e-12))
     parts = {
         "weight": (np.rint(weights / scale[:, None, None, None]).astype(np.int8), scale),
         "bias": (np.rint(bias / (scale * input_scale)).astype(np.int32), scale * input_scale),
@@ -117,3 +93,19 @@ def _quantize_weights(graph: Rewrite, wiring: Wiring, conv: NodeProto, input_sca
         inputs = [graph.constant(f"{conv.name}/{part}/{role}", value) for role, value in stored.items()]
         names.append(graph.add("DequantizeLinear", inputs, f"{conv.name}/{part}", axis=0))
     return names
+
+
+def _tensorrt_weights(graph: Rewrite, wiring: Wiring, conv: NodeProto) -> str:
+    """Float weights behind a pair of nodes, which every version reads. The bias stays float."""
+    scale = _channel_scales(wiring.value(conv.input[1]), _LIMIT, _LEAST_FP16_SCALE)
+    name = f"{conv.name}/weight"
+    grid = [
+        graph.constant(f"{name}/scale", scale),
+        graph.constant(f"{name}/zero", np.zeros(len(scale), np.int8)),
+    ]
+    stored = graph.add("QuantizeLinear", [conv.input[1], *grid], f"{name}/int8", axis=0)
+    return graph.add("DequantizeLinear", [stored, *grid], name, axis=0)
+
+
+def _channel_scales(weights: np.ndarray, limit: int, floor: np.ndarray | float) -> np.ndarray:
+    return np.maximum(np.abs(weights).max(axis=(1, 2, 3)) / limit, floor).astype(np.float32)

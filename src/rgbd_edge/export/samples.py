@@ -5,7 +5,10 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
+
 from rgbd_edge.capture.sources import open_source
+from rgbd_edge.core.detections import LabelledFrame, Truth
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.resize import at_input_scale
@@ -23,6 +26,8 @@ class Samples:
 
     calibration: Sequence[Frame]
     held_out: Sequence[Frame]
+    truths: Sequence[Truth] | None = None  # of `held_out`
+    labels: tuple[str, ...] = ()
 
 
 def read_samples(
@@ -43,12 +48,23 @@ def read_samples(
     rest = _spread_over_dataset(datasets[0], spec, count - len(held_out))
     # A small validation split is topped up, since a handful of frames would show little.
     lent = spread(len(rest), max(0, (len(rest) - len(held_out) + 1) // 2))
-    calibration = [frame for index, frame in enumerate(rest) if index not in lent]
-    return Samples(calibration, held_out + [rest[index] for index in lent])
+    held_out += [rest[index] for index in lent]
+    return Samples(
+        [sample.frame for index, sample in enumerate(rest) if index not in lent],
+        [sample.frame for sample in held_out],
+        [sample.truth for sample in held_out],
+        datasets[0].labels,
+    )
 
 
-def _spread_over_dataset(dataset: Dataset, spec: ModelSpec, count: int) -> list[Frame]:
-    return [at_input_scale(dataset[index].frame, spec) for index in spread(len(dataset), count)]
+def _spread_over_dataset(dataset: Dataset, spec: ModelSpec, count: int) -> list[LabelledFrame]:
+    samples = []
+    for index in spread(len(dataset), count):
+        sample = dataset[index]
+        frame = at_input_scale(sample.frame, spec)
+        boxes = sample.truth.boxes * np.tile(np.divide(frame.size_px, sample.frame.size_px), 2)
+        samples.append(LabelledFrame(frame, replace(sample.truth, boxes=boxes)))
+    return samples
 
 
 def _spread_over_source(

@@ -1,7 +1,9 @@
 """Who produces and who reads each tensor of a graph, and the means to rewrite it."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 
 import numpy as np
 import onnx
@@ -24,6 +26,30 @@ class Wiring:
 
     def value(self, name: str) -> np.ndarray:
         return numpy_helper.to_array(self.constants[name])
+
+    @cached_property
+    def _inferred(self) -> dict[str, onnx.TypeProto.Tensor]:
+        graph = onnx.shape_inference.infer_shapes(self.model).graph
+        return {info.name: info.type.tensor_type for info in (*graph.input, *graph.value_info, *graph.output)}
+
+    @cached_property
+    def types(self) -> dict[str, int]:
+        """The element type of each tensor, as TensorProto numbers them."""
+        inferred = {name: tensor.elem_type for name, tensor in self._inferred.items()}
+        return inferred | {name: tensor.data_type for name, tensor in self.constants.items()}
+
+    def is_layer(self, node: NodeProto) -> bool:
+        """Whether it is a 2D convolution with fixed weights."""
+        fixed = node.op_type == "Conv" and all(name in self.constants for name in node.input[1:])
+        return fixed and len(self.constants[node.input[1]].dims) == 4
+
+    def multiplications(self) -> dict[str, int]:
+        """The work of each layer."""
+        return {
+            node.name: math.prod(self.constants[node.input[1]].dims)
+            * math.prod(side.dim_value or 1 for side in self._inferred[node.output[0]].shape.dim[2:])
+            for node in filter(self.is_layer, self.nodes)
+        }
 
     def sole_reader(self, tensor: str, *op_types: str) -> NodeProto | None:
         """The only node that reads `tensor`, if it is of one of these types."""
