@@ -1,0 +1,167 @@
+"""Running a TensorRT plan: buffers made once, a stream of its own, and a CUDA graph replayed per frame."""
+
+import logging
+import threading
+import weakref
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from rgbd_edge.core.backend import OUTPUT_NAMES, Tensors, blank_inputs
+from rgbd_edge.core.errors import BackendError
+from rgbd_edge.core.spec import ModelSpec
+from rgbd_edge.runtime.backends.tensorrt.buffers import Block, Layout
+from rgbd_edge.runtime.backends.tensorrt.device import Device, Stream
+
+_DTYPES = {"FLOAT": "float32", "HALF": "float16", "INT32": "int32", "INT64": "int64", "UINT8": "uint8"}
+_REBUILD = "Build it again with rgbd-export MODEL.onnx --engine."
+_log = logging.getLogger(__name__)
+
+
+class EngineRunner:
+    """A back end that any thread may run or close.
+
+    Attributes:
+        replays_graph: Whether a frame is one CUDA graph launch, or is enqueued step by step.
+    """
+
+    name = "tensorrt"
+    inputs: Tensors
+
+    def __init__(self, trt: ModuleType, plan: bytes, spec: ModelSpec, device: Device) -> None:
+        self.spec = spec
+        self._device = device
+        self._lock = threading.Lock()
+        self._held = _Held()
+        # Also for a runner that is dropped, or still open at exit, when CUDA is about to unload.
+        self._release = weakref.finalize(self, self._held.release, device)
+        try:
+            with device.current():
+                self._held.load(trt, plan)
+                self._bind(trt)
+                self._warm_up()
+        except BaseException:
+            self._release()
+            raise
+
+    def run(self) -> Tensors:
+        with self._lock:
+            if not self._release.alive:
+                raise BackendError("This engine is closed. Open the model again.")
+            for source, target in self._input_casts:
+                np.copyto(target, source)
+            try:
+                with self._device.current():
+                    (self._replay or self._enqueue)()
+                    self._stream.synchronize()
+            except BackendError as error:
+                raise BackendError(f"The GPU failed on a frame ({error}). Restart the program.") from error
+            for source, target in self._output_casts:
+                np.copyto(target, source)
+            return self._outputs
+
+    def close(self) -> None:
+        with self._lock:
+            self._release()
+
+    def _bind(self, trt: ModuleType) -> None:
+        blank = blank_inputs(self.spec)
+        inputs, outputs = self._held.layouts(trt, blank)
+        self._stream = self._held.stream = self._device.open_stream()
+        self._in, self._out = Block(self._stream, inputs), Block(self._stream, outputs)
+        for name, address in (self._in.addresses | self._out.addresses).items():
+            if not self._held.context.set_tensor_address(name, address):
+                raise BackendError(f"TensorRT refused the buffer for {name}. {_REBUILD}")
+        # The buffers have the engine's types and callers get the contract's. Mostly they are the same.
+        self.inputs = {name: self._in.tensors[name].astype(blank[name].dtype, copy=False) for name in blank}
+        self._outputs = {
+            name: tensor.astype(np.int32 if name == "class_ids" else np.float32, copy=False)
+            for name, tensor in self._out.tensors.items()
+        }
+        self._input_casts = _differing(self.inputs, self._in.tensors)
+        self._output_casts = _differing(self._out.tensors, self._outputs)
+
+    def _warm_up(self) -> None:
+        self._enqueue()  # TensorRT finishes its setup on the first run, which a capture cannot hold
+        self._stream.synchronize()
+        try:
+            self._replay = self._stream.capture(self._enqueue)
+        except BackendError as error:
+            self._replay = None
+            _log.warning("The engine runs without a CUDA graph, which is slower (%s).", error)
+        self.replays_graph = self._replay is not None
+
+    def _enqueue(self) -> None:
+        self._stream.upload(self._in.host, self._in.address)
+        if not self._held.context.execute_async_v3(self._stream.handle):
+            raise BackendError("TensorRT could not enqueue the engine")
+        self._stream.download(self._out.host, self._out.address)
+
+
+class _Held:
+    """All that lives on the GPU. No local may name these: a traceback would keep them past `release`."""
+
+    runtime: Any = None
+    engine: Any = None
+    context: Any = None
+    stream: Stream | None = None
+
+    def load(self, trt: ModuleType, plan: bytes) -> None:
+        self.runtime = trt.Runtime(_logger(trt))
+        self.engine = self.runtime.deserialize_cuda_engine(plan)
+        if self.engine is None:
+            raise BackendError(f"The engine is damaged, or is for another GPU or TensorRT. {_REBUILD}")
+        self.context = self.engine.create_execution_context()
+        if self.context is None:
+            raise BackendError("TensorRT could not start the engine. Free some GPU memory and try again.")
+
+    def layouts(self, trt: ModuleType, blank: Tensors) -> tuple[Layout, Layout]:
+        """The engine's inputs and outputs for one frame, checked against the contract."""
+        names = [self.engine.get_tensor_name(index) for index in range(self.engine.num_io_tensors)]
+        fed = [name for name in names if self.engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT]
+        for name in blank.keys() & fed:
+            if -1 in tuple(self.engine.get_tensor_shape(name)):
+                self.context.set_input_shape(name, blank[name].shape)
+        shapes = {name: tuple(self.context.get_tensor_shape(name)) for name in names}
+        if {name: shapes[name] for name in fed} != {name: tensor.shape for name, tensor in blank.items()}:
+            raise BackendError(f"The engine does not take the inputs that its model describes. {_REBUILD}")
+        boxes, scores, class_ids = (shapes.get(name, (0,)) for name in OUTPUT_NAMES)
+        rows = (1, scores[-1])
+        if (boxes, scores, class_ids) != ((*rows, 4), rows, rows) or any(-1 in s for s in shapes.values()):
+            raise BackendError(f"The engine does not give K boxes, scores and class_ids. {_REBUILD}")
+        layout = {name: (shapes[name], self._dtype(trt, name)) for name in names}
+        return {name: layout[name] for name in fed}, {name: layout[name] for name in names if name not in fed}
+
+    def _dtype(self, trt: ModuleType, name: str) -> np.dtype:
+        kind = self.engine.get_tensor_dtype(name).name
+        if kind not in _DTYPES or self.engine.get_tensor_format(name) != trt.TensorFormat.LINEAR:
+            raise BackendError(f"The engine's {name} is not a plain array of a supported type. {_REBUILD}")
+        return np.dtype(_DTYPES[kind])
+
+    def release(self, device: Device) -> None:
+        try:
+            with device.current():
+                try:
+                    if self.stream is not None:
+                        try:
+                            self.stream.synchronize()  # an interrupted frame may still be under way
+                        finally:
+                            self.stream.close()
+                finally:
+                    # TensorRT frees each with its last reference, and each needs the next.
+                    self.context = None
+                    self.engine = None
+                    self.runtime = None
+        except BackendError as error:  # after a GPU fault every call fails, and the first failure matters
+            _log.warning("Could not release all of the engine's GPU memory (%s).", error)
+
+
+@cache
+def _logger(trt: ModuleType) -> Any:
+    return trt.Logger(trt.Logger.ERROR)
+
+
+def _differing(sources: Tensors, targets: Tensors) -> list[tuple[np.ndarray, np.ndarray]]:
+    return [(source, targets[name]) for name, source in sources.items() if source is not targets[name]]
