@@ -9,7 +9,13 @@ SourceOption = Annotated[
     str, Option("--source", metavar="SOURCE", help="A folder with color/ and depth/, or 'simulated'.")
 ]
 BackendOption = Annotated[
-    str, Option("--backend", metavar="NAME", help="auto, onnxruntime (.onnx) or torch (.safetensors).")
+    str,
+    Option(
+        "--backend",
+        metavar="NAME",
+        help="auto; for .onnx, tensorrt, onnxruntime or onnxruntime-cuda; "
+        "for .safetensors, torch or torch-cuda.",
+    ),
 ]
 ThreadsOption = Annotated[
     int | None,

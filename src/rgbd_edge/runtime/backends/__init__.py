@@ -7,7 +7,14 @@ from pathlib import Path
 
 from rgbd_edge.core.backend import Backend
 from rgbd_edge.core.errors import BackendError, InputError
-from rgbd_edge.core.model_files import STARTER_CHECKPOINT, STARTER_INT8, is_checkpoint, model_path
+from rgbd_edge.core.model_files import (
+    STARTER_CHECKPOINT,
+    STARTER_FP16,
+    STARTER_INT8,
+    is_checkpoint,
+    model_path,
+)
+from rgbd_edge.runtime.backends import auto
 
 AUTO = "auto"
 MAX_THREADS = 256
@@ -21,10 +28,13 @@ class _Row:
     starter: Path
 
 
-# `auto` takes the first row that reads the file.
+# `auto` takes TensorRT where it can, and otherwise the first row that reads the file.
 BACKENDS = {
     "onnxruntime": _Row("onnx_runtime", reads_checkpoints=False, starter=STARTER_INT8),
     "torch": _Row("pytorch", reads_checkpoints=True, starter=STARTER_CHECKPOINT),
+    "tensorrt": _Row("tensorrt", reads_checkpoints=False, starter=STARTER_FP16),
+    "onnxruntime-cuda": _Row("onnx_cuda", reads_checkpoints=False, starter=STARTER_FP16),
+    "torch-cuda": _Row("pytorch_cuda", reads_checkpoints=True, starter=STARTER_CHECKPOINT),
 }
 
 
@@ -34,6 +44,8 @@ def resolve(model: str | Path, backend: str = AUTO) -> tuple[Path, str]:
         raise BackendError(
             f"This rgbd-edge has no back end {backend!r}. Choose from: {', '.join([AUTO, *BACKENDS])}."
         )
+    if backend == AUTO and auto.has_gpu() and auto.takes_tensorrt(model_path(model, STARTER_FP16)):
+        backend = "tensorrt"
     path = model_path(model, STARTER_INT8 if backend == AUTO else BACKENDS[backend].starter)
     able = [name for name, row in BACKENDS.items() if row.reads_checkpoints == is_checkpoint(path)]
     if backend not in (AUTO, *able):

@@ -1,0 +1,66 @@
+"""Finding a TensorRT that can build our graphs, and hearing what it has to say."""
+
+import logging
+from collections import deque
+from functools import cache
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from rgbd_edge.core.errors import BackendError
+
+MODULES = ("tensorrt", "tensorrt_rtx")  # in order of preference
+OLDEST_VERSION = (10, 3)
+_log = logging.getLogger(__name__)
+
+
+def import_tensorrt() -> ModuleType:
+    """TensorRT 10.3 or later, or else TensorRT-RTX."""
+    for name in MODULES:
+        try:
+            trt = import_module(name)
+        except (ImportError, OSError) as error:
+            if isinstance(error, ModuleNotFoundError) and error.name == name:
+                continue
+            raise BackendError(
+                f"{name} is installed but does not load ({error}). Install it again; on a Jetson, with: "
+                "sudo apt install nvidia-jetpack"
+            ) from error
+        if not is_rtx(trt) and tuple(map(int, trt.__version__.split(".")[:2])) < OLDEST_VERSION:
+            raise BackendError(
+                f"TensorRT {trt.__version__} is too old: rgbd-edge needs 10.3 or later. On a Jetson Orin, "
+                "flash JetPack 6.1 or later. Otherwise upgrade TensorRT, or use --backend onnxruntime."
+            )
+        return trt
+    raise BackendError(
+        "This Python has no TensorRT. On a Jetson, use JetPack's copy by making the environment with "
+        "`python3 -m venv --system-site-packages`. On a PC, run: pip install tensorrt"
+    )
+
+
+def is_rtx(trt: ModuleType) -> bool:
+    return trt.__name__ == "tensorrt_rtx"
+
+
+def version_of(trt: ModuleType) -> str:
+    """As in "TensorRT 10.3.0". The two products number their versions apart."""
+    return f"{'TensorRT-RTX' if is_rtx(trt) else 'TensorRT'} {trt.__version__}"
+
+
+@cache
+def logger_of(trt: ModuleType) -> Any:
+    """The process's one logger: TensorRT keeps the first that it is given. `errors` holds the latest."""
+
+    class Logger(trt.ILogger):  # type: ignore[name-defined]
+        def __init__(self) -> None:
+            trt.ILogger.__init__(self)
+            self.errors: deque[str] = deque(maxlen=3)
+
+        def log(self, severity: Any, message: str) -> None:
+            # Errors reach the user inside exceptions, so the log need not repeat them.
+            if severity in (trt.ILogger.Severity.INTERNAL_ERROR, trt.ILogger.Severity.ERROR):
+                self.errors.append(message)
+            level = logging.WARNING if severity == trt.ILogger.Severity.WARNING else logging.DEBUG
+            _log.log(level, "TensorRT: %s", message)
+
+    return Logger()

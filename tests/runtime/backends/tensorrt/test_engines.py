@@ -1,0 +1,201 @@
+"""The cache, the check and `auto`, against the stand-in."""
+
+import errno
+import multiprocessing
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import closing
+
+import pytest
+from fake_tensorrt_builder import fake_board, state
+from toy_model import SPEC, toy_graph, toy_sample, write_toy
+
+from rgbd_edge import Detector
+from rgbd_edge.core.errors import BackendError, InputError, ParityError
+from rgbd_edge.core.model_files import STARTER_CHECKPOINT, STARTER_FP16, STARTER_INT8
+from rgbd_edge.export.engine import build_ahead
+from rgbd_edge.runtime.backends import auto, open_backend, resolve
+from rgbd_edge.runtime.backends.tensorrt import cache, engines, library
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("RGBD_EDGE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(engines, "CHECK_FRAMES", 1)
+    return tmp_path / "cache/engines"
+
+
+@pytest.fixture
+def model(tmp_path):
+    return write_toy(tmp_path / "toy.onnx")
+
+
+@pytest.fixture
+def board():
+    with fake_board() as (gpu, _):
+        yield gpu
+
+
+def left_edge(model):
+    """Of the box that the engine finds, which is 32 unless the weights are shifted."""
+    with Detector(model, "tensorrt") as detector:
+        return detector(toy_sample(5).frame).boxes[0, 0]
+
+
+def test_an_engine_is_built_once_and_stored_as_a_plain_plan(board, model):
+    plan_path, parity = build_ahead(model)
+    assert parity.passed and len(parity.frames) == 2
+    assert plan_path.read_bytes() == model.read_bytes()
+    assert left_edge(model) == left_edge(model.rename(model.with_name("renamed.onnx"))) == 32
+    assert len(state.builds) == 1
+
+
+def test_new_weights_under_the_old_name_are_built_with_the_old_timings(board, model):
+    assert left_edge(model) == 32
+    assert left_edge(write_toy(model, shift_px=2)) == 36
+    assert state.builds == [b"", b"+"]
+
+
+@pytest.mark.parametrize("other", [{"version": "11.4.1"}, {"name": "Thor"}, {"compute_capability": (11, 0)}])
+def test_an_engine_from_elsewhere_is_rebuilt_with_both_named(other, model, caplog):
+    with fake_board(**other):
+        left_edge(model)
+    caplog.clear()
+    with fake_board():
+        assert left_edge(model) == 32
+        assert state.builds == [b""]
+    assert "for TensorRT 10.3.0 on Fake Orin (8.7" in caplog.text
+    assert f"cached engine is for TensorRT {other.get('version', '10.3.0')}" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("suffix", "spoil", "cause"),
+    [
+        (".plan", lambda data: data[:-9], "damaged"),
+        (".plan", lambda data: toy_graph(shift_px=2), "not the one that was checked"),
+        (".json", lambda data: b"\xff" + data, "damaged"),
+        (".json", lambda data: data.replace(b"10.3.0", b"8.5.2"), "is for TensorRT 8.5.2"),
+    ],
+)
+def test_a_spoiled_entry_is_rebuilt_and_never_run(board, model, suffix, spoil, cause, caplog):
+    path = build_ahead(model)[0].with_suffix(suffix)
+    path.write_bytes(spoil(path.read_bytes()))
+    assert left_edge(model) == left_edge(model) == 32
+    assert len(state.builds) == 2
+    assert cause in caplog.text
+
+
+def test_an_intact_plan_that_does_not_load_is_rebuilt(board, model, caplog):
+    engines.Engines(model)._cache.write_plan(b"for another driver")
+    assert left_edge(model) == 32
+    assert "does not load" in caplog.text
+
+
+def test_damaged_timings_never_reach_tensorrt(board, model, folder):
+    left_edge(model)
+    (timings,) = folder.glob("*.timings")
+    timings.write_bytes(timings.read_bytes() + b"+")
+    left_edge(write_toy(model, shift_px=2))
+    assert state.builds == [b"", b""]
+
+
+@pytest.mark.parametrize("use", [left_edge, build_ahead, open_backend])
+def test_an_engine_that_differs_is_neither_run_nor_kept(board, model, folder, use):
+    state.compile = lambda graph, monitor: toy_graph(channel=2)
+    with pytest.raises(ParityError, match=r"engine differs from .*toy\.onnx"):
+        use(model)
+    assert not list(folder.glob("*.plan"))
+
+
+def test_building_ahead_checks_a_cached_engine_again_on_the_given_frames(board, model):
+    engines.Engines(model)._cache.write_plan(toy_graph(shift_px=2))
+    plan_path, parity = build_ahead(model, "simulated:4")
+    assert plan_path.read_bytes() == model.read_bytes()
+    assert len(parity.frames) > 2
+
+
+@pytest.mark.parametrize("refusing", ["FileLock.acquire", "write_atomic"])
+def test_a_read_only_cache_serves_what_it_has_and_builds_the_rest(
+    board, model, refusing, monkeypatch, caplog
+):
+    def refuse(*arguments, **options):  # permissions would not stop root
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    left_edge(model)
+    monkeypatch.setattr(f"{cache.__name__}.{refusing}", refuse)
+    assert left_edge(model) == 32
+    assert len(state.builds) == 1
+    assert left_edge(write_toy(model, shift_px=2)) == 36
+    assert "Read-only file system). Set RGBD_EDGE_CACHE" in caplog.text
+    with pytest.raises(BackendError, match="Set RGBD_EDGE_CACHE"):
+        build_ahead(model)
+
+
+def test_a_cache_folder_that_cannot_be_made_does_not_stop_a_run(board, model, folder):
+    folder.parent.write_text("a file")
+    assert left_edge(model) == 32
+
+
+def test_two_processes_share_one_build(model, tmp_path):
+    processes = multiprocessing.get_context("fork")
+    together = processes.Barrier(2)
+
+    def start():
+        with fake_board():
+            state.compile = lambda graph, monitor: time.sleep(0.3) or graph
+            together.wait(30)
+            assert left_edge(model) == 32
+            with (tmp_path / "builds").open("a") as log:
+                log.write(str(len(state.builds)))
+
+    pair = [processes.Process(target=start, daemon=True) for _ in range(2)]
+    for process in pair:
+        process.start()
+    for process in pair:
+        process.join(60)
+    assert sorted((tmp_path / "builds").read_text()) == ["0", "1"]
+
+
+def test_int8_for_the_cpu_is_refused_or_under_auto_warned_of(board, model, caplog):
+    write_toy(model, spec=SPEC.replace(precision="int8"))
+    with pytest.raises(BackendError, match="--target tensorrt"):
+        open_backend(model, "tensorrt")
+    assert resolve(model) == (model, "onnxruntime")
+    assert "will run on the CPU" in caplog.text
+
+
+def test_a_checkpoint_is_refused_or_under_auto_warned_of(board, caplog):
+    with pytest.raises(InputError, match="is a checkpoint"):
+        build_ahead(STARTER_CHECKPOINT)
+    assert resolve(STARTER_CHECKPOINT)[1] == "torch"
+    assert "torch-cuda" in caplog.text
+
+
+def test_auto_takes_tensorrt_and_says_so(board, model, caplog):
+    assert resolve("starter") == (STARTER_FP16, "tensorrt")
+    with caplog.at_level("INFO", "rgbd_edge"), closing(open_backend(model)) as backend:
+        assert backend.name == "tensorrt"
+    assert "Running toy.onnx (fp32) on tensorrt" in caplog.text
+
+
+def test_a_gpu_without_tensorrt_is_an_error_or_under_auto_a_warning(board, monkeypatch, caplog):
+    monkeypatch.setattr(library, "MODULES", ("absent_tensorrt",))
+    with pytest.raises(BackendError, match="--system-site-packages"):
+        open_backend("starter", "tensorrt")
+    assert resolve("starter") == (STARTER_INT8, "onnxruntime")
+    assert "will run on the CPU. This Python has no TensorRT" in caplog.text
+
+
+@pytest.mark.skipif(
+    auto.has_gpu() or bool(shutil.which("nvidia-smi")), reason="needs a machine without a GPU"
+)
+def test_without_a_gpu_tensorrt_is_an_error_and_auto_imports_nothing(model, command):
+    done = command("rgbd-run", model, "--backend", "tensorrt", "--frames", 1)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "Traceback" not in done.stderr
+    assert "--backend onnxruntime" in done.stderr or "pip install" in done.stderr
+    look = "import sys, rgbd_edge.runtime.backends as b; b.resolve('starter'); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", look], text=True).split()
+    assert not [name for name in modules if "tensorrt" in name or name in ("onnx", "cuda", "torch")]
