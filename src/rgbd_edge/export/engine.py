@@ -5,7 +5,7 @@ from pathlib import Path
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.model_files import STARTER_FP16, is_checkpoint, model_path
 from rgbd_edge.core.parity import Parity
-from rgbd_edge.export.samples import read_samples
+from rgbd_edge.export.samples import MAX_FRAMES, read_samples
 from rgbd_edge.runtime.backends.tensorrt.engines import Engines
 
 
@@ -22,4 +22,4 @@ def build_ahead(
     engines = Engines(path)
     if data is None:
         return engines.prepare()
-    return engines.prepare(read_samples(data, engines.spec, **source_options).held_out)
+    return engines.prepare(read_samples(data, engines.spec, MAX_FRAMES, **source_options).held_out)
