@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 STARTER := src/rgbd_edge/starter
 
-.PHONY: demo test lint bench starter
+.PHONY: demo test test-gpu lint bench starter
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -22,6 +22,10 @@ demo: .venv/installed
 test: .venv/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
+# Installs nothing, so that a board keeps JetPack's packages. The environment needs pytest and hypothesis.
+test-gpu:
+	$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) -m pytest tests/gpu -m gpu -rsP
+
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -34,4 +38,6 @@ bench: .venv/installed .venv-peer/installed
 # The recipe of the shipped model. It sees simulated scenes only.
 starter: .venv/installed
 	$(BIN)/rgbd-train fit simulated:4000 --steps 1800 --drop-depth 0.22 -o $(STARTER)/starter.safetensors
+	$(BIN)/rgbd-export starter -o $(STARTER)/starter.onnx
+	$(BIN)/rgbd-export starter --precision fp16 -o $(STARTER)/starter.fp16.onnx
 	$(BIN)/rgbd-export starter --precision int8 -o $(STARTER)/starter.int8.onnx

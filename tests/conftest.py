@@ -11,6 +11,14 @@ settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Engines and other cached files stay out of the home folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RGBD_EDGE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of real recordings beside the checkout. Tests that ask for it skip where it is absent."""

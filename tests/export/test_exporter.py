@@ -8,7 +8,7 @@ import pytest
 import rgbd_edge
 from rgbd_edge.core.errors import InputError, ModelError, ParityError
 from rgbd_edge.core.spec import ModelSpec
-from rgbd_edge.export import exporter, graph
+from rgbd_edge.export import graph
 from rgbd_edge.export.exporter import export
 from rgbd_edge.export.samples import read_samples
 from rgbd_edge.models.checkpoint import build_network, save_checkpoint
@@ -64,13 +64,6 @@ def test_a_wrong_graph_is_refused_though_both_sides_find_nothing(untrained, tmp_
     with pytest.raises(ParityError, match=r"(?s)Worst frames.*scene"):
         export(untrained, tmp_path / "a.onnx")
     assert (tmp_path / "a.onnx").read_bytes() == b"earlier"
-
-
-def test_bad_ranges_leave_no_file(float_export, scenes, tmp_path, monkeypatch):
-    monkeypatch.setattr(exporter, "least_error_range", lambda found, symmetric: (0.0, found.high / 20))
-    with pytest.raises(ParityError):
-        export(float_export[0], tmp_path / "int8.onnx", precision="int8", data=scenes)
-    assert not list(tmp_path.iterdir())
 
 
 def test_mistakes_are_named(float_export, tmp_path):

@@ -14,7 +14,7 @@ from rgbd_edge.core.model_files import is_checkpoint
 from rgbd_edge.core.parity import compare_backends
 from rgbd_edge.core.spec import Precision
 from rgbd_edge.datasets.dataset import Dataset
-from rgbd_edge.runtime.backends import open_backend, pytorch, resolve
+from rgbd_edge.runtime.backends import open_backend, pytorch
 from rgbd_edge.runtime.detector import DEFAULT_THRESHOLD, Detector
 
 MAX_AP_LOSS: dict[Precision, float] = {"fp32": 0.001, "fp16": 0.005, "int8": 0.01}
@@ -46,7 +46,7 @@ def open_reference(path: Path, size_px: tuple[int, int], threads: int | None) ->
     """A checkpoint is built for the model's input size, which its export may have changed."""
     if is_checkpoint(path):
         return pytorch.load(path, threads, size_px)
-    return open_backend(*resolve(path), threads)
+    return open_backend(path, "onnxruntime", threads)
 
 
 def compare(

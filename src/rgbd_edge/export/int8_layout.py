@@ -57,23 +57,16 @@ def _for_cpu(wiring: Wiring, body: list[NodeProto], layers: set[str]) -> Reads:
 def _for_tensorrt(wiring: Wiring, body: list[NodeProto], layers: set[str]) -> Reads:
     """TensorRT wants inputs quantized and outputs bare; it moves each quantizer up into the layer before."""
     reads = {(node.name, node.input[0]): node.input[0] for node in body if node.name in layers}
-    after_layers = wiring.downstream(node.output[0] for node in body if node.name in layers)
-    for node in reversed(body):
-        output = (wiring.sole_reader(node.output[0], "Relu") or node).output[0]
-        source = next(
-            (reads[key] for one in wiring.readers[output] if (key := (one.name, output)) in reads), None
-        )
-        if (
-            source is None
-            or node.name not in after_layers
-            or not all(x in wiring.producer for x in node.input)
-        ):
-            continue
-        if node.op_type == "Concat":  # with one scale throughout, it costs no copy
-            reads |= {(node.name, name): source for name in node.input}
-        elif node.op_type == "Add":  # one convolution's branch stays bare, so the sum fuses into it
-            branches = [
-                x for x in node.input if wiring.producer[x].name in layers and wiring.sole_reader(x, "Add")
-            ]
-            reads |= {(node.name, name): name for name in node.input if name not in branches[:1]}
-    return reads
+    branches = {
+        (wiring.sole_reader(node.output[0], "Relu") or node).output[0] for node in body if node.name in layers
+    }
+    for node in body:
+        # The convolution's branch stays bare, so that the sum fuses into it.
+        bare = [name for name in node.input if name in branches and wiring.sole_reader(name, "Add")]
+        if bare and all(name in wiring.producer for name in node.input):
+            reads |= {(node.name, name): name for name in node.input if name != bare[0]}
+    # A quantizer moves up through a concatenation for free only if all readers of its parts share the scale.
+    quantized = set(reads.values())
+    joins = [node for node in body if node.op_type == "Concat" and node.output[0] in quantized]
+    whole = {part: node.output[0] for node in joins for part in node.input}
+    return {key: whole.get(source, source) for key, source in reads.items()}

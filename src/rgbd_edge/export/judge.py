@@ -17,8 +17,8 @@ from rgbd_edge.runtime.detector import DEFAULT_THRESHOLD
 
 Run = list[tuple[Tensors, Placement]]
 _LEAST_OBJECTS = 10  # with fewer, one box is worth over 10 points
-# IoU 0.5 to 0.75. Beyond that, a choice between two equally good boxes would count as a miss.
-_UNLABELLED_THRESHOLDS = slice(6)
+# IoU 0.5 to 0.85. Beyond that, a choice between two equally good boxes would count as a miss.
+_UNLABELLED_THRESHOLDS = slice(8)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """ONNX files on ONNX Runtime's CPU provider."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,8 @@ from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.runtime.backends.threads import default_threads
 
 # ONNX Runtime's errors share no base class.
-_ERRORS = (
+ERRORS = (
+    native.EPFail,
     native.Fail,
     native.InvalidArgument,
     native.InvalidGraph,
@@ -32,17 +34,13 @@ class OnnxRuntimeBackend:
 
     def __init__(self, model: Path | bytes, threads: int | None = None) -> None:
         path = model if isinstance(model, Path) else Path("the exported graph")
-        self._session = _open_session(model, path, threads or default_threads())
+        self._session = self._open(model, path, _session_options(threads or default_threads()))
         self.spec = ModelSpec.from_metadata(self._session.get_modelmeta().custom_metadata_map, path)
         self.inputs = blank_inputs(self.spec)
         self._outputs = self._first_run(path)
         self._binding = self._session.io_binding()
-        for bind, tensors in (
-            (self._binding.bind_input, self.inputs),
-            (self._binding.bind_output, self._outputs),
-        ):
-            for name, tensor in tensors.items():
-                bind(name, "cpu", 0, tensor.dtype.type, tensor.shape, tensor.ctypes.data)
+        self._bind_inputs()
+        _bind_in_place(self._binding.bind_output, self._outputs)
 
     def run(self) -> Tensors:
         self._session.run_with_iobinding(self._binding)
@@ -51,12 +49,18 @@ class OnnxRuntimeBackend:
     def close(self) -> None:
         self._binding = self._session = None
 
+    def _open(self, model: Path | bytes, path: Path, options: ort.SessionOptions) -> ort.InferenceSession:
+        return open_session(model, path, options, "CPUExecutionProvider")
+
+    def _bind_inputs(self) -> None:
+        _bind_in_place(self._binding.bind_input, self.inputs)
+
     def _first_run(self, path: Path) -> dict[str, np.ndarray]:
         """Check the contract on a blank frame, which also gives the outputs' shapes."""
         names = [output.name for output in self._session.get_outputs()]
         try:
             outputs = dict(zip(names, self._session.run(names, self.inputs), strict=True))
-        except (*_ERRORS, ValueError) as error:
+        except (*ERRORS, ValueError) as error:
             cause = " ".join(str(error).split())
             raise ModelError(
                 f"{path} does not take the inputs that it describes ({cause}). {_REMEDY}"
@@ -73,7 +77,12 @@ def load(path: Path, threads: int | None) -> OnnxRuntimeBackend:
     return OnnxRuntimeBackend(path, threads)
 
 
-def _open_session(model: Path | bytes, path: Path, threads: int) -> ort.InferenceSession:
+def _bind_in_place(bind: Callable[..., None], tensors: Tensors) -> None:
+    for name, tensor in tensors.items():
+        bind(name, "cpu", 0, tensor.dtype.type, tensor.shape, tensor.ctypes.data)
+
+
+def _session_options(threads: int) -> ort.SessionOptions:
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = _FATAL_ONLY
@@ -81,11 +90,21 @@ def _open_session(model: Path | bytes, path: Path, threads: int) -> ort.Inferenc
     options.add_session_config_entry("session.force_spinning_stop", "1")
     # A long spin doubles the latency once other programs want the cores. Older versions ignore this key.
     options.add_session_config_entry("session.intra_op.spin_duration_us", "50")
+    return options
+
+
+def open_session(
+    model: Path | bytes, path: Path, options: ort.SessionOptions, provider: str | tuple[str, dict[str, str]]
+) -> ort.InferenceSession:
     try:
-        return ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+        # This rewrite quantizes what an export left in float, and with FP16 scales it ruins the biases.
+        unwanted = ["WeightBiasQuantization"]
+        return ort.InferenceSession(
+            model, options, [provider], enable_fallback=False, disabled_optimizers=unwanted
+        )
     except (native.InvalidProtobuf, native.NoModel) as error:
         raise ModelError(f"{path} is truncated or is not an ONNX file. Copy or export it again.") from error
-    except _ERRORS as error:
+    except ERRORS as error:
         if isinstance(model, Path) and not model.stat().st_size:
             raise ModelError(f"{path} is empty. Copy or export it again.") from error
         cause = " ".join(str(error).rpartition("failed:")[2].split())[-300:]

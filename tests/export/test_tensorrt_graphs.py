@@ -1,0 +1,85 @@
+"""Every architecture at every precision, through NVIDIA's real parser and builder."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto
+
+from rgbd_edge.core.spec import ModelSpec
+from rgbd_edge.export.fp16 import to_fp16
+from rgbd_edge.export.graph import trace
+from rgbd_edge.export.int8 import quantize
+from rgbd_edge.export.int8_layout import lay_out
+from rgbd_edge.export.wiring import Wiring, attribute
+from rgbd_edge.models.checkpoint import build_network
+from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
+from rgbd_edge.runtime.backends.tensorrt.builder import build_plan
+
+SPECS = {
+    "compact": ModelSpec(architecture="compact", labels=("a",), size_px=(96, 64)),
+    "compact-late": ModelSpec(
+        architecture="compact", labels=("a", "b"), size_px=(96, 64), options={"fuse_at": 4}
+    ),
+}
+
+
+@pytest.fixture(scope="module", params=SPECS)
+def graphs(request):
+    model = trace(build_network(SPECS[request.param]).eval())
+    tensors = lay_out(Wiring(model), "tensorrt").tensors
+    ranges = {name: (0.0, 1.0 + index) for index, name in enumerate(tensors)}
+    return {"fp32": model, "fp16": to_fp16(model), "int8": to_fp16(quantize(model, "tensorrt", ranges))}
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+def test_it_builds(graphs, precision):
+    trt = pytest.importorskip("tensorrt_rtx")
+    assert len(build_plan(trt, graphs[precision].SerializeToString())) > 10_000
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+def test_it_holds_nothing_that_only_that_builder_accepts(graphs, precision):
+    onnx.checker.check_model(graphs[precision], full_check=True)
+    wiring = Wiring(graphs[precision])
+    assert TensorProto.DOUBLE not in wiring.types.values()
+    assert {name for name, kind in wiring.types.items() if kind == TensorProto.UINT8} <= {"color"}
+    for node in wiring.readers["color"]:
+        assert (node.op_type, attribute(node, "to")) in [
+            ("Cast", TensorProto.FLOAT),
+            ("Cast", TensorProto.FLOAT16),
+        ]
+    for node in wiring.nodes:
+        if node.op_type.endswith("quantizeLinear") or node.op_type == "QuantizeLinear":
+            assert (wiring.value(node.input[1]) > 0).all()
+            assert not wiring.value(node.input[2]).any()
+
+
+def test_depth_and_boxes_stay_fp32_around_an_fp16_body(graphs):
+    wiring = Wiring(graphs["fp16"])
+    kinds = {
+        op: {wiring.types[node.output[0]] for node in wiring.nodes if node.op_type == op}
+        for op in ("Log", "Exp", "Conv")
+    }
+    assert kinds == {"Log": {TensorProto.FLOAT}, "Exp": {TensorProto.FLOAT}, "Conv": {TensorProto.FLOAT16}}
+
+
+@pytest.mark.parametrize("graphs", ["compact-late"], indirect=True)
+def test_residual_adds_and_concatenations_are_quantized_as_tensorrt_fuses_them(graphs):
+    wiring = Wiring(graphs["int8"])
+    halves = [node for node in wiring.nodes if wiring.types[node.output[0]] == TensorProto.FLOAT16]
+    sources = [
+        sorted(wiring.producer[x].op_type for x in node.input) for node in halves if node.op_type == "Add"
+    ]
+    assert sources.count(["Conv", "DequantizeLinear"]) == 5
+    concat = next(node for node in halves if node.op_type == "Concat")
+    tensors = (*concat.input, *concat.output)
+    quantizers = [node for name in tensors for node in wiring.readers[name] if node is not concat]
+    assert {node.op_type for node in quantizers} == {"QuantizeLinear"}
+    assert len(quantizers) > 1
+    assert len({wiring.value(node.input[1]).item() for node in quantizers}) == 1
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_onnx_runtime_runs_it_too(graphs, precision):
+    outputs = OnnxRuntimeBackend(graphs[precision].SerializeToString()).run()
+    assert np.isfinite(outputs["boxes"]).all()
