@@ -5,21 +5,19 @@ import signal
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
-from rgbd_edge.capture.sources import SIMULATED, open_source
 from rgbd_edge.cli import options
 from rgbd_edge.cli.shell import new_app, run_app
-from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.model_files import STARTER
-from rgbd_edge.core.spec import ModelSpec
-from rgbd_edge.runtime.backends import AUTO
-from rgbd_edge.runtime.detector import DEFAULT_THRESHOLD, Detector
-from rgbd_edge.runtime.outputs import Sink
-from rgbd_edge.runtime.outputs.pictures import saved_pictures
-from rgbd_edge.runtime.outputs.text import json_lines, print_detections
+
+# Nothing up here may load NumPy, OpenCV or ONNX Runtime: --doctor must start when they are broken.
+if TYPE_CHECKING:
+    from rgbd_edge.core.frame import Frame
+    from rgbd_edge.core.spec import ModelSpec
+    from rgbd_edge.runtime.outputs import Sink
 
 app = new_app()
 _log = logging.getLogger(__name__)
@@ -28,9 +26,9 @@ _log = logging.getLogger(__name__)
 @app.command()
 def run(
     model: Annotated[str, Argument(help="An .onnx or .safetensors file, or 'starter'.")] = STARTER,
-    source: options.SourceOption = SIMULATED,
-    backend: options.BackendOption = AUTO,
-    threshold: Annotated[float, Option(help="The least score to report, 0 to 1.")] = DEFAULT_THRESHOLD,
+    source: options.SourceOption = "simulated",
+    backend: options.BackendOption = "auto",
+    threshold: Annotated[float, Option(help="The least score to report, 0 to 1.")] = 0.4,
     frames: Annotated[int | None, Option(min=1, help="Stop after this many frames.")] = None,
     jsonl: Annotated[
         str | None, Option(metavar="FILE|-", help="Write a JSON line per frame; - is standard output.")
@@ -42,11 +40,22 @@ def run(
     depth_units_per_meter: options.DepthUnitsOption = None,
     max_skew_ms: options.MaxSkewOption = None,
     threads: options.ThreadsOption = None,
+    doctor: Annotated[
+        bool,
+        Option("--doctor", help="Check the board, libraries, back ends and cameras, and say what to fix."),
+    ] = False,
 ) -> None:
     """Detect objects, and give their positions in meters in the camera's optical frame.
 
     Without --jsonl or --save, the detections are printed. Ctrl-C ends the run and keeps its results.
     """
+    if doctor:
+        raise Exit(_doctor())
+    from rgbd_edge.capture.sources import open_source
+    from rgbd_edge.runtime.detector import Detector
+    from rgbd_edge.runtime.outputs.pictures import saved_pictures
+    from rgbd_edge.runtime.outputs.text import json_lines, print_detections
+
     with ExitStack() as stack:
         detector = stack.enter_context(Detector(model, backend, threshold, threads))
         stream = stack.enter_context(
@@ -77,7 +86,18 @@ def run(
     _log.info("Frames: %d. Unpaired images skipped: %d.", done, stream.unpaired)
 
 
-def _explain_gaps(spec: ModelSpec, frame: Frame) -> None:
+def _doctor() -> int:
+    """Print the report, and return the exit status."""
+    from rgbd_edge.runtime.doctor import examine
+    from rgbd_edge.runtime.doctor.findings import as_text, count_problems
+
+    _log.info("Trying each library and back end...")
+    sections = examine()
+    print(as_text(sections))
+    return 1 if count_problems(sections) else 0
+
+
+def _explain_gaps(spec: "ModelSpec", frame: "Frame") -> None:
     """Empty results and null positions would otherwise look like an empty scene."""
     if spec.inputs != "both" and getattr(frame, spec.inputs) is None:
         _log.warning("The model reads only %s, and sees nothing while the source has none.", spec.inputs)

@@ -1,0 +1,86 @@
+"""What this machine is. Standard library only, so that it also answers in a broken install."""
+
+import platform
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path("/")
+# The first Jetson Linux (L4T) release of each JetPack series, newest first.
+_JETPACKS = (
+    ((39, 2, 0), "7.2"),
+    ((38, 4, 0), "7.1"),
+    ((38, 0, 0), "7.0"),
+    ((36, 4, 3), "6.2"),
+    ((36, 4, 0), "6.1"),
+    ((36, 0, 0), "6.0"),
+    ((34, 0, 0), "5"),
+    ((32, 0, 0), "4"),
+)
+_NEWEST_KNOWN_L4T = (39, 2)
+
+
+@dataclass(frozen=True)
+class Board:
+    """A fact is None where the machine does not state it.
+
+    Attributes:
+        l4t: The Jetson Linux release, as (36, 4, 3).
+        power_mode: The name of the nvpmodel mode in force.
+        power_modes: The name of each mode by its id. Ids differ between boards.
+    """
+
+    model: str | None
+    cpu: str
+    l4t: tuple[int, ...] | None
+    power_mode: str | None
+    power_modes: dict[int, str]
+
+    @property
+    def is_jetson(self) -> bool:
+        return self.l4t is not None or "jetson" in (self.model or "").lower()
+
+    @property
+    def jetpack(self) -> str | None:
+        """The series, as "6.2" for 6.2.1. None for a release that is newer than this table."""
+        if self.l4t is None or self.l4t[:2] > _NEWEST_KNOWN_L4T:
+            return None
+        return next((name for first, name in _JETPACKS if self.l4t >= first), None)
+
+    @property
+    def release(self) -> str | None:
+        if self.l4t is None:
+            return None
+        l4t = f"L4T {'.'.join(map(str, self.l4t))}"
+        return f"JetPack {self.jetpack} ({l4t})" if self.jetpack else l4t
+
+    def __str__(self) -> str:
+        power = self.power_mode and f"power mode {self.power_mode}"
+        return ", ".join(filter(None, [self.model, self.cpu, self.release, power]))
+
+
+def read_board(root: Path = ROOT) -> Board:
+    """Read the files under `root`. It runs no command and needs no privilege."""
+    release = re.search(r"R(\d+) \(release\), REVISION: (\d+)\.(\d+)", stated(root / "etc/nv_tegra_release"))
+    listed = re.findall(
+        r"^\s*<\s*POWER_MODEL\s+ID=(\d+)\s+NAME=([^\s>]+)", stated(root / "etc/nvpmodel.conf"), re.MULTILINE
+    )
+    modes = {int(number): name for number, name in listed}
+    chosen = re.search(r"pmode:(\d+)", stated(root / "var/lib/nvpmodel/status"))
+    # Arm kernels often name no CPU.
+    cpu = re.search(r"^model name\s*: (.+)", stated(root / "proc/cpuinfo"), re.MULTILINE)
+    return Board(
+        model=stated(root / "proc/device-tree/model") or None,
+        cpu=cpu[1] if cpu else platform.machine(),
+        l4t=tuple(map(int, release.groups())) if release else None,
+        power_mode=modes.get(int(chosen[1]), str(int(chosen[1]))) if chosen else None,
+        power_modes=modes,
+    )
+
+
+def stated(path: Path) -> str:
+    """A system file's text, or "" where it is absent or closed to this user, as in a container."""
+    try:
+        return path.read_text("utf-8", "replace").strip("\0\n ")
+    except OSError:
+        return ""

@@ -1,0 +1,132 @@
+from types import SimpleNamespace
+
+import pytest
+from fake_board import write_files, write_jetson
+
+from rgbd_edge.runtime.backends.tensorrt import device, library
+from rgbd_edge.runtime.board import read_board
+from rgbd_edge.runtime.doctor import cameras, probes, software
+from rgbd_edge.runtime.doctor.clashes import check_clashes
+from rgbd_edge.runtime.doctor.findings import as_text
+from rgbd_edge.runtime.doctor.machine import check_machine
+from rgbd_edge.runtime.doctor.probes import Answer, ask
+
+D435 = "Intel(R) RealSense(TM) Depth Camera 435"
+
+
+def fixes(findings):
+    return [finding.fix for finding in findings if finding.fix]
+
+
+def plug(root, ids, name, speed_mbps):
+    vendor, product = ids.split(":")
+    fields = {
+        "idVendor": vendor,
+        "idProduct": product,
+        "product": name,
+        "speed": speed_mbps,
+        "busnum": 2,
+        "devnum": 13,
+    }
+    write_files(root / "sys/bus/usb/devices/2-1", {field: f"{value}\n" for field, value in fields.items()})
+    return write_files(root, {"dev/bus/usb/002/013": "", "sys/bus/usb/devices/2-1:1.0/uevent": ""})
+
+
+def site(folder, *packages, cv2=False):
+    files = {f"{name.replace('-', '_')}-1.dist-info/METADATA": f"Name: {name}\n" for name in packages}
+    return str(write_files(folder, files | ({"cv2/__init__.py": ""} if cv2 else {})))
+
+
+@pytest.mark.parametrize(("l4t", "problems"), [("35.6.0", 1), ("36.3.0", 1), ("36.4.0", 0), ("39.2.1", 0)])
+def test_jetpack_before_6_1_is_a_problem_and_low_power_a_hint(tmp_path, l4t, problems):
+    findings = check_machine(read_board(write_jetson(tmp_path, l4t)))
+    assert len(fixes(findings)) == problems
+    assert findings[-1].state.endswith("sudo nvpmodel -m 2")
+
+
+@pytest.mark.parametrize(
+    ("ids", "name", "speed_mbps", "subject", "problems"),
+    [
+        ("8086:0b07", D435, 5000, "RealSense", 0),
+        ("8086:0b07", D435, 480, "RealSense", 1),
+        ("045e:02ae", "Xbox NUI Camera", 480, "Kinect v1", 0),
+        ("045e:07a5", "Keyboard", 1.5, "none found", 0),
+    ],
+)
+def test_cameras_and_their_links(tmp_path, ids, name, speed_mbps, subject, problems):
+    findings = cameras.check_cameras(plug(tmp_path, ids, name, speed_mbps))
+    assert ([finding.subject for finding in findings], len(fixes(findings))) == ([subject], problems)
+
+
+def test_closed_devices_get_a_rule_and_a_group(tmp_path, monkeypatch):
+    write_files(plug(tmp_path, "8086:0b07", f"{D435}\x1b[2J", 5000), {"dev/video0": ""})
+    monkeypatch.setattr(cameras, "_may_open", lambda node: False)  # root may open anything
+    findings = cameras.check_cameras(tmp_path)
+    rule, group = fixes(findings)
+    assert 'ATTR{idVendor}=="8086", ATTR{idProduct}=="0b07"' in rule
+    assert "usermod -aG video" in group
+    assert "\x1b" not in as_text({"Cameras": findings})
+
+
+@pytest.mark.parametrize("pair", ["onnxruntime onnxruntime-gpu", "opencv-python opencv-python-headless"])
+def test_twins_are_both_removed(tmp_path, pair):
+    (fix,) = fixes(check_clashes([site(tmp_path, *pair.split(), "onnxruntime-extensions", cv2=True)]))
+    assert fix.startswith(f"pip uninstall -y {pair},")
+
+
+def test_a_wheel_that_hides_jetpacks_opencv(tmp_path):
+    jetpack = site(tmp_path / "system", cv2=True)
+    wheel = site(tmp_path / "env", "opencv-python-headless", "onnxruntime", cv2=True)
+    assert fixes(check_clashes([wheel, jetpack])) == ["pip uninstall -y opencv-python-headless"]
+    assert fixes(check_clashes([wheel, wheel])) == fixes(check_clashes([jetpack])) == []
+
+
+@pytest.mark.parametrize(
+    ("code", "outcome", "text"),
+    [
+        ("print('noise', end=''); __version__ = '1.2'", "ok", "1.2 at "),
+        ("import os; os.kill(os.getpid(), 9)", "broken", "crashed"),
+        ("raise SystemExit(3)", "broken", "status 3"),
+        ("import its_own_dependency", "broken", "its_own_dependency"),
+        (None, "absent", "patient"),
+    ],
+)
+def test_a_probe_survives_its_library(tmp_path, monkeypatch, code, outcome, text):
+    monkeypatch.syspath_prepend(write_files(tmp_path, {"patient.py": code} if code else {}))
+    answer = ask("library", "patient")
+    assert answer.outcome == outcome
+    assert text in answer.text
+
+
+def test_a_hanging_library_is_given_up(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(write_files(tmp_path, {"patient.py": "import time; time.sleep(99)"}))
+    assert ask("library", "patient", timeout_s=0.3) == Answer("broken", "no answer in 0.3 s")
+
+
+def test_a_jetson_is_sent_to_jetpacks_libraries(tmp_path, monkeypatch):
+    answers = {
+        "cv2": Answer("ok", "4.5.4 at /usr"),
+        "tensorrt": Answer("absent", ""),
+        "onnx": Answer("absent", ""),
+    }
+    monkeypatch.setattr(software, "ask", lambda _, module: answers.get(module, Answer("ok", "9.0.0 at /usr")))
+    opencv, onnx, tensorrt = fixes(software.check_libraries(read_board(write_jetson(tmp_path))))
+    assert "JetPack's OpenCV" in opencv
+    assert onnx == "pip install -c constraints/jetpack6.txt onnx"
+    assert "--system-site-packages" in tensorrt
+
+
+def test_no_tensorrt_is_a_problem_only_on_a_jetson(tmp_path, monkeypatch):
+    answers = {"backend names": Answer("ok", "tensorrt torch-cuda"), "backend": Answer("refused", "Remedy.")}
+    monkeypatch.setattr(software, "ask", lambda question, *_: answers[question])
+    assert fixes(software.check_backends(read_board(tmp_path))) == []
+    assert fixes(software.check_backends(read_board(write_jetson(tmp_path)))) == ["Remedy."]
+
+
+def test_tensorrt_is_tried_without_an_engine(monkeypatch, capsys):
+    trt = SimpleNamespace(__name__="tensorrt", __version__="10.3.0")
+    gpu = SimpleNamespace(adapter="pycuda", gpu=device.GpuInfo("Orin", (8, 7)))
+    monkeypatch.setattr(library, "import_tensorrt", lambda: trt)
+    monkeypatch.setattr(device, "open_device", lambda: gpu)
+    probes.answer("backend", "tensorrt")
+    assert '"ok", "TensorRT 10.3.0 loads, and pycuda opens Orin' in capsys.readouterr().out
