@@ -13,7 +13,7 @@ import threading
 from collections import Counter
 from contextlib import contextmanager
 from enum import IntEnum
-from functools import wraps
+from functools import partial, wraps
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
@@ -282,9 +282,7 @@ def pycuda_module(gpu):
 
         def __init__(self, flags=0):
             self.handle = gpu.cuStreamCreate(flags)
-
-        def synchronize(self):
-            gpu.cuStreamSynchronize(self.handle)
+            self.synchronize = partial(gpu.cuStreamSynchronize, self.handle)
 
         def __del__(self):
             if self.handle:
@@ -294,11 +292,26 @@ def pycuda_module(gpu):
         def free(self):
             gpu.cuMemFree(int(self))
 
-    def register_host_memory(array, flags=0):
-        gpu.cuMemHostRegister(array.ctypes.data, array.nbytes, flags)
-        return SimpleNamespace(
-            base=SimpleNamespace(unregister=lambda: gpu.cuMemHostUnregister(array.ctypes.data))
-        )
+    class PagelockedHostAllocation(mmap.mmap):
+        def free(self):
+            gpu.cuMemHostUnregister(self.pointer)
+
+    def pagelocked_empty(shape, dtype):
+        pages = PagelockedHostAllocation(-1, int(np.prod(shape)) * np.dtype(dtype).itemsize)
+        array = np.ndarray(shape, dtype, pages)
+        array.view(np.uint8).fill(_GARBAGE)
+        pages.pointer = array.ctypes.data
+        gpu.cuMemHostRegister(pages.pointer, array.nbytes, 0)
+        return array
+
+    # The real functions are C++, so no traceback keeps their `stream` alive.
+    def memcpy_htod_async(dest, src, stream):
+        stream = stream.handle
+        gpu.cuMemcpyHtoDAsync(dest, src.ctypes.data, src.nbytes, stream)
+
+    def memcpy_dtoh_async(dest, src, stream):
+        stream = stream.handle
+        gpu.cuMemcpyDtoHAsync(dest.ctypes.data, src, dest.nbytes, stream)
 
     module = ModuleType("pycuda.driver")
     vars(module).update(
@@ -307,13 +320,9 @@ def pycuda_module(gpu):
         Stream=Stream,
         init=lambda flags=0: gpu.cuInit(flags),
         mem_alloc=lambda size: DeviceAllocation(gpu.cuMemAlloc(size)),
-        register_host_memory=register_host_memory,
-        memcpy_htod_async=lambda dest, src, stream: gpu.cuMemcpyHtoDAsync(
-            dest, src.ctypes.data, src.nbytes, stream.handle
-        ),
-        memcpy_dtoh_async=lambda dest, src, stream: gpu.cuMemcpyDtoHAsync(
-            dest.ctypes.data, src, dest.nbytes, stream.handle
-        ),
+        pagelocked_empty=pagelocked_empty,
+        memcpy_htod_async=memcpy_htod_async,
+        memcpy_dtoh_async=memcpy_dtoh_async,
     )
     return module
 

@@ -1,15 +1,17 @@
 """What every row of BACKENDS must do. A new row adds a way to write its model to `WRITERS`."""
 
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import numpy as np
 import pytest
+from fake_cuda_libraries import fake_onnx_cuda, fake_torch_cuda
+from fake_tensorrt_builder import fake_board
 from toy_model import SPEC, toy_sample, write_toy
 
 from rgbd_edge.core.backend import OUTPUT_NAMES, blank_inputs
 from rgbd_edge.core.errors import BackendError, InputError, ModelError
 from rgbd_edge.core.resize import InputWriter
-from rgbd_edge.runtime.backends import BACKENDS, open_backend
+from rgbd_edge.runtime.backends import BACKENDS, auto, open_backend
 
 
 def write_checkpoint(folder, spec):
@@ -31,11 +33,28 @@ def write_checkpoint(folder, spec):
     return folder / "model.safetensors"
 
 
+def write_onnx(folder, spec):
+    return write_toy(folder / "model.onnx", spec=spec)
+
+
 WRITERS = {
-    "onnxruntime": lambda folder, spec: write_toy(folder / "model.onnx", spec=spec),
+    "onnxruntime": write_onnx,
+    "onnxruntime-cuda": write_onnx,
+    "tensorrt": write_onnx,
     "torch": write_checkpoint,
+    "torch-cuda": write_checkpoint,
 }
-every_backend = pytest.mark.parametrize("name", BACKENDS)
+STAND_INS = {"onnxruntime-cuda": fake_onnx_cuda, "tensorrt": fake_board, "torch-cuda": fake_torch_cuda}
+every_backend = pytest.mark.parametrize("name", BACKENDS, indirect=True)
+
+
+@pytest.fixture
+def name(request, tmp_path, monkeypatch):
+    """A back end's name, with a stand-in for any GPU that it needs."""
+    monkeypatch.setenv("RGBD_EDGE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(auto, "has_gpu", lambda: False)
+    with STAND_INS.get(request.param, nullcontext)():
+        yield request.param
 
 
 @every_backend
@@ -72,17 +91,20 @@ def test_a_newer_format_asks_for_an_upgrade(name, tmp_path):
         open_backend(WRITERS[name](tmp_path, SPEC.replace(format_version=99)), name)
 
 
-@every_backend
+@pytest.mark.parametrize("name", ["onnxruntime", "tensorrt", "torch"], indirect=True)
 def test_auto_picks_by_file_and_says_so(name, tmp_path, caplog):
-    with caplog.at_level("INFO", "rgbd_edge"):
-        assert open_backend(WRITERS[name](tmp_path, SPEC)).name == name
+    with (
+        caplog.at_level("INFO", "rgbd_edge"),
+        closing(open_backend(WRITERS[name](tmp_path, SPEC))) as backend,
+    ):
+        assert backend.name == name
     assert f"on {name}" in caplog.text
 
 
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"backend": "tensorrt"}, BackendError, "no back end 'tensorrt'.*onnxruntime"),
+        ({"backend": "openvino"}, BackendError, "no back end 'openvino'.*onnxruntime"),
         ({"backend": "torch"}, BackendError, "Use --backend onnxruntime"),
         ({"threads": 0}, InputError, "threads"),
     ],

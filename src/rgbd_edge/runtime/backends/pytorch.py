@@ -33,6 +33,10 @@ class TorchBackend:
 
 
 def load(path: Path, threads: int | None, size_px: tuple[int, int] | None = None) -> TorchBackend:
+    return TorchBackend(read_network(path, threads, size_px))
+
+
+def read_network(path: Path, threads: int | None, size_px: tuple[int, int] | None = None) -> "Network":
     require_torch(f"Running the checkpoint {path}")
     import torch
 
@@ -40,4 +44,4 @@ def load(path: Path, threads: int | None, size_px: tuple[int, int] | None = None
 
     if threads is not None:  # the setting is the whole process's, so it is left alone unless asked for
         torch.set_num_threads(threads)
-    return TorchBackend(load_checkpoint(path, size_px))
+    return load_checkpoint(path, size_px)

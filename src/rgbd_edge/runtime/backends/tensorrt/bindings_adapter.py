@@ -1,4 +1,4 @@
-"""`Device` on NVIDIA's cuda-bindings, 12.6 and later."""
+"""`Device` on NVIDIA's cuda-bindings, 12.8 and later. Host memory is pinned in place."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress

@@ -1,4 +1,4 @@
-"""Several tensors in one pinned block and its twin on the device, so that one copy moves them all."""
+"""Several tensors in one host block and its twin on the device, so that one copy moves them all."""
 
 import math
 import mmap
@@ -13,7 +13,7 @@ _ALIGNMENT_BYTES = 256  # what TensorRT asks of a tensor's address
 
 
 class Block:
-    """The host side is ordinary memory, pinned in place: arrays that outlive the stream stay readable.
+    """The host side is ordinary memory, so arrays that outlive the stream stay readable.
 
     Attributes:
         tensors: Zeroed views of `host`, by name.

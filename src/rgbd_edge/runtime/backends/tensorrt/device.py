@@ -18,7 +18,7 @@ ADAPTERS = {
     "pycuda": ("pycuda.driver", "pycuda_adapter"),
 }
 _INSTALL = {
-    "cuda-bindings": 'Run: pip install "cuda-bindings<13" for CUDA 12 (JetPack 6), or "cuda-bindings" for 13.',
+    "cuda-bindings": 'Run: pip install "cuda-bindings<13" for CUDA 12 (JetPack 6), or cuda-bindings for 13.',
     "pycuda": f"Run: pip install pycuda, or unset {CHOICE_VARIABLE}.",
 }
 
@@ -35,7 +35,7 @@ class Stream(Protocol):
     handle: int
 
     def mirror(self, host: np.ndarray) -> int:
-        """Pin `host`, which is whole pages of bytes, and return the address of a device buffer as large."""
+        """Ready `host`, whole pages of bytes, for copies. Return the address of a device buffer as large."""
 
     def upload(self, host: np.ndarray, address: int) -> None: ...
 

@@ -14,32 +14,44 @@ _NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING, for which pycuda has no name
 
 
 class PycudaStream:
+    """Copies through pinned buffers of its own, as pycuda's `register_host_memory` is broken."""
+
     def __init__(self, driver: ModuleType) -> None:
         self._driver = driver
         self._stream = driver.Stream(_NON_BLOCKING)
         self.handle = self._stream.handle
         self._owned = ExitStack()
+        self._pinned: dict[int, np.ndarray] = {}  # by device address
+        self._arriving: dict[int, np.ndarray] = {}
 
     def mirror(self, host: np.ndarray) -> int:
-        self._owned.callback(self._driver.register_host_memory(host).base.unregister)
+        pinned = self._driver.pagelocked_empty(host.shape, host.dtype)
+        self._owned.callback(pinned.base.free)
         allocation = self._driver.mem_alloc(host.nbytes)
         self._owned.callback(allocation.free)
+        self._pinned[int(allocation)] = pinned
         return int(allocation)
 
     def upload(self, host: np.ndarray, address: int) -> None:
-        self._driver.memcpy_htod_async(address, host, self._stream)
+        np.copyto(self._pinned[address], host)
+        self._driver.memcpy_htod_async(address, self._pinned[address], self._stream)
 
     def download(self, host: np.ndarray, address: int) -> None:
-        self._driver.memcpy_dtoh_async(host, address, self._stream)
+        self._driver.memcpy_dtoh_async(self._pinned[address], address, self._stream)
+        self._arriving[address] = host
 
     def synchronize(self) -> None:
         self._stream.synchronize()
+        while self._arriving:
+            address, host = self._arriving.popitem()
+            np.copyto(host, self._pinned[address])
 
     def capture(self, enqueue: Callable[[], None]) -> None:
         return None
 
     def close(self) -> None:
         self._stream = None  # pycuda destroys a stream with its last reference
+        self._pinned.clear()
         self._owned.close()
 
 

@@ -3,7 +3,7 @@
 import logging
 import threading
 import weakref
-from functools import cache
+from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
@@ -14,6 +14,7 @@ from rgbd_edge.core.errors import BackendError
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.runtime.backends.tensorrt.buffers import Block, Layout
 from rgbd_edge.runtime.backends.tensorrt.device import Device, Stream
+from rgbd_edge.runtime.backends.tensorrt.library import logger_of
 
 _DTYPES = {"FLOAT": "float32", "HALF": "float16", "INT32": "int32", "INT64": "int64", "UINT8": "uint8"}
 _REBUILD = "Build it again with rgbd-export MODEL.onnx --engine."
@@ -109,7 +110,7 @@ class _Held:
     stream: Stream | None = None
 
     def load(self, trt: ModuleType, plan: bytes) -> None:
-        self.runtime = trt.Runtime(_logger(trt))
+        self.runtime = trt.Runtime(logger_of(trt))
         self.engine = self.runtime.deserialize_cuda_engine(plan)
         if self.engine is None:
             raise BackendError(f"The engine is damaged, or is for another GPU or TensorRT. {_REBUILD}")
@@ -142,25 +143,19 @@ class _Held:
 
     def release(self, device: Device) -> None:
         try:
-            with device.current():
-                try:
-                    if self.stream is not None:
-                        try:
-                            self.stream.synchronize()  # an interrupted frame may still be under way
-                        finally:
-                            self.stream.close()
-                finally:
-                    # TensorRT frees each with its last reference, and each needs the next.
-                    self.context = None
-                    self.engine = None
-                    self.runtime = None
+            with device.current(), ExitStack() as later:  # each step runs, even if the one before failed
+                later.callback(self._drop_engine)
+                if self.stream is not None:
+                    later.callback(self.stream.close)
+                    self.stream.synchronize()  # an interrupted frame may still be under way
         except BackendError as error:  # after a GPU fault every call fails, and the first failure matters
             _log.warning("Could not release all of the engine's GPU memory (%s).", error)
 
-
-@cache
-def _logger(trt: ModuleType) -> Any:
-    return trt.Logger(trt.Logger.ERROR)
+    def _drop_engine(self) -> None:
+        # TensorRT frees each with its last reference, and each needs the next.
+        self.context = None
+        self.engine = None
+        self.runtime = None
 
 
 def _differing(sources: Tensors, targets: Tensors) -> list[tuple[np.ndarray, np.ndarray]]:
