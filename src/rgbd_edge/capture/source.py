@@ -21,13 +21,27 @@ class SourceOptions:
 
     Attributes:
         depth_units_per_meter: The scale of integer depth. It wins over what the files state.
-        calibration: A camera.json to use in place of the source's own.
+        calibration: A file to use in place of the source's own calibration.
         max_skew_ms: Color and depth taken further apart than this are not a pair.
+        mode: A live camera's size and rate, as in "640x480@30".
+        depth_filters: The RealSense SDK's filters to run, separated by commas.
+        stereo_quality: "fast", "default" or "best".
+        nearest_m: The nearest distance that stereo must measure.
+        color_topic, depth_topic: Which topics of a ROS source to read.
+        depth_detail_px: The width and height of the input that will read the frames. A source that computes
+            or registers depth may do so at that scale and enlarge it, which is faster.
     """
 
     depth_units_per_meter: float | None = None
     calibration: Path | None = None
     max_skew_ms: float = 20.0
+    mode: str | None = None
+    depth_filters: str | None = None
+    stereo_quality: str = "default"
+    nearest_m: float | None = None
+    color_topic: str | None = None
+    depth_topic: str | None = None
+    depth_detail_px: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
         if not 0 <= self.max_skew_ms < math.inf:

@@ -4,7 +4,7 @@ import logging
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from rich.console import Console
@@ -26,6 +26,7 @@ _UNLIMITED_COLUMNS = 1000
 
 
 @app.command()
+@options.with_source_options
 def bench(
     models: Annotated[
         list[str] | None, Argument(help="Each an .onnx or .safetensors file. Default: starter.")
@@ -39,23 +40,16 @@ def bench(
     json: Annotated[Path | None, Option(metavar="FILE", help="Also write every figure as JSON.")] = None,
     backend: options.BackendOption = AUTO,
     frames: Annotated[int, Option(min=1, help="Frames of --source to time.")] = DEFAULT_FRAMES,
-    calibration: options.CalibrationOption = None,
-    depth_units_per_meter: options.DepthUnitsOption = None,
-    max_skew_ms: options.MaxSkewOption = None,
     threads: options.ThreadsOption = None,
+    **source_options: Any,
 ) -> None:
     """Measure latency, memory, accuracy and parity. The status is non-zero when parity fails."""
     _say_each_message_once()
-    # Simulated frames have no stored units, so beside --data the option is meant for the dataset alone.
-    source_units = None if data and source == SIMULATED else depth_units_per_meter
-    open_frames = partial(
-        open_source,
-        source,
-        calibration=calibration,
-        depth_units_per_meter=source_units,
-        max_skew_ms=max_skew_ms,
-    )
-    dataset = None if data is None else open_dataset(data, split, depth_units_per_meter=depth_units_per_meter)
+    units = source_options["depth_units_per_meter"]
+    if data and source == SIMULATED:  # simulated frames have no stored units, so it is meant for the dataset
+        del source_options["depth_units_per_meter"]
+    open_frames = partial(open_source, source, **source_options)
+    dataset = None if data is None else open_dataset(data, split, depth_units_per_meter=units)
     with atomic_path(results_path(json, "--json")) if json else nullcontext() as scratch:
         report = run_bench(
             models or [STARTER],

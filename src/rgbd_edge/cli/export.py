@@ -1,11 +1,11 @@
 """rgbd-export"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from rgbd_edge.cli.options import CalibrationOption, DepthUnitsOption, MaxSkewOption
+from rgbd_edge.cli import options
 from rgbd_edge.cli.shell import new_app, run_app
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.model_files import STARTER
@@ -18,6 +18,7 @@ app = new_app()
 
 
 @app.command()
+@options.with_source_options
 def export(
     model: Annotated[str, Argument(help="A checkpoint, an FP32 .onnx file, or 'starter'.")] = STARTER,
     output: Annotated[Path | None, Option("--output", "-o", help="The .onnx file to write.")] = None,
@@ -33,9 +34,7 @@ def export(
     engine: Annotated[
         bool, Option("--engine", help="Build and check the TensorRT engine, on this GPU.")
     ] = False,
-    calibration: CalibrationOption = None,
-    depth_units_per_meter: DepthUnitsOption = None,
-    max_skew_ms: MaxSkewOption = None,
+    **source_options: Any,
 ) -> None:
     """Write a model as one ONNX file, after checking that it gives the same detections."""
     if output is None and (not engine or precision != "fp32" or size):
@@ -53,15 +52,13 @@ def export(
             data=data,
             size_px=parse_size_px(size) if size else None,
             max_ap_drop_points=max_ap_drop,
-            calibration=calibration,
-            depth_units_per_meter=depth_units_per_meter,
-            max_skew_ms=max_skew_ms,
+            **source_options,
         )
         _print_export(output, done)
     if engine:
         from rgbd_edge.export.engine import build_ahead
 
-        plan, parity = build_ahead(output or model, data)
+        plan, parity = build_ahead(output or model, data, **source_options)
         print(f"{plan}\nAgainst its ONNX file on {len(parity.frames)} frames: {parity.total}")
 
 

@@ -5,7 +5,7 @@ import signal
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -24,6 +24,7 @@ _log = logging.getLogger(__name__)
 
 
 @app.command()
+@options.with_source_options
 def run(
     model: Annotated[str, Argument(help="An .onnx or .safetensors file, or 'starter'.")] = STARTER,
     source: options.SourceOption = "simulated",
@@ -36,14 +37,12 @@ def run(
     save: Annotated[
         Path | None, Option(help="Draw the last frame into a .jpg or .png, or every frame into a folder.")
     ] = None,
-    calibration: options.CalibrationOption = None,
-    depth_units_per_meter: options.DepthUnitsOption = None,
-    max_skew_ms: options.MaxSkewOption = None,
     threads: options.ThreadsOption = None,
     doctor: Annotated[
         bool,
         Option("--doctor", help="Check the board, libraries, back ends and cameras, and say what to fix."),
     ] = False,
+    **source_options: Any,
 ) -> None:
     """Detect objects, and give their positions in meters in the camera's optical frame.
 
@@ -59,12 +58,7 @@ def run(
     with ExitStack() as stack:
         detector = stack.enter_context(Detector(model, backend, threshold, threads))
         stream = stack.enter_context(
-            open_source(
-                source,
-                calibration=calibration,
-                depth_units_per_meter=depth_units_per_meter,
-                max_skew_ms=max_skew_ms,
-            )
+            open_source(source, depth_detail_px=detector.spec.size_px, **source_options)
         )
         sinks: list[Sink] = []
         if jsonl is not None:
