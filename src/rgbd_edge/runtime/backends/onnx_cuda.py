@@ -21,6 +21,7 @@ class OnnxCudaBackend(OnnxRuntimeBackend):
     """Inputs are bound once on the GPU, and outputs once on the host."""
 
     name = "onnxruntime-cuda"
+    _on_gpu: dict[str, ort.OrtValue]
 
     def run(self) -> Tensors:
         try:
