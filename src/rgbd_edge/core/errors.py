@@ -19,3 +19,7 @@ class BackendError(RgbdError):
 
 class ParityError(RgbdError):
     """A converted model that does not give the detections of its original."""
+
+
+class CameraError(RgbdError):
+    """A live camera that is absent, stalled or lost. Opening it again may help."""
