@@ -11,7 +11,7 @@ import os
 import sys
 import threading
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from enum import IntEnum
 from functools import partial, wraps
 from types import ModuleType, SimpleNamespace
@@ -330,6 +330,8 @@ def pycuda_module(gpu):
 @contextmanager
 def fake_gpu(adapter=None, **description):
     """Make `open_device` find a FakeGpu, and check at the end that nothing was misused or leaked."""
+    with suppress(ImportError):  # PyTorch loads this, and it must not meet the stand-in
+        import cuda.bindings.runtime  # noqa: F401
     gpu = FakeGpu(**description)
     with pytest.MonkeyPatch.context() as patch:
         for module in bindings_module(gpu), pycuda_module(gpu):
