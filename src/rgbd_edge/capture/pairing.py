@@ -1,25 +1,127 @@
-"""Which color file of a recording goes with which depth file, and when each was taken."""
+"""Which color image goes with which depth image, in a folder or in a stream."""
 
+import logging
+import math
 import re
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from rgbd_edge.capture.frame_files import FrameFiles, natural_key
 from rgbd_edge.capture.source import NOMINAL_RATE_HZ
 
+logger = logging.getLogger(__name__)
+
 TimedFiles = tuple[float, FrameFiles]  # seconds, and the files taken then
+Pair = tuple[float, Any, Any]  # seconds, color or None, depth or None
 
 _SECONDS = re.compile(r"\d+\.\d{3,}")
 _ROUNDING_S = 1e-6  # a float holds today's Unix time to a quarter of this
+_MAX_WAITING = 128  # images of one sensor
+_CLOCK_RESET_S = 1.0
+_OTHER = {"color": "depth", "depth": "color"}
+
+
+def pair_stream(
+    items: Iterable[tuple[str, float, Any]],
+    max_skew_s: float,
+    on_unpaired: Callable[[], object],
+    patience_s: float = 0.5,
+) -> Iterator[Pair]:
+    """Turn ("color" or "depth", seconds, payload) in order of arrival into pairs in order of time.
+
+    A pair has its color's time. A lone image is dropped, with a call of `on_unpaired`; two or more in a row
+    from one sensor come with None for the other. An image waits `patience_s` of its stream's time for a
+    partner, so payloads must not hold a driver's buffers.
+    """
+    held: Pair | None = None
+    run = None  # the sensor of the unmatched images just seen
+    for pair in _Matcher(max_skew_s, patience_s, on_unpaired).match(items):
+        alone = "color" if pair[2] is None else "depth" if pair[1] is None else None
+        if held and alone == run:
+            logger.warning("No %s from %.3f s on.", _OTHER[str(run)], held[0])
+            yield held
+        elif held:
+            on_unpaired()
+        held = pair if alone and alone != run else None
+        run = alone
+        if not held:
+            yield pair
+    if held:
+        on_unpaired()
+
+
+class _Matcher:
+    """Gives every image once, with its nearest partner if it has one."""
+
+    def __init__(self, max_skew_s: float, patience_s: float, on_late: Callable[[], object]) -> None:
+        self._max_skew_s = max_skew_s + _ROUNDING_S
+        self._patience_s = patience_s + max_skew_s
+        self._on_late = on_late
+        self._restart()
+
+    def _restart(self) -> None:
+        self._waiting: dict[str, deque[tuple[float, Any]]] = {sensor: deque() for sensor in _OTHER}
+        self._latest_s = dict.fromkeys(_OTHER, -math.inf)
+        self._period_s = dict.fromkeys(_OTHER, math.inf)
+        self._given_s = -math.inf
+        self._silent: str | None = None  # a sensor that is no longer waited for
+
+    def match(self, items: Iterable[tuple[str, float, Any]]) -> Iterator[Pair]:
+        for sensor, time_s, payload in items:
+            step_s = time_s - self._latest_s[sensor]
+            if step_s < -_CLOCK_RESET_S:
+                yield from self._decided(final=True)
+                self._restart()
+                step_s = math.inf
+            if sensor == self._silent:
+                self._silent = None
+            if step_s <= 0 or time_s < self._given_s:  # repeated, or too late to keep the order
+                self._on_late()
+                continue
+            self._latest_s[sensor] = time_s
+            self._period_s[sensor] = min(self._period_s[sensor], step_s)
+            self._waiting[sensor].append((time_s, payload))
+            yield from self._decided(final=False)
+        yield from self._decided(final=True)
+
+    def _decided(self, final: bool) -> Iterator[Pair]:
+        while heads := [(queue[0][0], sensor) for sensor, queue in self._waiting.items() if queue]:
+            time_s, sensor = min(heads)
+            own, other = self._waiting[sensor], self._waiting[_OTHER[sensor]]
+            if not other:
+                if own[-1][0] - time_s > self._patience_s or len(own) > _MAX_WAITING:
+                    self._silent = _OTHER[sensor]
+                if not final and self._silent != _OTHER[sensor]:
+                    return
+                paired = False
+            else:
+                skew_s = other[0][0] - time_s
+                paired = skew_s <= self._max_skew_s
+                if paired and len(own) > 1:
+                    paired = skew_s <= abs(own[1][0] - other[0][0])
+                elif paired and not final and len(other) == 1 and self._next_may_be_nearer(sensor, skew_s):
+                    return
+            taken = {name: self._waiting[name].popleft() for name in (_OTHER if paired else [sensor])}
+            self._given_s = taken.get("color", taken[sensor])[0]
+            color, depth = (taken[name][1] if name in taken else None for name in ("color", "depth"))
+            yield self._given_s, color, depth
+
+    def _next_may_be_nearer(self, sensor: str, skew_s: float) -> bool:
+        """At 60 FPS the neighboring image is within 20 ms too, and taking it would shift every later pair."""
+        period_s = self._period_s[sensor]
+        return 2 * skew_s > (period_s if period_s < math.inf else 0.01)
 
 
 def pair_files(color: Mapping[str, Path], depth: Mapping[str, Path], max_skew_ms: float) -> list[TimedFiles]:
     """Every file once, in playing order. Stems must be equal, unless all are times such as 1305031102.175."""
     stems = color.keys() | depth.keys()
     if all(map(_SECONDS.fullmatch, stems)):
-        return _pair_by_time(color, depth, max_skew_ms / 1000)
+        timed = ([(float(stem), path) for stem, path in files.items()] for files in (color, depth))
+        return pair_by_time(next(timed), next(timed), max_skew_ms)
     return [
         (index / NOMINAL_RATE_HZ, FrameFiles(stem, color.get(stem), depth.get(stem)))
         for index, stem in enumerate(sorted(stems, key=natural_key))
@@ -43,13 +145,17 @@ def match_times(first_s: np.ndarray, second_s: np.ndarray, max_skew_s: float) ->
     return matches
 
 
-def _pair_by_time(
-    color: Mapping[str, Path], depth: Mapping[str, Path], max_skew_s: float
+def pair_by_time(
+    color: Iterable[tuple[float, Path]], depth: Iterable[tuple[float, Path]], max_skew_ms: float
 ) -> list[TimedFiles]:
-    color_stems, depth_stems = sorted(color, key=float), sorted(depth, key=float)
-    matches = match_times(np.array(color_stems, float), np.array(depth_stems, float), max_skew_s)
-    partners = {color_stems[row]: depth[depth_stems[other]] for row, other in matches.items()}
-    taken = set(partners.values())
-    frames = [FrameFiles(stem, path, partners.get(stem)) for stem, path in color.items()]
-    frames += [FrameFiles(stem, None, path) for stem, path in depth.items() if path not in taken]
-    return sorted(((float(files.name), files) for files in frames), key=lambda timed: timed[0])
+    """Every file once, in the order of the seconds that come with them."""
+    color, depth = sorted(color), sorted(depth)
+    color_s, depth_s = (np.array([time_s for time_s, _ in files]) for files in (color, depth))
+    matches = match_times(color_s, depth_s, max_skew_ms / 1000)
+    partners = {row: depth[other][1] for row, other in matches.items()}
+    taken = set(matches.values())
+    frames = [(at, FrameFiles(path.stem, path, partners.get(row))) for row, (at, path) in enumerate(color)]
+    frames += [
+        (at, FrameFiles(path.stem, None, path)) for row, (at, path) in enumerate(depth) if row not in taken
+    ]
+    return sorted(frames, key=lambda timed: timed[0])
