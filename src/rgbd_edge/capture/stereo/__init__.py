@@ -1,0 +1,1 @@
+"""Depth from two ordinary cameras."""
