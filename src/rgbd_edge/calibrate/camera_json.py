@@ -1,4 +1,4 @@
-"""camera.json: the color camera of a recording, and the unit of its depth files."""
+"""camera.json: the cameras of a recording or a rig, and the unit of its depth files."""
 
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -6,24 +6,30 @@ from typing import Annotated
 
 import msgspec
 
+from rgbd_edge.calibrate.formats.fields import checked_lens, checked_pair
+from rgbd_edge.calibrate.rig import Lens, Rig
 from rgbd_edge.core.atomic import write_atomic
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Intrinsics
 from rgbd_edge.core.text_files import read_json
 
 CAMERA_FILE = "camera.json"
-_MAX_BYTES = 2**28  # room for a camera for each of a million frames
+MAX_BYTES = 2**28  # room for a camera for each of a million frames
 
 
 @dataclass(frozen=True)
 class Camera:
-    """What the file at `path` states. `frames` holds, by stem, the cameras that differ from it."""
+    """What the file at `path` states. `frames` holds, by stem, the cameras that differ from it.
+
+    `rig` is there only if the file has distortion or a second camera, which `intrinsics` cannot express.
+    """
 
     path: Path
     size_px: tuple[int, int] | None = None
     intrinsics: Intrinsics | None = None
     depth_units_per_meter: float | None = None
     frames: dict[str, "Camera"] = field(default_factory=dict)
+    rig: Rig | None = None
 
     def intrinsics_for(self, size_px: tuple[int, int], image: Path) -> Intrinsics | None:
         """The intrinsics of `image`, which may be a scaled version of the calibrated size."""
@@ -31,16 +37,10 @@ class Camera:
             return self.frames[image.stem].intrinsics_for(size_px, image)
         if self.intrinsics is None or self.size_px in (None, size_px):
             return self.intrinsics
-        assert self.size_px is not None
-        (width, height), (own_width, own_height) = size_px, self.size_px
-        scale_x, scale_y = width / own_width, height / own_height
-        # Rounding to whole pixels may move one side by under a pixel.
-        if min(abs(own_height * scale_x - height), abs(own_width * scale_y - width)) >= 1:
-            raise InputError(
-                f"{image} is {width}x{height} but {self.path} describes {own_width}x{own_height}, another "
-                "aspect ratio. Give the calibration of the camera mode that took the images."
-            )
-        return self.intrinsics.scaled(scale_x, scale_y)
+        try:
+            return Lens(self.intrinsics, self.size_px).fitted(size_px).intrinsics
+        except InputError as error:
+            raise InputError(f"{image} and {self.path}: {error}") from error
 
 
 class _Pinhole(msgspec.Struct, omit_defaults=True):
@@ -52,29 +52,68 @@ class _Pinhole(msgspec.Struct, omit_defaults=True):
     cy: float | None = None
 
 
-class _File(_Pinhole):
+class _Lens(_Pinhole):
+    distortion: tuple[float, ...] = ()
+    lens_model: str = "pinhole"
+
+
+class _Second(_Lens, kw_only=True, forbid_unknown_fields=True):
+    rotation: list[list[float]] | None = None
+    translation_m: list[float]
+
+
+class _File(_Lens):
+    second: _Second | None = None
     depth_units_per_meter: Annotated[float, msgspec.Meta(gt=0, le=1e9)] | None = None
     frames: dict[str, _Pinhole] = {}
 
 
 def read_camera(path: Path) -> Camera:
-    fields = read_json(path, _File, "a camera file", _MAX_BYTES)
+    fields = read_json(path, _File, "a camera file", MAX_BYTES)
     if fields == _File():
         raise InputError(f"{path} states nothing. Give fx, fy, cx and cy, or depth_units_per_meter.")
     return replace(
         _from_fields(path, fields),
         depth_units_per_meter=fields.depth_units_per_meter,
         frames={stem: _from_fields(path, own) for stem, own in fields.frames.items()},
+        rig=_to_rig(path, fields),
     )
 
 
 def write_camera(camera: Camera) -> None:
     fields = _File(
-        **_to_fields(camera),
+        **(_rig_fields(camera.rig) if camera.rig else _to_fields(camera)),
         depth_units_per_meter=camera.depth_units_per_meter,
         frames={stem: _Pinhole(**_to_fields(own)) for stem, own in camera.frames.items()},
     )
     write_atomic(camera.path, msgspec.json.format(msgspec.json.encode(fields)) + b"\n")
+
+
+def _to_rig(path: Path, fields: _File) -> Rig | None:
+    if not (any(fields.distortion) or fields.second or fields.lens_model != "pinhole"):
+        return None
+    lenses = []
+    for own in (fields, fields.second) if fields.second else (fields,):
+        camera = _from_fields(path, own)
+        if camera.intrinsics is None:
+            raise InputError(f"{path} lacks fx, fy, cx and cy. Give them for each camera.")
+        matrix = Lens(camera.intrinsics).matrix
+        lenses.append(checked_lens(path, matrix, camera.size_px, own.distortion, own.lens_model))
+    if fields.second is None:
+        return Rig(lenses[0])
+    rotation = fields.second.rotation or [0, 0, 0]
+    return checked_pair(path, lenses[0], lenses[1], rotation, fields.second.translation_m)
+
+
+def _rig_fields(rig: Rig) -> dict:
+    def lens_fields(lens: Lens) -> dict:
+        own = {"distortion": tuple(map(float, lens.distortion)), "lens_model": lens.model}
+        return _to_fields(lens) | own
+
+    if rig.second is None:
+        return lens_fields(rig.first)
+    pose = {"rotation": rig.rotation.tolist(), "translation_m": rig.translation_m.ravel().tolist()}
+    return lens_fields(rig.first) | {"second": _Second(**lens_fields(rig.second), **pose)}
 
 
 def _from_fields(path: Path, fields: _Pinhole) -> Camera:
@@ -86,7 +125,7 @@ def _from_fields(path: Path, fields: _Pinhole) -> Camera:
         raise InputError(f"{path}: {error}") from error
 
 
-def _to_fields(camera: Camera) -> dict:
+def _to_fields(camera: Camera | Lens) -> dict:
     size = dict(zip(("width", "height"), camera.size_px or (), strict=False))
     pinhole = asdict(camera.intrinsics) if camera.intrinsics else {}
     return size | {key: float(value) for key, value in pinhole.items()}

@@ -1,0 +1,1 @@
+"""One reader for each calibration format of other tools."""

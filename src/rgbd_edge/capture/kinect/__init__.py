@@ -1,0 +1,1 @@
+"""Kinect cameras and recordings."""
