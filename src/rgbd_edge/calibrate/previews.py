@@ -1,0 +1,67 @@
+"""Pictures that show whether a calibration is right. All are RGB."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from rgbd_edge.calibrate.rectification import Rectification
+from rgbd_edge.calibrate.rig import Lens
+from rgbd_edge.calibrate.views import View
+from rgbd_edge.core.atomic import write_atomic
+
+_GRID = (8, 6)  # columns and rows of the cells that coverage counts
+_GREEN, _RED = (40, 220, 90), (255, 40, 60)
+_STEP = 0.04  # of the distance; a slanted surface changes by less from one pixel to the next
+
+
+def covered_cells(views: Sequence[View], side: int, size_px: tuple[int, int]) -> np.ndarray:
+    """Which cells of a grid over one camera's picture held a corner."""
+    x, y = np.concatenate([view.corners[side].points_px for view in views]).T
+    return np.histogram2d(y, x, _GRID[::-1], [(0, size_px[1]), (0, size_px[0])])[0] > 0
+
+
+def coverage_picture(views: Sequence[View], pictures: Sequence[np.ndarray]) -> np.ndarray:
+    """Each camera's picture with every corner on it, tinted red where there was none."""
+    panels = []
+    for side, picture in enumerate(pictures):
+        size_px = picture.shape[1], picture.shape[0]
+        cells = covered_cells(views, side, size_px).astype(np.uint8)
+        panel = picture // 2
+        panel[cv2.resize(cells, size_px, interpolation=cv2.INTER_NEAREST) == 0, 0] += 110
+        for view in views:
+            for x, y in view.corners[side].points_px.tolist():
+                cv2.circle(panel, (round(x), round(y)), max(2, size_px[0] // 400), _GREEN, -1, cv2.LINE_AA)
+        panels.append(panel)
+    return np.hstack(panels)
+
+
+def undistorted_picture(lens: Lens, picture: np.ndarray) -> np.ndarray:
+    """Before and after, side by side."""
+    return np.hstack([picture, cv2.undistort(picture, lens.matrix, np.array(lens.distortion))])
+
+
+def rectified_picture(rectification: Rectification, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """The pair side by side under level lines, which should cross the same things in both."""
+    picture = np.hstack(rectification.rectify(left, right))
+    gap = max(1, len(picture) // 16)
+    picture[gap // 2 :: gap] = _GREEN
+    return picture
+
+
+def depth_edges_picture(color: np.ndarray, depth_m: np.ndarray) -> np.ndarray:
+    """Color with the near side of each step in depth drawn red, and missing depth darkened."""
+    known = np.isfinite(depth_m) & (depth_m > 0)
+    depth_m = np.where(known, depth_m, np.float32(0))
+    # Most steps have a shadow of missing depth beside them, so look across it for the far side.
+    reach = np.ones((2 * max(2, color.shape[1] // 64) + 1,) * 2, np.uint8)
+    behind_m = np.where(known, depth_m, cv2.dilate(depth_m, reach))
+    edges = known & (cv2.dilate(behind_m, np.ones((3, 3), np.uint8)) > depth_m * (1 + _STEP))
+    picture = np.where(known[..., None], color, color // 2)
+    picture[edges] = _RED
+    return picture
+
+
+def write_picture(path: Path, picture: np.ndarray) -> None:
+    write_atomic(path, cv2.imencode(path.suffix, cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))[1].tobytes())
