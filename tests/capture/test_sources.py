@@ -6,17 +6,29 @@ from itertools import islice
 
 import numpy as np
 import pytest
+from azure_recordings import write_mkv
 
 from rgbd_edge.capture.sources import SOURCE_KINDS, open_source
 from rgbd_edge.core.errors import InputError
 
 EXAMPLES = {
+    "RealSenseSource": lambda request: request.getfixturevalue("realsense")().stream(),
+    "RealSenseRecording": lambda request: request.getfixturevalue("realsense_recording")(),
+    "AzureKinectSource": lambda request: request.getfixturevalue("azure_kinect") and "kinect-azure",
+    "KinectV1Source": lambda request: request.getfixturevalue("fakenect")(),
+    "KinectV2Source": lambda request: request.getfixturevalue("kinect_v2") and "kinect-v2",
+    "AzureMkvSource": lambda request: write_mkv(request.getfixturevalue("tmp_path") / "a.mkv"),
+    "StereoSource": lambda request: request.getfixturevalue("stereo_folder"),
     "SimulatedSource": lambda request: "simulated",
     "FolderSource": lambda request: request.getfixturevalue("recording")("abcd", "abcd"),
 }
+THROUGH_SDK = {"RealSenseSource", "RealSenseRecording", "KinectV1Source"}
+DRIVERS = [kind.driver.partition(":")[2] for kind in SOURCE_KINDS]
 
 
-@pytest.fixture(params=[kind.driver.partition(":")[2] for kind in SOURCE_KINDS])
+@pytest.fixture(
+    params=[pytest.param(name, marks=[pytest.mark.sdk] * (name in THROUGH_SDK)) for name in DRIVERS]
+)
 def source(request):
     with open_source(EXAMPLES[request.param](request)) as opened:
         assert type(opened).__name__ == request.param

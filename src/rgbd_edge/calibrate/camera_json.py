@@ -33,6 +33,11 @@ class Camera:
 
     def intrinsics_for(self, size_px: tuple[int, int], image: Path) -> Intrinsics | None:
         """The intrinsics of `image`, which may be a scaled version of the calibrated size."""
+        if self.rig:
+            raise InputError(
+                f"{self.path} has distortion or a second camera, but {image} is read as undistorted and "
+                "aligned. Give a camera file with only the size, fx, fy, cx and cy of such images."
+            )
         if image.stem in self.frames:
             return self.frames[image.stem].intrinsics_for(size_px, image)
         if self.intrinsics is None or self.size_px in (None, size_px):

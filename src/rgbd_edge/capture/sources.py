@@ -6,7 +6,9 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+from rgbd_edge.capture.realsense.files import is_realsense_recording
 from rgbd_edge.capture.source import Source, SourceOptions
+from rgbd_edge.capture.stereo.layouts import is_stereo
 from rgbd_edge.core.errors import InputError
 
 SIMULATED = "simulated"
@@ -21,9 +23,28 @@ class SourceKind:
     driver: str
 
 
+def _camera(name: str, which: str, driver: str) -> SourceKind:
+    return SourceKind(f"'{name}[:{which}]'", lambda text: text.partition(":")[0] == name, driver)
+
+
 # The first match wins, so names come before paths.
 SOURCE_KINDS = (
     SourceKind(f"'{SIMULATED}'", SIMULATED.__eq__, "rgbd_edge.capture.simulated:SimulatedSource"),
+    _camera("realsense", "SERIAL", "rgbd_edge.capture.realsense.live:RealSenseSource"),
+    _camera("kinect-azure", "N", "rgbd_edge.capture.kinect.azure_live:AzureKinectSource"),
+    _camera("kinect-v1", "N", "rgbd_edge.capture.kinect.v1:KinectV1Source"),
+    _camera("kinect-v2", "N", "rgbd_edge.capture.kinect.v2:KinectV2Source"),
+    SourceKind(
+        "a RealSense .bag or .db3",
+        is_realsense_recording,
+        "rgbd_edge.capture.realsense.playback:RealSenseRecording",
+    ),
+    SourceKind("'stereo:0,1', a KITTI folder", is_stereo, "rgbd_edge.capture.stereo.source:StereoSource"),
+    SourceKind(
+        "an Azure Kinect .mkv",
+        lambda text: text.lower().endswith(".mkv") and Path(text).expanduser().is_file(),
+        "rgbd_edge.capture.kinect.azure_mkv:AzureMkvSource",
+    ),
     SourceKind(
         "a folder with color/ and depth/",
         lambda text: bool(text) and Path(text).expanduser().is_dir(),

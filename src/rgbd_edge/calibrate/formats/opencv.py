@@ -37,7 +37,7 @@ def read(path: Path, fields: Fields) -> Rig:
     if _find(fields, _MATRIX, _RIGHT) is None:
         if _find(fields, _MATRIX, _ONLY) is None:
             raise InputError(
-                f"{path} lacks the camera matrices M1 and M2. Add them, or keep the intrinsics file beside it."
+                f"{path} lacks the matrices M1 and M2. Add them, or keep the intrinsics file beside it."
             )
         return Rig(_lens(path, fields, _ONLY))
     if not has_pose(fields):

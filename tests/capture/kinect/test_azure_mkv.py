@@ -1,0 +1,82 @@
+import sys
+
+import cv2
+import numpy as np
+import pytest
+from azure_recordings import factory_calibration, write_mkv
+
+from rgbd_edge.calibrate.rays import raw_positions
+from rgbd_edge.calibrate.rig import Rig
+from rgbd_edge.calibrate.rig_files import write_rig
+from rgbd_edge.capture.kinect.azure_calibration import azure_rig
+from rgbd_edge.capture.sources import open_source
+from rgbd_edge.core.errors import BackendError, InputError
+
+
+def play(path, **options):
+    with open_source(path, **options) as source:
+        return list(source), source.unpaired
+
+
+def test_jpeg_color_and_smaller_depth_become_one_rgb_frame(tmp_path):
+    frames, _ = play(write_mkv(tmp_path / "a.MKV"))
+    assert [frame.depth[360, 640] for frame in frames] == pytest.approx([1.5, 1.51, 1.52, 1.53])
+    assert frames[0].color[0, 0] == pytest.approx([255, 0, 0], abs=4)
+    assert frames[0].depth.shape == (720, 1280)
+    assert (frames[0].intrinsics.fx, frames[0].intrinsics.cy) == (600, 359.5)
+
+
+@pytest.mark.parametrize("fault", [{"color": [0, 1, 3]}, {"damaged": [2]}])
+def test_a_lone_incomplete_capture_is_skipped_and_counted(tmp_path, fault):
+    frames, unpaired = play(write_mkv(tmp_path / "a.mkv", **fault))
+    assert ([round(frame.timestamp_s * 30) for frame in frames], unpaired) == ([0, 1, 3], 1)
+
+
+def test_one_sensor_recordings_keep_their_own_camera(tmp_path):
+    frame = play(write_mkv(tmp_path / "depth.mkv", color=()))[0][0]
+    assert (frame.color, frame.size_px, frame.intrinsics.fx) == (None, (320, 288), 256)
+    assert play(write_mkv(tmp_path / "color.mkv", depth=()))[0][0].depth is None
+
+
+def test_a_given_calibration_stands_in_for_a_missing_one(tmp_path):
+    path = write_mkv(tmp_path / "a.mkv", calibrated=False)
+    with pytest.raises(InputError, match="--calibration"):
+        play(path)
+    rig = azure_rig(factory_calibration(), "NFOV_2X2BINNED", "RES_720P")
+    write_rig(Rig(rig.first, rig.second, translation_m=np.array([0, 0, 0.5])), tmp_path / "camera.json")
+    assert play(path, calibration=tmp_path / "camera.json")[0][0].depth[360, 640] == pytest.approx(1)
+
+
+def test_a_foreign_file_and_a_missing_library_are_named(tmp_path, monkeypatch):
+    (path := tmp_path / "a.mkv").write_text("not a video")
+    with pytest.raises(InputError, match="Matroska"):
+        play(path)
+    monkeypatch.setitem(sys.modules, "av", None)
+    with pytest.raises(BackendError, match=r"\[kinect\]"):
+        play(path)
+
+
+@pytest.mark.parametrize(
+    ("factory", "mode", "message"),
+    [
+        (b"{}", "NFOV_UNBINNED", "damaged"),
+        (factory_calibration(), "WIDE", "WIDE.*WFOV_UNBINNED"),
+        (factory_calibration("Rational6KT"), "NFOV_UNBINNED", "Rational6KT"),
+    ],
+    ids=["empty", "mode", "model"],
+)
+def test_unusable_factory_calibrations_are_named(factory, mode, message):
+    with pytest.raises(InputError, match=message):
+        azure_rig(factory, mode, "720P")
+
+
+def test_real_recording_matches_the_sdk(real_data):
+    folder = real_data / "recordings" / "azure-kinect"
+    (frame,), _ = play(folder / "recording.mkv")
+    # The SDK's image keeps the color lens's distortion, which a Frame has had removed.
+    lens = azure_rig((folder / "calibration.json").read_bytes(), "NFOV_UNBINNED", "720P").first
+    sdk_mm = cv2.imread(str(folder / "sdk_depth_in_color.png"), cv2.IMREAD_UNCHANGED)
+    sdk_mm = cv2.remap(sdk_mm, raw_positions(lens, frame.size_px), None, cv2.INTER_NEAREST)
+    both = (sdk_mm > 0) & (frame.depth > 0)
+    assert both.sum() >= 0.95 * (sdk_mm > 0).sum()
+    assert np.median(np.abs(frame.depth * 1000 - sdk_mm)[both]) < 2
