@@ -60,7 +60,7 @@ class Registration:
         side = math.ceil(self._widest_spacing(rays) / thinning * _SLANT)
         self._kernel = np.ones((side, side), np.uint8)
         unknown = np.isnan(self._rays).any(axis=0)
-        self._rays[:, unknown] = [[0], [0], [-MAX_DEPTH_M]]  # behind the camera
+        self._rays[:, unknown] = np.array([[0], [0], [-MAX_DEPTH_M]])  # behind the camera
 
     def register(self, depth_m: np.ndarray) -> np.ndarray:
         """A new float32 image of the color size: meters along the color camera's axis, 0 where missing."""

@@ -86,7 +86,7 @@ class AzureMkvSource(Source):
             for packet in self._file.demux(*self._tracks.values()):
                 sensor = sensors[packet.stream.index]
                 try:
-                    images = packet.decode()
+                    images: list[Any] = packet.decode()
                 except self._damage:  # USB errors leave broken JPEGs in real recordings
                     logger.warning("Skipped a damaged %s image in %s.", sensor, self._path)
                     continue
