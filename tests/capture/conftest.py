@@ -3,6 +3,8 @@ import json
 import cv2
 import numpy as np
 import pytest
+from fake_kinects import azure_kinect, fakenect, kinect_v2  # noqa: F401
+from software_realsense import realsense, realsense_recording  # noqa: F401
 
 
 @pytest.fixture
@@ -24,3 +26,27 @@ def recording(tmp_path):
         return tmp_path
 
     return write
+
+
+@pytest.fixture
+def stereo_wall():
+    """A 320x96 pair of a speckled wall at a disparity of 20 px: 3 m, with fx 600 and a baseline of 0.1 m."""
+    wall = cv2.GaussianBlur(np.random.default_rng(0).integers(0, 256, (96, 340, 3), np.uint8), (0, 0), 1)
+    wall = cv2.normalize(wall, None, 0, 255, cv2.NORM_MINMAX)
+    return wall[:, :320].copy(), wall[:, 20:].copy()
+
+
+@pytest.fixture
+def stereo_folder(tmp_path, stereo_wall):
+    """Four such pairs in left/ and right/, with their camera.json."""
+    from rgbd_edge.calibrate.rig import Lens, Rig
+    from rgbd_edge.calibrate.rig_files import write_rig
+    from rgbd_edge.core.frame import Intrinsics
+
+    for side, image in zip(("left", "right"), stereo_wall, strict=True):
+        (tmp_path / side).mkdir()
+        for stem in "abcd":
+            cv2.imwrite(str(tmp_path / side / f"{stem}.png"), image[..., ::-1])
+    lens = Lens(Intrinsics(600, 600, 160, 48), (320, 96))
+    write_rig(Rig(lens, lens, np.eye(3), np.array([-0.1, 0, 0])), tmp_path / "camera.json")
+    return tmp_path

@@ -1,7 +1,6 @@
 """One ordinary camera or video file, through OpenCV."""
 
 import logging
-import os
 import threading
 import time
 from collections import deque
@@ -39,7 +38,7 @@ class VideoReader:
         self.live = is_camera(self.name)
         self._closed = threading.Event()
         if not self.live:
-            self._capture = _open_file(Path(name if isinstance(name, Path) else self.name).expanduser())
+            self._capture = _open_file(Path(self.name).expanduser())
             self._images = self._play()
             return
         self._capture = _open_camera(self.name, mode)
@@ -120,7 +119,7 @@ class VideoReader:
 def _open_file(path: Path) -> cv2.VideoCapture:
     if not path.is_file():  # OpenCV would take anything else for an address or a pipeline
         raise InputError(f"There is no video file {path}. Check the path.")
-    capture = cv2.VideoCapture(os.path.abspath(path))
+    capture = cv2.VideoCapture(str(path.absolute()))
     if not capture.isOpened():
         raise InputError(f"{path} is damaged or not a video that OpenCV reads. Convert it to MP4 or AVI.")
     capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 0)  # a calibration describes the pixels as stored
@@ -140,7 +139,7 @@ def _open_camera(name: str, mode: str | None) -> cv2.VideoCapture:
         )
     if wanted:
         try:
-            _set_mode(capture, name, wanted.width, wanted.height, wanted.rate_hz)
+            _set_mode(capture, name, *wanted)
         except InputError:
             capture.release()
             raise

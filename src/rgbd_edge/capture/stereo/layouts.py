@@ -19,6 +19,6 @@ def is_stereo(source: str) -> bool:
     folder = Path(source).expanduser()
     if source == "stereo" and not folder.exists():
         return True
-    if not source or not folder.is_dir() or (folder / "depth").is_dir():
+    if not source or not folder.is_dir() or (folder / "color").is_dir():
         return False
     return bool(kitti_folder(folder)) or all(any(folder.glob(f"{side}*")) for side in ("left", "right"))

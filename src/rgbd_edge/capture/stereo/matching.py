@@ -15,8 +15,10 @@ _NEAREST_BASELINES = 6  # any nearer, and the cameras see too differently to mat
 _MAX_DISPARITIES = 1024
 _STEP = 16  # OpenCV searches in multiples of this, and answers in sixteenths of a pixel
 _MIN_DISPARITY_PX = 1.0  # below it, the error is as large as the distance
-_MIN_SIZE_PX = (64, 16)
+_MIN_SIZE_PX = (64, 48)
 _BLOCK_PX = 5
+_COARSER = 4
+_LOOKOUT_REACH = 3  # the coarse search sees this many times nearer
 
 
 def check_settings(quality: str, nearest_m: float | None) -> None:
@@ -52,7 +54,7 @@ class StereoDepth:
             raise InputError(f"The baseline must be above 0 meters, not {baseline_m}.")
         width, height = self.size_px = size_px[0], size_px[1]
         if width < _MIN_SIZE_PX[0] or height < _MIN_SIZE_PX[1]:
-            raise InputError(f"{width}x{height} is too small for stereo. Give images of 64x16 or more.")
+            raise InputError(f"{width}x{height} is too small for stereo. Give images of 64x48 or more.")
         shrink, least_px = QUALITIES[quality]
         small_width = max(round(width / shrink), min(width, least_px))
         scale = small_width / width
@@ -74,24 +76,30 @@ class StereoDepth:
         disparity_px = np.arange(count * _STEP) / _STEP
         trusted = (disparity_px >= _MIN_DISPARITY_PX * scale) & (disparity_px < count - 1)
         self._depth_m = (trusted * px_m / np.maximum(disparity_px, 1 / _STEP)).astype(np.float32)
-        self._matcher = cv2.StereoSGBM.create(
-            minDisparity=0,
-            numDisparities=count,
-            blockSize=_BLOCK_PX,
-            P1=8 * _BLOCK_PX**2,
-            P2=32 * _BLOCK_PX**2,
-            disp12MaxDiff=1,
-            uniquenessRatio=10,
-            speckleWindowSize=round(100 * scale),
-            speckleRange=2,
-            mode=cv2.STEREO_SGBM_MODE_SGBM_3WAY,
-        )
+        self._matcher = _matcher(count, speckle_px=round(100 * scale))
+        self._count = count
+        self._lookout = _matcher(_STEP * math.ceil(_LOOKOUT_REACH * count / _COARSER / _STEP), speckle_px=50)
 
     def __call__(self, left_rgb: np.ndarray, right_rgb: np.ndarray) -> np.ndarray:
-        depth_m = self._depth_m.take(self._matcher.compute(self._shrunk(left_rgb), self._shrunk(right_rgb)))
+        pair = self._shrunk(left_rgb), self._shrunk(right_rgb)
+        depth_m = self._depth_m.take(self._matcher.compute(*pair))
+        self._blank_too_near(depth_m, pair)
         if self._small_px == self.size_px:
             return depth_m
         return cv2.resize(depth_m, self.size_px, interpolation=cv2.INTER_NEAREST_EXACT)
+
+    def _blank_too_near(self, depth_m: np.ndarray, pair: tuple[np.ndarray, np.ndarray]) -> None:
+        """Things nearer than the search often match by chance, as far away. A coarse search finds them."""
+        coarse_px = self._small_px[0] // _COARSER, self._small_px[1] // _COARSER
+        margin_px = self._lookout.getNumDisparities()  # OpenCV leaves this many columns unmatched
+        left, right = (
+            np.pad(cv2.resize(image, coarse_px, interpolation=cv2.INTER_AREA), ((0, 0), (margin_px, 0)))
+            for image in pair
+        )
+        too_near = self._lookout.compute(left, right)[:, margin_px:] >= self._count * _STEP // _COARSER
+        if too_near.any():
+            mask = cv2.resize(too_near.view(np.uint8), self._small_px, interpolation=cv2.INTER_NEAREST)
+            depth_m[mask.view(bool)] = 0
 
     def _shrunk(self, image: np.ndarray) -> np.ndarray:
         if image.shape[1::-1] != self.size_px or image.dtype != np.uint8 or image.shape[2:] not in ((), (3,)):
@@ -105,3 +113,18 @@ class StereoDepth:
         # Down to half size, linear weights reach every pixel, and are much faster on odd sizes.
         halved = 2 * self._small_px[0] + 1 >= self.size_px[0]
         return cv2.resize(gray, self._small_px, interpolation=cv2.INTER_LINEAR if halved else cv2.INTER_AREA)
+
+
+def _matcher(disparities: int, speckle_px: int) -> cv2.StereoSGBM:
+    return cv2.StereoSGBM.create(
+        minDisparity=0,
+        numDisparities=disparities,
+        blockSize=_BLOCK_PX,
+        P1=8 * _BLOCK_PX**2,
+        P2=32 * _BLOCK_PX**2,
+        disp12MaxDiff=1,
+        uniquenessRatio=10,
+        speckleWindowSize=speckle_px,
+        speckleRange=2,
+        mode=cv2.STEREO_SGBM_MODE_SGBM_3WAY,
+    )

@@ -13,6 +13,7 @@ logger = logging.getLogger(__name__)
 
 _ENOUGH_MATCHES = 30
 _SAME_ROW_PX = 2.0
+_SCATTER_PX = 5.0
 
 
 def check_order(rectification: Rectification, left: np.ndarray, right: np.ndarray) -> bool:
@@ -27,13 +28,18 @@ def check_order(rectification: Rectification, left: np.ndarray, right: np.ndarra
         )
     if len(given) < _ENOUGH_MATCHES:
         return False
-    if (error_px := np.median(np.abs(given[:, 1]))) > _SAME_ROW_PX:
+    # Repeated patterns give stray matches, so only a shift that most corners share counts as drift.
+    rows_px = given[:, 1]
+    if _plausible(given) < len(given) / 4 and np.median(np.abs(rows_px - np.median(rows_px))) < _SCATTER_PX:
+        if (error_px := np.median(np.abs(rows_px))) <= _SAME_ROW_PX:
+            return False
         logger.warning(
             "The rectified images are %.1f rows apart, so depth will be sparse or wrong. Check that the "
             "calibration is this rig's and the images are raw, or calibrate again.",
             error_px,
         )
-    return True
+        return True
+    return _plausible(given) >= max(_ENOUGH_MATCHES, 3 * _plausible(swapped))
 
 
 def _plausible(shifts_px: np.ndarray) -> int:
