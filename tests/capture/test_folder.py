@@ -118,3 +118,28 @@ def test_impossible_unit(recording, units):
 
 def test_a_covered_sensor_is_not_a_unit_mistake(recording):
     assert not next(open_source(recording(stored=np.zeros((6, 8), np.uint16)))).depth.any()
+
+
+def test_a_second_camera_registers_smaller_depth(recording):
+    second = {"width": 4, "height": 3, "fx": 50, "fy": 50, "cx": 1.5, "cy": 1, "translation_m": [0.02, 0, 0]}
+    frame = next(
+        open_source(recording(stored=np.full((3, 4), 1000, np.uint16), fx=100, fy=100, second=second))
+    )
+    assert frame.depth[3].tolist() == [1] * 6 + [0] * 2
+
+
+def test_distortion_in_a_foreign_calibration_is_removed(recording):
+    folder = recording(color="", stored=np.full((60, 80), 1500, np.uint16))
+    storage = cv2.FileStorage(str(folder / "lens.yml"), cv2.FILE_STORAGE_WRITE)
+    storage.write("camera_matrix", np.array([[50, 0, 39.5], [0, 50, 29.5], [0, 0, 1]]))
+    storage.write("distortion_coefficients", np.array([[0.6, 0, 0, 0, 0]]))
+    storage.release()
+    frame = next(open_source(folder, calibration=folder / "lens.yml"))
+    assert (frame.intrinsics.fx, frame.depth[30, 40], frame.depth[0, 0]) == (50, 1.5, 0)
+
+
+def test_npy_depth(recording):
+    folder = recording(depth="")
+    (folder / "depth").mkdir()
+    np.save(folder / "depth/a.npy", np.full((6, 8), 2.5))
+    assert next(open_source(folder)).depth[0, 0] == 2.5

@@ -15,6 +15,7 @@ logger = logging.getLogger(__name__)
 SATURATED = 65535  # what 16-bit sensors store where they measured nothing
 PLAUSIBLE_MEDIAN_M = (0.02, 200.0)
 _SAMPLED_FILES = 3
+_SENSOR_UNITS_PER_METER = (1000, 10000, 5000, 4000, 8000, 256)
 _STATE_THE_UNIT = "Give --depth-units-per-meter, or depth_units_per_meter in camera.json"
 
 
@@ -27,7 +28,7 @@ def check_units_per_meter(units_per_meter: float | None) -> None:
 
 def read_depth_m(path: Path, units_per_meter: float | None) -> np.ndarray:
     """(H, W) float32 meters, 0 where missing. Floating-point files are meters already."""
-    return _to_meters(read_stored_depth(path), units_per_meter, path)
+    return to_meters(read_stored_depth(path), units_per_meter, path)
 
 
 def to_stored(depth_m: np.ndarray, units_per_meter: float, name: str) -> np.ndarray:
@@ -42,30 +43,52 @@ def to_stored(depth_m: np.ndarray, units_per_meter: float, name: str) -> np.ndar
     return units.astype(np.uint16)
 
 
-def confirm_units(paths: Sequence[Path], units_per_meter: float | None, origin: str) -> None:
-    """Log the scale in use, and refuse one that puts a sample of the files at absurd distances."""
-    if not paths:
+def exact_units(depth_m: np.ndarray) -> float | None:
+    """The first of the sensors' usual units that holds the frame exactly. Missing depth must be 0."""
+    sample_m = depth_m[depth_m > 0][::97]  # rules out most units cheaply
+    for units in _SENSOR_UNITS_PER_METER if sample_m.size else ():
+        if all(stored_exactly(values, units) is not None for values in (sample_m, depth_m)):
+            return units
+    return None
+
+
+def stored_exactly(depth_m: np.ndarray, units_per_meter: float) -> np.ndarray | None:
+    """As uint16, or None if that would lose more than float32's own rounding."""
+    if float(depth_m.max()) * units_per_meter >= SATURATED - 0.5:
+        return None
+    units = depth_m * np.float32(units_per_meter)
+    whole = np.rint(units)
+    return whole.astype(np.uint16) if (np.abs(units - whole) <= whole * np.float32(2.5e-7)).all() else None
+
+
+def confirm_units(files: Sequence[tuple[Path, float | None]], origin: str) -> None:
+    """Check a sample of depth files, each with its units per meter, as `confirm_distances` does."""
+    if not files:
         return
-    medians_m, scales = [], set()
-    for path in paths[:: math.ceil(len(paths) / _SAMPLED_FILES)]:
+    samples_m, scales = [], set()
+    for path, units_per_meter in files[:: math.ceil(len(files) / _SAMPLED_FILES)]:
         stored = read_stored_depth(path)
-        depth_m = _to_meters(stored, units_per_meter, path)
+        samples_m.append(to_meters(stored, units_per_meter, path))
         floating = stored.dtype.kind == "f"
         scales.add("floating-point meters" if floating else f"{units_per_meter:g} units per meter ({origin})")
-        if depth_m.any():
-            medians_m.append(float(np.median(depth_m[depth_m > 0])))
-    folder, scale = paths[0].parent, " and ".join(sorted(scales))
+    confirm_distances(samples_m, path.parent, " and ".join(sorted(scales)), floating)
+
+
+def confirm_distances(samples_m: Sequence[np.ndarray], where: Path | str, scale: str, floating: bool) -> None:
+    """Log the scale in use, and refuse one that puts the samples at absurd distances."""
+    medians_m = [np.median(depth_m[depth_m > 0]) for depth_m in samples_m if depth_m.any()]
     near_m, far_m = PLAUSIBLE_MEDIAN_M
     if medians_m and not near_m <= (median_m := float(np.median(medians_m))) <= far_m:
         remedy = "Save floats in meters" if floating else f"{_STATE_THE_UNIT} (1000 for millimeters)"
         raise InputError(
-            f"Read as {scale}, the median depth in {folder} is {median_m:.4g} m. "
+            f"Read as {scale}, the median depth in {where} is {median_m:.4g} m. "
             f"Are the units right? {remedy}."
         )
-    logger.info("Depth in %s: %s", folder, scale)
+    logger.info("Depth in %s: %s", where, scale)
 
 
-def _to_meters(stored: np.ndarray, units_per_meter: float | None, path: Path) -> np.ndarray:
+def to_meters(stored: np.ndarray, units_per_meter: float | None, path: Path | str) -> np.ndarray:
+    """A new float32 array, 0 where missing. `path` names the values in errors."""
     if stored.dtype.kind == "f":
         valid = (stored > 0) & (stored < np.finfo(np.float32).max)
         return np.where(valid, stored, 0).astype(np.float32, copy=False)
@@ -80,6 +103,11 @@ def _to_meters(stored: np.ndarray, units_per_meter: float | None, path: Path) ->
             f"{path} holds {8 * stored.itemsize}-bit depth and nothing states its unit. {_STATE_THE_UNIT}: "
             "1000 for millimeters, 5000 for TUM, 4000 for the L515, 256 for KITTI."
         )
+    return integer_meters(stored, units_per_meter)
+
+
+def integer_meters(stored: np.ndarray, units_per_meter: float) -> np.ndarray:
+    """A new float32 array, 0 where missing."""
     depth_m = np.divide(stored, np.float32(units_per_meter), dtype=np.float32)
     depth_m[(stored == SATURATED) | (stored < 0)] = 0
     return depth_m

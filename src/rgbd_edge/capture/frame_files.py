@@ -2,10 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from rgbd_edge.calibrate.camera_json import CAMERA_FILE, Camera, read_camera
+import numpy as np
+
+from rgbd_edge.calibrate.camera_json import CAMERA_FILE, MAX_BYTES, Camera, read_camera
+from rgbd_edge.calibrate.formats.documents import read_fields
+from rgbd_edge.calibrate.rig_files import read_rig
 from rgbd_edge.capture.depth_units import check_units_per_meter, confirm_units, read_depth_m
 from rgbd_edge.capture.images import COLOR_SUFFIXES, DEPTH_SUFFIXES, read_color
 from rgbd_edge.core.errors import InputError
@@ -15,6 +19,7 @@ COLOR_FOLDER = "color"
 DEPTH_FOLDER = "depth"
 # Pictures in the depth folder are listed too, so that they are refused by name and not passed over.
 _SUFFIXES = {*COLOR_SUFFIXES, *DEPTH_SUFFIXES}
+_OWN_KEYS = {"fx", "depth_units_per_meter", "frames"}
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,7 @@ class FrameReader:
 
     camera: Camera
     depth_units_per_meter: float | None
+    units_by_stem: dict[str, float | None] = field(default_factory=dict)
 
     @classmethod
     def for_folder(
@@ -56,25 +62,49 @@ class FrameReader:
         frames: Sequence[FrameFiles],
         depth_units_per_meter: float | None = None,
         calibration: Path | None = None,
+        layout_camera: Camera | None = None,
     ) -> "FrameReader":
-        """Settle the camera and the depth unit. What the caller gives wins over the folder's camera.json."""
+        """Settle the camera and the unit: the caller's, else camera.json's, else the layout's own."""
         check_units_per_meter(depth_units_per_meter)
         own = folder / CAMERA_FILE
-        cameras = [read_camera(calibration)] if calibration else []
+        cameras = [_read_calibration(calibration)] if calibration else []
         cameras.append(read_camera(own) if own.exists() else Camera(own))
+        cameras += [layout_camera] if layout_camera else []
         camera = next((one for one in cameras if one.intrinsics or one.frames), cameras[0])
         stated = [(depth_units_per_meter, "as given")]
         stated += [(one.depth_units_per_meter, f"from {one.path.name}") for one in cameras]
-        units, origin = next((pair for pair in stated if pair[0]), stated[0])
-        confirm_units([files.depth for files in frames if files.depth], units, origin)
-        return cls(camera, units)
+        units, origin = next((pair for pair in stated if pair[0]), stated[-1])
+        by_stem = {stem: one.depth_units_per_meter for stem, one in cameras[-1].frames.items()}
+        depth_files = [files.depth for files in frames if files.depth]
+        confirm_units([(path, units or by_stem.get(path.stem)) for path in depth_files], origin)
+        return cls(camera, units, by_stem)
+
+    def images(self, files: FrameFiles) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """Color, and depth in meters, as the cameras took them."""
+        color = read_color(files.color) if files.color else None
+        if files.depth is None:
+            return color, None
+        units = self.depth_units_per_meter or self.units_by_stem.get(files.depth.stem)
+        return color, read_depth_m(files.depth, units)
 
     def read(self, files: FrameFiles, timestamp_s: float = 0.0) -> Frame:
-        color = read_color(files.color) if files.color else None
-        depth = read_depth_m(files.depth, self.depth_units_per_meter) if files.depth else None
+        if self.camera.rig and self.camera.rig.second:
+            raise InputError(
+                f"{self.camera.path} says that depth is not aligned to color. Write an aligned copy first, "
+                "with rgbd-run --source FOLDER --record COPY."
+            )
+        color, depth = self.images(files)
         try:
             size_px = Frame(color, depth).size_px
         except InputError as error:
             raise InputError(f"{files.color} and {files.depth}: {error}") from error
         intrinsics = self.camera.intrinsics_for(size_px, files.color or files.depth or Path(files.name))
         return Frame(color, depth, intrinsics, timestamp_s, files.name)
+
+
+def _read_calibration(path: Path) -> Camera:
+    """Our own format may state less than a rig, or more."""
+    if path.suffix.lower() == ".json" and _OWN_KEYS & read_fields(path, MAX_BYTES).keys():
+        return read_camera(path)
+    rig = read_rig(path)
+    return Camera(path, rig.first.size_px, rig.first.intrinsics, rig=rig)

@@ -19,9 +19,13 @@ _FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "PPM")
 
 def read_color(path: Path) -> np.ndarray:
     """(H, W, 3) uint8 RGB. Gray is repeated, alpha is dropped and 16 bits are cut to the top 8."""
-    with _opened(path) as image:
+    return decode_color(_read_bytes(path), path)
+
+
+def decode_color(data: bytes, origin: Path | str) -> np.ndarray:
+    with _opened(data, origin) as image:
         if image.mode == "F":
-            raise InputError(f"{path} holds floating-point values. Save color with 8 or 16 bits.")
+            raise InputError(f"{origin} holds floating-point values. Save color with 8 or 16 bits.")
         if image.mode.startswith("I"):
             return np.repeat((np.asarray(image) >> 8).astype(np.uint8)[..., None], 3, axis=2)
         return np.array(image if image.mode == "RGB" else image.convert("RGB"))
@@ -31,15 +35,19 @@ def read_stored_depth(path: Path) -> np.ndarray:
     """(H, W) values exactly as the file holds them, in no particular unit."""
     if path.suffix.lower() == ".npy":
         return _read_npy(path)
-    with _opened(path) as image:
-        if path.suffix.lower() not in DEPTH_SUFFIXES or image.format == "JPEG":
+    return decode_stored_depth(_read_bytes(path), path, path.suffix.lower() in DEPTH_SUFFIXES)
+
+
+def decode_stored_depth(data: bytes, origin: Path | str, exact_format: bool = True) -> np.ndarray:
+    with _opened(data, origin) as image:
+        if not exact_format or image.format == "JPEG":
             raise InputError(
-                f"{path} is a {image.format} picture, which does not keep depth values exact. "
+                f"{origin} is a {image.format} picture, which does not keep depth values exact. "
                 "Save the sensor's raw depth as 16-bit PNG."
             )
         if image.mode not in ("L", "F") and not image.mode.startswith("I"):
             raise InputError(
-                f"{path} is a color picture ({image.mode}), not depth: distances cannot be recovered from "
+                f"{origin} is a color picture ({image.mode}), not depth: distances cannot be recovered from "
                 "a colorized view. Save the sensor's raw depth as one-channel 16-bit PNG."
             )
         return np.asarray(image)
@@ -65,12 +73,16 @@ def _read_npy(path: Path) -> np.ndarray:
     return np.asarray(stored).reshape(stored.shape[:2])
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _read_bytes(path: Path) -> bytes:
     with _decoding(path):
         if path.stat().st_size > _MAX_BYTES:
             raise InputError(f"{path} is over the limit of {_MAX_BYTES >> 20} MiB. Scale it down.")
-        data = path.read_bytes()
+        return path.read_bytes()
+
+
+@contextmanager
+def _opened(data: bytes, path: Path | str) -> Iterator[Image.Image]:
+    with _decoding(path):
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             _check_size(path, *image.size)
             if image.format == "TIFF" and image.getexif().get(ExifTags.Base.Orientation, 1) > 1:
@@ -81,13 +93,13 @@ def _opened(path: Path) -> Iterator[Image.Image]:
             yield image
 
 
-def _check_size(path: Path, width: int, height: int) -> None:
+def _check_size(path: Path | str, width: int, height: int) -> None:
     if not 0 < width * height <= MAX_PIXELS:
         raise InputError(f"{path} is {width}x{height}. Images must have 1 to {MAX_PIXELS:,} pixels.")
 
 
 @contextmanager
-def _decoding(path: Path) -> Iterator[None]:
+def _decoding(path: Path | str) -> Iterator[None]:
     try:
         yield
     except InputError:

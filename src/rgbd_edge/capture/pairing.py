@@ -122,10 +122,12 @@ def pair_files(color: Mapping[str, Path], depth: Mapping[str, Path], max_skew_ms
     if all(map(_SECONDS.fullmatch, stems)):
         timed = ([(float(stem), path) for stem, path in files.items()] for files in (color, depth))
         return pair_by_time(next(timed), next(timed), max_skew_ms)
-    return [
-        (index / NOMINAL_RATE_HZ, FrameFiles(stem, color.get(stem), depth.get(stem)))
-        for index, stem in enumerate(sorted(stems, key=natural_key))
-    ]
+    ordered = sorted(stems, key=natural_key)
+    return at_nominal_rate(FrameFiles(stem, color.get(stem), depth.get(stem)) for stem in ordered)
+
+
+def at_nominal_rate(frames: Iterable[FrameFiles]) -> list[TimedFiles]:
+    return [(index / NOMINAL_RATE_HZ, files) for index, files in enumerate(frames)]
 
 
 def match_times(first_s: np.ndarray, second_s: np.ndarray, max_skew_s: float) -> dict[int, int]:

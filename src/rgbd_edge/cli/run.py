@@ -11,6 +11,7 @@ from typer import Argument, Exit, Option
 
 from rgbd_edge.cli import options
 from rgbd_edge.cli.shell import new_app, run_app
+from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.model_files import STARTER
 
 # Nothing up here may load NumPy, OpenCV or ONNX Runtime: --doctor must start when they are broken.
@@ -26,7 +27,7 @@ _log = logging.getLogger(__name__)
 @app.command()
 @options.with_source_options
 def run(
-    model: Annotated[str, Argument(help="An .onnx or .safetensors file, or 'starter'.")] = STARTER,
+    model: Annotated[str | None, Argument(help="An .onnx or .safetensors file. Default: starter.")] = None,
     source: options.SourceOption = "simulated",
     backend: options.BackendOption = "auto",
     threshold: Annotated[float, Option(help="The least score to report, 0 to 1.")] = 0.4,
@@ -37,6 +38,11 @@ def run(
     save: Annotated[
         Path | None, Option(help="Draw the last frame into a .jpg or .png, or every frame into a folder.")
     ] = None,
+    record: Annotated[
+        Path | None, Option(metavar="DIR", help="Write the frames, without loss, into a new folder.")
+    ] = None,
+    record_every: Annotated[int, Option(min=1, metavar="N", help="Record one frame in N.")] = 1,
+    list_cameras: Annotated[bool, Option("--list-cameras", help="List the connected cameras.")] = False,
     threads: options.ThreadsOption = None,
     doctor: Annotated[
         bool,
@@ -47,19 +53,35 @@ def run(
     """Detect objects, and give their positions in meters in the camera's optical frame.
 
     Without --jsonl or --save, the detections are printed. Ctrl-C ends the run and keeps its results.
+    --record alone detects nothing; add a model, --jsonl or --save to do both.
     """
     if doctor:
         raise Exit(_doctor())
+    if list_cameras:
+        from rgbd_edge.capture import listing
+
+        print(*listing.list_cameras(), sep="\n")
+        return
+    if record is None and record_every != 1:
+        raise InputError("--record-every needs --record DIR.")
     from rgbd_edge.capture.sources import open_source
-    from rgbd_edge.runtime.detector import Detector
     from rgbd_edge.runtime.outputs.pictures import saved_pictures
     from rgbd_edge.runtime.outputs.text import json_lines, print_detections
 
     with ExitStack() as stack:
-        detector = stack.enter_context(Detector(model, backend, threshold, threads))
-        stream = stack.enter_context(
-            open_source(source, depth_detail_px=detector.spec.size_px, **source_options)
-        )
+        recorder = detector = None
+        if record is not None:
+            from rgbd_edge.capture.recorder import Recorder
+
+            recorder = stack.enter_context(Recorder(record, record_every))
+        if recorder is None or (model, jsonl, save) != (None, None, None):
+            from rgbd_edge.runtime.detector import Detector
+
+            chosen = STARTER if model is None else model
+            detector = stack.enter_context(Detector(chosen, backend, threshold, threads))
+        detail_px = detector.spec.size_px if detector and not recorder else None
+        stream = stack.enter_context(open_source(source, depth_detail_px=detail_px, **source_options))
+        _log.info("Source: %s", stream.description)
         sinks: list[Sink] = []
         if jsonl is not None:
             sinks.append(stack.enter_context(json_lines(jsonl)))
@@ -68,16 +90,21 @@ def run(
         done = 0
         try:
             for frame in islice(stream, frames):
-                if not done:
-                    _explain_gaps(detector.spec, frame)
-                found = detector(frame)
-                for sink in sinks or [print_detections]:
-                    sink(done, frame, found)
+                if recorder:
+                    recorder.add(frame)
+                if detector:
+                    if not done:
+                        _explain_gaps(detector.spec, frame)
+                    found = detector(frame)
+                    for sink in sinks or [print_detections]:
+                        sink(done, frame, found)
                 done += 1
         except KeyboardInterrupt:
             if not done:  # nothing worth replacing an earlier run's files with
                 raise
     _log.info("Frames: %d. Unpaired images skipped: %d.", done, stream.unpaired)
+    if recorder:
+        _log.info("Frames recorded in %s: %d.", recorder.folder, recorder.written)
 
 
 def _doctor() -> int:

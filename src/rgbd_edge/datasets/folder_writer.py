@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import cv2
 import msgspec
 import numpy as np
 
 from rgbd_edge.calibrate.camera_json import CAMERA_FILE, Camera, write_camera
 from rgbd_edge.capture.depth_units import check_units_per_meter, to_stored
-from rgbd_edge.capture.frame_files import COLOR_FOLDER, DEPTH_FOLDER
+from rgbd_edge.capture.frame_files import COLOR_FOLDER
+from rgbd_edge.capture.frame_writing import encode_frame, require_unused, write_frame
 from rgbd_edge.core.detections import Truth
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
@@ -28,8 +28,7 @@ def write_dataset(
     """Write a new folder, whole or not at all. Color is lossless; a sensor that is out is written blank."""
     folder = Path(folder).expanduser().resolve()
     check_units_per_meter(depth_units_per_meter)
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} already exists. Give a new or empty folder.")
+    require_unused(folder)
     if not splits or not all(map(len, splits.values())):
         raise InputError(f"Cannot write {folder}: it needs a split, and each split needs a frame.")
     for split in splits:
@@ -49,8 +48,6 @@ class _Draft:
         self._units_per_meter = depth_units_per_meter
         self._stems: set[str] = set()
         self._cameras: dict[str, Camera] = {}
-        for name in (COLOR_FOLDER, DEPTH_FOLDER):
-            (folder / name).mkdir(parents=True)
 
     def add_split(self, split: str, dataset: Dataset) -> None:
         images: list[dict] = []
@@ -88,8 +85,7 @@ class _Draft:
         depth_m = without_sensor(frame, "depth").depth if frame.depth is None else frame.depth
         assert color is not None and depth_m is not None
         stored = to_stored(depth_m, self._units_per_meter, stem)
-        for name, image in ((COLOR_FOLDER, cv2.cvtColor(color, cv2.COLOR_RGB2BGR)), (DEPTH_FOLDER, stored)):
-            (self._folder / name / f"{stem}.png").write_bytes(cv2.imencode(".png", image)[1].tobytes())
+        write_frame(self._folder, encode_frame(stem, color, stored))
 
 
 def _annotations(truth: Truth, image_id: int, first_id: int) -> list[dict]:

@@ -1,0 +1,47 @@
+import pytest
+
+from rgbd_edge import open_source
+from rgbd_edge.core.errors import InputError
+
+
+@pytest.fixture
+def folder(recording):
+    folder = recording("abc", "xy")
+    (folder / "rgb.txt").write_text("# color\n1.000 color/a.png\n\n1.033 color/b.png\n1.067\tcolor/c.png\n")
+    (folder / "depth.txt").write_text("1.004 depth/x.png\n1.070 depth/y.png\n")
+    return folder
+
+
+def test_lists_pair_by_their_times(folder):
+    source = open_source(folder)
+    assert [(frame.name, frame.timestamp_s) for frame in source] == [("a", 1), ("c", 1.067)]
+    assert source.unpaired == 1
+
+
+@pytest.mark.parametrize("line", ["1.0 color/b.png 1.3 depth/x.png", "1.3 depth/x.png 1.0 color/b.png"])
+def test_associations_in_either_order(folder, line):
+    (folder / "rgb.txt").unlink()
+    (folder / "associations.txt").write_text(line)
+    assert [(frame.name, frame.timestamp_s, frame.depth[0, 0]) for frame in open_source(folder)] == [
+        ("b", 1, 1.5)
+    ]
+
+
+def test_only_the_benchmark_implies_a_unit(folder):
+    (folder / "camera.json").unlink()
+    with pytest.raises(InputError, match="5000 for TUM"):
+        open_source(folder)
+    (folder / "rgb.txt").write_text("# file: 'rgbd_dataset_freiburg1_xyz.bag'\n1.0 color/a.png")
+    frame = next(open_source(folder))
+    assert (frame.depth[0, 0], frame.intrinsics.fx) == pytest.approx((0.3, 517.3 / 80))
+
+
+def test_a_bad_line_is_named(folder):
+    (folder / "depth.txt").write_text("# depth\ndepth/x.png")
+    with pytest.raises(InputError, match=r"depth\.txt, line 2"):
+        open_source(folder)
+
+
+def test_real_sequence(real_data):
+    frame = next(open_source(real_data / "people"))
+    assert frame.timestamp_s == 1548339824.9027 and 1 < frame.depth.max() < 14
