@@ -76,7 +76,7 @@ def test_real_bags_agree_across_transports(real_data):
     )
     assert raw.depth.any() and np.array_equal(raw.depth, packed.depth)
     raw, packed = (frames_of(folder / name, depth_topic="none")[0] for name in ("raw.bag", "compressed.bag"))
-    errors = [np.abs(raw.color.astype(int) - rgb).mean() for rgb in (packed.color, packed.color[..., ::-1])]
-    assert errors[0] < errors[1] / 2  # JPEG, with the channels in the right order
+    means = [frame.color.mean(axis=(0, 1)) for frame in (raw, packed)]  # JPEG keeps each channel's mean
+    assert np.abs(means[0] - means[1]).max() < 1 < abs(means[0][0] - means[0][2]) / 2
     with pytest.raises(InputError, match="not aligned"):
         open_source(folder / "raw.bag")
