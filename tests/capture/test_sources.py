@@ -7,6 +7,7 @@ from itertools import islice
 import numpy as np
 import pytest
 from azure_recordings import write_mkv
+from ros_bags import write_bag
 
 from rgbd_edge.capture.sources import SOURCE_KINDS, open_source
 from rgbd_edge.core.errors import InputError
@@ -19,6 +20,7 @@ EXAMPLES = {
     "KinectV2Source": lambda request: request.getfixturevalue("kinect_v2") and "kinect-v2",
     "AzureMkvSource": lambda request: write_mkv(request.getfixturevalue("tmp_path") / "a.mkv"),
     "StereoSource": lambda request: request.getfixturevalue("stereo_folder"),
+    "BagSource": lambda request: write_bag(request.getfixturevalue("tmp_path") / "a.bag"),
     "SimulatedSource": lambda request: "simulated",
     "FolderSource": lambda request: request.getfixturevalue("recording")("abcd", "abcd"),
 }

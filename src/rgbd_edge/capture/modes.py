@@ -1,6 +1,7 @@
 """A live camera's picture size and rate."""
 
 import re
+from collections.abc import Collection
 from typing import NamedTuple
 
 from rgbd_edge.core.errors import InputError
@@ -31,3 +32,23 @@ def parse_mode(text: str) -> Mode:
     if match is None:
         raise InputError(f"{text!r} is not a camera mode. Give the size and rate, as in --mode 640x480@30.")
     return Mode(int(match[1]), int(match[2]), int(match[3]) if match[3] else None)
+
+
+def choose_mode(
+    asked: str | None, offered: Collection[Mode], default: Mode, camera: str, advice: str = ""
+) -> Mode:
+    """The mode asked for, or else the one closest to `default`, which keeps the rate before the size."""
+    wanted = parse_mode(asked) if asked else None
+    fitting = [mode for mode in offered if wanted is None or wanted.accepts(mode)]
+    if not fitting:
+        listed = ", ".join(map(str, sorted(offered))) or "none"
+        raise InputError(
+            f"{camera} does not offer {wanted or 'color with depth'}. Its modes: {listed}. {advice}".strip()
+        )
+
+    def distance(mode: Mode) -> tuple[int, int]:
+        pixels = mode.width_px * mode.height_px - default.width_px * default.height_px
+        rate_hz = (mode.rate_hz or 0) - (default.rate_hz or 0)
+        return abs(rate_hz), abs(pixels)
+
+    return min(sorted(fitting), key=distance)

@@ -7,6 +7,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from rgbd_edge.capture.realsense.files import is_realsense_recording
+from rgbd_edge.capture.ros.files import is_bag
 from rgbd_edge.capture.source import Source, SourceOptions
 from rgbd_edge.capture.stereo.layouts import is_stereo
 from rgbd_edge.core.errors import InputError
@@ -45,6 +46,7 @@ SOURCE_KINDS = (
         lambda text: text.lower().endswith(".mkv") and Path(text).expanduser().is_file(),
         "rgbd_edge.capture.kinect.azure_mkv:AzureMkvSource",
     ),
+    SourceKind("a ROS bag", is_bag, "rgbd_edge.capture.ros.bag:BagSource"),
     SourceKind(
         "a folder with color/ and depth/",
         lambda text: bool(text) and Path(text).expanduser().is_dir(),

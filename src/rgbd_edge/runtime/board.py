@@ -5,7 +5,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-ROOT = Path("/")
+from rgbd_edge.core.system_files import ROOT, stated
+
 # The first Jetson Linux (L4T) release of each JetPack series, newest first.
 _JETPACKS = (
     ((39, 2, 0), "7.2"),
@@ -76,11 +77,3 @@ def read_board(root: Path = ROOT) -> Board:
         power_mode=modes.get(int(chosen[1]), str(int(chosen[1]))) if chosen else None,
         power_modes=modes,
     )
-
-
-def stated(path: Path) -> str:
-    """A system file's text, or "" where it is absent or closed to this user, as in a container."""
-    try:
-        return path.read_text("utf-8", "replace").strip("\0\n ")
-    except OSError:
-        return ""

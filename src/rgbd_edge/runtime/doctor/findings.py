@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from rgbd_edge.core.system_files import printable
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -28,5 +30,4 @@ def as_text(sections: dict[str, list[Finding]]) -> str:
     lines.append(
         f"Problems: {problems}, marked with !. Start with the first." if problems else "No problems."
     )
-    # A USB device names itself, and must not be able to steer the terminal.
-    return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
+    return "\n".join(map(printable, lines))

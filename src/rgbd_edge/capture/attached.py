@@ -1,0 +1,56 @@
+"""Depth cameras on USB and video devices, from sysfs. No SDK is loaded and no camera is opened."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from rgbd_edge.core.system_files import ROOT, printable, stated
+
+USB3_ADVICE = "It needs USB 3 for its full size and rate. Use a USB 3 port and cable, with no hub between."
+
+_USB3_MBPS = 5000
+# A pattern for "vendor:product name", the family, its --source, and whether it needs USB 3.
+_FAMILIES = (
+    (r".*RealSense", "RealSense", "realsense", True),
+    (r"045e:097c", "Azure Kinect", "kinect-azure", True),
+    (r"045e:097d", "Azure Kinect", None, True),  # the same camera's color half
+    (r"045e:02(c4|d8)", "Kinect v2", "kinect-v2", True),
+    (r"045e:02(ae|bf)", "Kinect v1", "kinect-v1", False),
+    (r"2bc5:.*Femto", "Orbbec Femto", None, True),
+    (r"2bc5:", "Orbbec", None, False),
+)
+
+
+@dataclass(frozen=True)
+class UsbCamera:
+    """`node` is its device file, from the root. `slow` says that it needs USB 3 and has less."""
+
+    family: str
+    source: str | None
+    vendor: str
+    product: str
+    state: str
+    slow: bool
+    node: str
+
+
+def usb_cameras(root: Path = ROOT) -> list[UsbCamera]:
+    cameras = []
+    for device in sorted(root.glob("sys/bus/usb/devices/*")):
+        vendor, product, name, speed_mbps, bus, number = (
+            printable(stated(device / field))
+            for field in ("idVendor", "idProduct", "product", "speed", "busnum", "devnum")
+        )
+        identity = f"{vendor}:{product} {name}".strip()
+        if known := next((row for row in _FAMILIES if re.match(row[0], identity)), None):
+            _, family, source, needs_usb3 = known
+            slow = needs_usb3 and speed_mbps.isdigit() and int(speed_mbps) < _USB3_MBPS
+            state, node = f"{identity}, {speed_mbps} Mbit/s", f"dev/bus/usb/{bus:0>3}/{number:0>3}"
+            cameras.append(UsbCamera(family, source, vendor, product, state, slow, node))
+    return cameras
+
+
+def video_devices(root: Path = ROOT) -> dict[Path, str]:
+    """Each /dev/videoN with its name."""
+    nodes = sorted(root.glob("dev/video[0-9]*"), key=lambda node: (len(node.name), node.name))
+    return {node: printable(stated(root / "sys/class/video4linux" / node.name / "name")) for node in nodes}

@@ -1,0 +1,131 @@
+"""A Kinect for Xbox 360, through libfreenect."""
+
+import ctypes
+import logging
+import threading
+from collections import deque
+from functools import partial
+
+import numpy as np
+
+from rgbd_edge.calibrate.rig import Lens, Rig
+from rgbd_edge.capture.depth_units import integer_meters
+from rgbd_edge.capture.kinect import freenect
+from rgbd_edge.capture.kinect.clock import TickClock
+from rgbd_edge.capture.modes import Mode, choose_mode
+from rgbd_edge.capture.source import SourceOptions
+from rgbd_edge.capture.streams import POLL_MS, Image, StreamSource, camera_index
+from rgbd_edge.core.errors import CameraError
+from rgbd_edge.core.frame import Intrinsics
+
+logger = logging.getLogger(__name__)
+
+MODE = Mode(640, 480, 30)
+PROJECTOR_BASELINE_M = 0.075
+IR_FOCAL_PX = 580.0
+MAX_RANGE_M = 10.0
+# Typical values: libfreenect gives no camera matrix. The IR camera is on the color camera's left.
+_COLOR = Lens(Intrinsics(525, 525, 319.5, 239.5), MODE.size_px)
+_IR = Lens(Intrinsics(IR_FOCAL_PX, IR_FOCAL_PX, 319.5, 239.5), MODE.size_px)
+_UNREGISTERED = Rig(_COLOR, _IR, translation_m=np.array([0.025, 0, 0]))
+
+
+def raw_to_meters(
+    raw: np.ndarray, focal_px: float = IR_FOCAL_PX, raw_at_infinity: float = 1090
+) -> np.ndarray:
+    """Float32 meters from 11-bit values, 0 where missing (2047) or out of range.
+
+    This is equation 8 of Spinello and Arras (2012) without its factor of 255 for gray levels. They set
+    `raw_at_infinity` to 1032, the largest value that they use; a typical camera's meters need about 1090.
+    """
+    disparity_px = (np.float32(raw_at_infinity) - np.asarray(raw, np.float32)) / 8
+    product = np.float32(PROJECTOR_BASELINE_M * focal_px)
+    in_range = disparity_px >= product / MAX_RANGE_M
+    return np.divide(product, disparity_px, out=np.zeros_like(disparity_px), where=in_range)
+
+
+class KinectV1Source(StreamSource):
+    def __init__(self, text: str, options: SourceOptions) -> None:
+        super().__init__(f"Kinect v1 ({text}) at {MODE}", options)
+        choose_mode(options.mode, [MODE], MODE, "The Kinect v1")
+        self._library = freenect.load()
+        self._context, self._device = ctypes.c_void_p(), ctypes.c_void_p()
+        self._clock = TickClock(60e6)
+        self._newest: deque[tuple[str, float, bytes]] = deque(maxlen=4)
+        self._arrived = threading.Event()
+        self._lost = False
+        self._check(self._library.freenect_init(ctypes.byref(self._context), None))
+        try:
+            self._open(camera_index(text, lambda: self._library.freenect_num_devices(self._context)))
+        except BaseException:
+            self._release()
+            raise
+        # USB packets are lost unless they are collected all the time, also while the reader is busy.
+        self._collector = threading.Thread(target=self._collect, daemon=True)
+        self._collector.start()
+
+    def _open(self, index: int) -> None:
+        library, device = self._library, self._device
+        modes = freenect.depth_modes(library)
+        own_alignment = self._given_rig is not None and self._given_rig.second is not None
+        wanted = freenect.DEPTH_MM if own_alignment else freenect.DEPTH_REGISTERED
+        self._format = wanted if wanted in modes else freenect.DEPTH_11BIT
+        self._calibrate(Rig(_COLOR) if self._format == freenect.DEPTH_REGISTERED else _UNREGISTERED)
+        if self._format == freenect.DEPTH_11BIT:
+            logger.warning(
+                "This libfreenect gives only raw depth. Meters come from a typical camera's curve."
+            )
+        library.freenect_select_subdevices(self._context, freenect.CAMERA_SUBDEVICE)
+        self._check(library.freenect_open_device(self._context, ctypes.byref(device), index))
+        video = library.freenect_find_video_mode(freenect.VGA, freenect.VIDEO_RGB)
+        self._check(library.freenect_set_video_mode(device, video))
+        self._check(library.freenect_set_depth_mode(device, modes[self._format]))
+        self._on_color = freenect.Callback(partial(self._receive, "color", video.bytes))
+        self._on_depth = freenect.Callback(partial(self._receive, "depth", modes[self._format].bytes))
+        library.freenect_set_video_callback(device, self._on_color)
+        library.freenect_set_depth_callback(device, self._on_depth)
+        self._check(library.freenect_start_video(device))
+        self._check(library.freenect_start_depth(device))
+
+    def _check(self, status: int) -> None:
+        if status < 0:
+            raise CameraError(
+                f"{self.description} does not start (libfreenect error {status}). Check its power supply, "
+                "close other programs that use it, and run rgbd-run --doctor."
+            )
+
+    def _receive(self, sensor: str, size_bytes: int, device: int, pixels: int, ticks: int) -> None:
+        self._newest.append((sensor, self._clock.seconds(ticks), ctypes.string_at(pixels, size_bytes)))
+        self._arrived.set()
+
+    def _collect(self) -> None:
+        while not self._closed and not self._lost:
+            timeout = ctypes.byref(freenect.Timeval(0, 1000 * POLL_MS))
+            status = self._library.freenect_process_events_timeout(self._context, timeout)
+            self._lost = status < 0 and status != freenect.INTERRUPTED
+
+    def _poll(self) -> list[Image]:
+        lost = self._lost
+        self._arrived.wait(POLL_MS / 1000)
+        self._arrived.clear()
+        received = [self._newest.popleft() for _ in range(len(self._newest))]
+        if lost and not received:
+            raise CameraError(f"{self.description} was lost. Check its cable and power.")
+        return [(sensor, time_s, self._decode(sensor, data)) for sensor, time_s, data in received]
+
+    def _decode(self, sensor: str, data: bytes) -> np.ndarray:
+        if sensor == "color":
+            return np.frombuffer(data, np.uint8).reshape(MODE.height_px, MODE.width_px, 3).copy()
+        stored = np.frombuffer(data, np.uint16).reshape(MODE.height_px, MODE.width_px)
+        if self._format == freenect.DEPTH_11BIT:
+            return raw_to_meters(stored)
+        return integer_meters(stored, self._options.depth_units_per_meter or 1000)
+
+    def _stop(self) -> None:
+        self._collector.join()
+        self._release()
+
+    def _release(self) -> None:
+        if self._device:
+            self._library.freenect_close_device(self._device)  # which stops both streams
+        self._library.freenect_shutdown(self._context)

@@ -1,0 +1,65 @@
+"""A Kinect for Xbox One, through libfreenect2."""
+
+import cv2
+import numpy as np
+
+from rgbd_edge.calibrate.rig import Lens, Rig
+from rgbd_edge.capture.kinect.clock import TickClock
+from rgbd_edge.capture.modes import Mode, choose_mode
+from rgbd_edge.capture.source import SourceOptions
+from rgbd_edge.capture.streams import POLL_MS, Image, StreamSource, camera_index
+from rgbd_edge.core.extras import import_sdk
+from rgbd_edge.core.frame import Intrinsics
+
+MODE = Mode(1920, 1080, 30)
+_TICKS_PER_S = 8000  # as measured in libfreenect2's issue 849; its header says roughly 10000
+# Its Tegra decoder swaps red and blue, and pylibfreenect2 does not say which decoder ran.
+_INSTALL = "Build libfreenect2 with -DENABLE_TEGRAJPEG=OFF, then run: pip install pylibfreenect2"
+
+
+class KinectV2Source(StreamSource):
+    def __init__(self, text: str, options: SourceOptions) -> None:
+        super().__init__(f"Kinect v2 ({text}) at {MODE}", options)
+        choose_mode(options.mode, [MODE], MODE, "The Kinect v2")
+        sdk = import_sdk("pylibfreenect2", "The Kinect v2", _INSTALL)
+        sdk.setGlobalLogger(None)  # it writes to standard output, where our results go
+        self._context = sdk.Freenect2()
+        self._device = self._context.openDevice(camera_index(text, self._context.enumerateDevices))
+        self._listener = sdk.SyncMultiFrameListener(sdk.FrameType.Color | sdk.FrameType.Depth)
+        self._device.setColorFrameListener(self._listener)
+        self._device.setIrAndDepthFrameListener(self._listener)
+        self._device.start()  # the calibration is read from the camera here
+        try:
+            color = self._device.getColorCameraParams()
+            self._registration = sdk.Registration(self._device.getIrCameraParams(), color)
+            unmirrored = Intrinsics(color.fx, color.fy, MODE.width_px - 1 - color.cx, color.cy)
+            self._calibrate(Rig(Lens(unmirrored, MODE.size_px)))
+        except BaseException:
+            self.close()
+            raise
+        self._scratch = sdk.Frame(512, 424, 4), sdk.Frame(512, 424, 4)
+        self._aligned = sdk.Frame(MODE.width_px, MODE.height_px + 2, 4)  # a blank row above and below
+        self._clock = TickClock(_TICKS_PER_S)
+
+    def _poll(self) -> list[Image]:
+        frames = self._listener.waitForNewFrame(milliseconds=POLL_MS)
+        if frames is None:
+            return []
+        try:
+            color, depth = frames["color"], frames["depth"]
+            self._registration.apply(color, depth, *self._scratch, bigdepth=self._aligned)
+            # The camera mirrors both images, which would put objects on the robot's wrong side.
+            rgb = cv2.flip(cv2.cvtColor(color.asarray(np.uint8), cv2.COLOR_BGRA2RGB), 1)
+            depth_m = cv2.flip(self._aligned.asarray(np.float32)[1:-1], 1)
+            depth_m /= np.float32(self._options.depth_units_per_meter or 1000)
+            depth_m[~np.isfinite(depth_m) | (depth_m < 0)] = 0
+            return [
+                ("color", self._clock.seconds(color.timestamp), rgb),
+                ("depth", self._clock.seconds(depth.timestamp), depth_m),
+            ]
+        finally:
+            self._listener.release(frames)
+
+    def _stop(self) -> None:
+        self._device.stop()
+        self._device.close()

@@ -1,0 +1,72 @@
+import time
+
+import numpy as np
+import pytest
+
+from rgbd_edge.capture.realsense import sdk
+from rgbd_edge.capture.realsense.files import is_realsense_recording
+from rgbd_edge.capture.sources import open_source
+from rgbd_edge.core.errors import InputError
+
+pytestmark = pytest.mark.sdk
+D435 = "recordings/realsense-d435/single_depth_color_640x480.bag"
+
+
+@pytest.mark.parametrize("delay_s", [0, 0.04])
+def test_every_frame_comes_once_at_any_pace(realsense_recording, delay_s):
+    with open_source(realsense_recording(30)) as source:
+        frames = [time.sleep(delay_s) or frame for frame in source]
+    assert [frame.color[0, 0, 0] for frame in frames] == list(range(1, 31))
+    assert all(frame.depth is not None for frame in frames) and not source.unpaired and not source.live
+
+
+def test_unit_saturation_channel_order_and_alignment(realsense_recording):
+    stored = np.full((48, 64), 65535, np.uint16)
+    stored[:, 30:40] = 4000
+    with open_source(
+        realsense_recording(stored=stored, meters_per_unit=0.00025, color_format="bgr8")
+    ) as source:
+        frame = next(source)
+    assert frame.color[0, 0].tolist() == [0, 0, 1]
+    assert np.flatnonzero(frame.depth[24]).tolist() == list(range(27, 37))
+    assert frame.depth.max() == pytest.approx(1)
+
+
+def test_depth_alone_plays(realsense_recording):
+    with open_source(realsense_recording(sensors=["depth"])) as source:
+        assert [(frame.color, frame.depth[0, 0]) for frame in source] == [(None, 1)] * 6
+
+
+def test_real_d435_names_the_skew_that_it_needs_and_then_agrees_with_the_sdk(real_data):
+    rs = pytest.importorskip("pyrealsense2")
+    with pytest.raises(InputError, match=r"--max-skew-ms 102"), open_source(real_data / D435) as source:
+        next(source)
+    with open_source(real_data / D435, max_skew_ms=102) as source:
+        (frame,) = source
+    config, pipeline = rs.config(), rs.pipeline(sdk.context())
+    config.enable_device_from_file(str(real_data / D435), repeat_playback=False)
+    config.resolve(pipeline).get_device().as_playback().set_real_time(False)
+    profile = pipeline.start(config)
+    pose = profile.get_stream(rs.stream.color).get_extrinsics_to(profile.get_stream(rs.stream.depth))
+    frames = pipeline.wait_for_frames()
+    aligned = rs.align(rs.stream.color).process(frames)
+    assert frame.size_px == (640, 480) and source.unpaired == 1
+    # The SDK may pick the file's other depth image, so align the same one.
+    frame = source._aligner.frame(frame.color, source._meters(frames.get_depth_frame()), 0)
+    sdk_m = np.array(aligned.get_depth_frame().get_data()) / 1000
+    pipeline.stop()
+    # rs.align keeps the depth camera's Z, and ours is the color camera's.
+    camera, (rows, columns) = frame.intrinsics, np.indices(sdk_m.shape)
+    rays = np.dstack([(columns - camera.cx) / camera.fx, (rows - camera.cy) / camera.fy, np.ones_like(sdk_m)])
+    expected_m = np.where(sdk_m > 0, (sdk_m - pose.translation[2]) / (rays @ pose.rotation[2::3]), 0)
+    both = (expected_m > 0) & (frame.depth > 0)
+    assert both.sum() > 0.95 * np.count_nonzero(expected_m)
+    assert np.median(np.abs(frame.depth - expected_m)[both]) < 0.002
+
+
+def test_other_bags_are_left_alone_and_a_cut_one_is_named(real_data, tmp_path):
+    others = list((real_data / "recordings/ros-images").rglob("*.bag"))
+    assert others and not any(is_realsense_recording(str(path)) for path in others)
+    (tmp_path / "cut.bag").write_bytes((real_data / D435).read_bytes()[:50_000])
+    with pytest.raises(InputError, match=r"cut\.bag.*cut short"):
+        open_source(tmp_path / "cut.bag")
