@@ -29,7 +29,7 @@ def main() -> None:
             frames_file,
             color=[frame.color for frame in frames],
             depth=[frame.depth for frame in frames],
-            camera=[astuple(frame.intrinsics) for frame in frames],
+            camera=[astuple(frame.intrinsics)[:4] for frame in frames],
         )
         size_px = Detector().spec.size_px
         peer = [arguments.peer_python.absolute(), HERE / "ultralytics_contender.py", frames_file]

@@ -145,6 +145,8 @@ def test_mistakes_are_named(tmp_path, write, message):
     assert str(tmp_path) in str(caught.value)
 
 
-def test_a_rig_is_never_passed_off_as_plain_intrinsics(tmp_path):
-    with pytest.raises(InputError, match="distortion or a second camera"):
-        read_camera(ours(tmp_path)).intrinsics_for((640, 480), tmp_path / "a.png")
+def test_distortion_reaches_the_frames_of_a_folder(tmp_path):
+    lens = Lens(Intrinsics(600, 600, 320, 240), (640, 480), (0.1, 0.0, 0.0, 0.0, 0.0))
+    write_rig(Rig(lens), tmp_path / "camera.json")
+    camera = read_camera(tmp_path / "camera.json").intrinsics_for((320, 240), tmp_path / "a.png")
+    assert (camera.fx, camera.distortion) == (300, lens.distortion)

@@ -2,6 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
+from rgbd_edge import locate
 from rgbd_edge.calibrate.rig import Lens, Rig
 from rgbd_edge.capture.aligned import Aligner
 from rgbd_edge.capture.source import SourceOptions
@@ -17,9 +18,8 @@ def test_a_point_lands_where_the_frames_intrinsics_say():
     x, y = cv2.projectPoints(point, still, still, lens.matrix, np.array(lens.distortion))[0].ravel().round()
     color = cv2.circle(np.zeros((120, 160, 3), np.uint8), (int(x), int(y)), 2, (255, 255, 255), -1)
     frame = Aligner(Rig(lens), SourceOptions()).frame(color, 1 + (color[..., 0] > 0).astype("f4"), 0)
-    for marked in frame.color[..., 0] > 127, frame.depth == 2:
-        assert np.argwhere(marked).mean(axis=0) == pytest.approx([105, 140], abs=0.8)
-    assert set(np.unique(frame.depth)) == {1, 2}
+    assert frame.color is color
+    np.testing.assert_allclose(locate(frame, [x - 1, y - 1, x + 2, y + 2]), point * 2, atol=0.01)
 
 
 def test_depth_keeps_the_color_size_while_color_is_out():

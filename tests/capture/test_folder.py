@@ -128,14 +128,15 @@ def test_a_second_camera_registers_smaller_depth(recording):
     assert frame.depth[3].tolist() == [1] * 6 + [0] * 2
 
 
-def test_distortion_in_a_foreign_calibration_is_removed(recording):
+def test_distortion_in_a_foreign_calibration_reaches_the_frame(recording):
     folder = recording(color="", stored=np.full((60, 80), 1500, np.uint16))
     storage = cv2.FileStorage(str(folder / "lens.yml"), cv2.FILE_STORAGE_WRITE)
     storage.write("camera_matrix", np.array([[50, 0, 39.5], [0, 50, 29.5], [0, 0, 1]]))
     storage.write("distortion_coefficients", np.array([[0.6, 0, 0, 0, 0]]))
     storage.release()
     frame = next(open_source(folder, calibration=folder / "lens.yml"))
-    assert (frame.intrinsics.fx, frame.depth[30, 40], frame.depth[0, 0]) == (50, 1.5, 0)
+    assert (frame.intrinsics.fx, frame.depth[30, 40], frame.depth[0, 0]) == (50, 1.5, 1.5)
+    assert frame.intrinsics.distorts
 
 
 def test_npy_depth(recording):

@@ -1,6 +1,6 @@
 """camera.json: the cameras of a recording or a rig, and the unit of its depth files."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -21,7 +21,7 @@ MAX_BYTES = 2**28  # room for a camera for each of a million frames
 class Camera:
     """What the file at `path` states. `frames` holds, by stem, the cameras that differ from it.
 
-    `rig` is there only if the file has distortion or a second camera, which `intrinsics` cannot express.
+    `rig` is there only if the file has a second camera.
     """
 
     path: Path
@@ -33,11 +33,6 @@ class Camera:
 
     def intrinsics_for(self, size_px: tuple[int, int], image: Path) -> Intrinsics | None:
         """The intrinsics of `image`, which may be a scaled version of the calibrated size."""
-        if self.rig:
-            raise InputError(
-                f"{self.path} has distortion or a second camera, but {image} is read as undistorted and "
-                "aligned. Give a camera file with only the size, fx, fy, cx and cy of such images."
-            )
         if image.stem in self.frames:
             return self.frames[image.stem].intrinsics_for(size_px, image)
         if self.intrinsics is None or self.size_px in (None, size_px):
@@ -48,16 +43,13 @@ class Camera:
             raise InputError(f"{image} and {self.path}: {error}") from error
 
 
-class _Pinhole(msgspec.Struct, omit_defaults=True):
+class _Lens(msgspec.Struct, omit_defaults=True):
     width: Annotated[int, msgspec.Meta(gt=0, lt=2**16)] | None = None
     height: Annotated[int, msgspec.Meta(gt=0, lt=2**16)] | None = None
     fx: float | None = None
     fy: float | None = None
     cx: float | None = None
     cy: float | None = None
-
-
-class _Lens(_Pinhole):
     distortion: tuple[float, ...] = ()
     lens_model: str = "pinhole"
 
@@ -70,7 +62,7 @@ class _Second(_Lens, kw_only=True, forbid_unknown_fields=True):
 class _File(_Lens):
     second: _Second | None = None
     depth_units_per_meter: Annotated[float, msgspec.Meta(gt=0, le=1e9)] | None = None
-    frames: dict[str, _Pinhole] = {}
+    frames: dict[str, _Lens] = {}
 
 
 def read_camera(path: Path) -> Camera:
@@ -87,41 +79,41 @@ def read_camera(path: Path) -> Camera:
 
 def write_camera(camera: Camera) -> None:
     fields = _File(
-        **(_rig_fields(camera.rig) if camera.rig else _to_fields(camera)),
+        **_to_fields(camera.size_px, camera.intrinsics),
+        second=_second_fields(camera.rig),
         depth_units_per_meter=camera.depth_units_per_meter,
-        frames={stem: _Pinhole(**_to_fields(own)) for stem, own in camera.frames.items()},
+        frames={
+            stem: _Lens(**_to_fields(own.size_px, own.intrinsics)) for stem, own in camera.frames.items()
+        },
     )
     write_atomic(camera.path, msgspec.json.format(msgspec.json.encode(fields)) + b"\n")
 
 
 def _to_rig(path: Path, fields: _File) -> Rig | None:
-    if not (any(fields.distortion) or fields.second or fields.lens_model != "pinhole"):
-        return None
-    lenses = []
-    for own in (fields, fields.second) if fields.second else (fields,):
-        camera = _from_fields(path, own)
-        if camera.intrinsics is None:
-            raise InputError(f"{path} lacks fx, fy, cx and cy. Give them for each camera.")
-        matrix = Lens(camera.intrinsics).matrix
-        lenses.append(checked_lens(path, matrix, camera.size_px, own.distortion, own.lens_model))
     if fields.second is None:
-        return Rig(lenses[0])
-    rotation = fields.second.rotation or [0, 0, 0]
-    return checked_pair(path, lenses[0], lenses[1], rotation, fields.second.translation_m)
+        return None
+    first, second = (_checked_lens(path, own) for own in (fields, fields.second))
+    return checked_pair(path, first, second, fields.second.rotation or [0, 0, 0], fields.second.translation_m)
 
 
-def _rig_fields(rig: Rig) -> dict:
-    def lens_fields(lens: Lens) -> dict:
-        own = {"distortion": tuple(map(float, lens.distortion)), "lens_model": lens.model}
-        return _to_fields(lens) | own
+def _checked_lens(path: Path, fields: _Lens) -> Lens:
+    plain = _from_fields(path, msgspec.structs.replace(fields, distortion=(), lens_model="pinhole"))
+    if plain.intrinsics is None:
+        raise InputError(f"{path} lacks fx, fy, cx and cy. Give them for each camera.")
+    return checked_lens(path, plain.intrinsics.matrix, plain.size_px, fields.distortion, fields.lens_model)
 
-    if rig.second is None:
-        return lens_fields(rig.first)
+
+def _second_fields(rig: Rig | None) -> _Second | None:
+    if rig is None or rig.second is None:
+        return None
     pose = {"rotation": rig.rotation.tolist(), "translation_m": rig.translation_m.ravel().tolist()}
-    return lens_fields(rig.first) | {"second": _Second(**lens_fields(rig.second), **pose)}
+    return _Second(**_to_fields(rig.second.size_px, rig.second.whole), **pose)
 
 
-def _from_fields(path: Path, fields: _Pinhole) -> Camera:
+def _from_fields(path: Path, fields: _Lens) -> Camera:
+    if any(fields.distortion) or fields.lens_model != "pinhole":
+        lens = _checked_lens(path, fields)
+        return Camera(path, lens.size_px, lens.whole)
     size = _all_or_none(path, fields, "width", "height")
     pinhole = _all_or_none(path, fields, "fx", "fy", "cx", "cy")
     try:
@@ -130,13 +122,15 @@ def _from_fields(path: Path, fields: _Pinhole) -> Camera:
         raise InputError(f"{path}: {error}") from error
 
 
-def _to_fields(camera: Camera | Lens) -> dict:
-    size = dict(zip(("width", "height"), camera.size_px or (), strict=False))
-    pinhole = asdict(camera.intrinsics) if camera.intrinsics else {}
-    return size | {key: float(value) for key, value in pinhole.items()}
+def _to_fields(size_px: tuple[int, int] | None, camera: Intrinsics | None) -> dict:
+    fields: dict = dict(zip(("width", "height"), size_px or (), strict=False))
+    if camera:
+        fields |= {key: float(getattr(camera, key)) for key in ("fx", "fy", "cx", "cy")}
+        fields |= {"distortion": camera.distortion, "lens_model": camera.model}
+    return fields
 
 
-def _all_or_none(path: Path, fields: _Pinhole, *keys: str) -> list:
+def _all_or_none(path: Path, fields: _Lens, *keys: str) -> list:
     absent = [key for key in keys if getattr(fields, key) is None]
     if 0 < len(absent) < len(keys):
         raise InputError(f"{path} lacks {', '.join(absent)}. Give all of {', '.join(keys)}, or none.")

@@ -1,7 +1,5 @@
 """Turning a stereo rig's images so that a point lies on the same row in both."""
 
-from dataclasses import astuple
-
 import cv2
 import numpy as np
 
@@ -78,7 +76,7 @@ def _check_side_by_side(translation_m: np.ndarray) -> None:
 def _is_rectified(left: Lens, right: Lens, rotation: np.ndarray, translation_m: np.ndarray) -> bool:
     return bool(
         all(lens.model == "pinhole" and not any(lens.distortion) for lens in (left, right))
-        and np.allclose(astuple(left.intrinsics), astuple(right.intrinsics), rtol=0, atol=_TOLERANCE_PX)
+        and np.allclose(left.matrix, right.matrix, rtol=0, atol=_TOLERANCE_PX)
         and np.abs(rotation - np.eye(3)).max() * left.intrinsics.fx < _TOLERANCE_PX
         and np.abs(translation_m[1:]).max() < _MAX_SLANT * abs(translation_m[0])
     )

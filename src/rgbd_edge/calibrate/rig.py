@@ -27,8 +27,18 @@ class Lens:
 
     @property
     def matrix(self) -> np.ndarray:
-        camera = self.intrinsics
-        return np.array([[camera.fx, 0, camera.cx], [0, camera.fy, camera.cy], [0, 0, 1]], np.float64)
+        return self.intrinsics.matrix
+
+    @property
+    def whole(self) -> Intrinsics:
+        """The intrinsics with this lens's distortion, as frames carry them."""
+        if not self.distorts:
+            return self.intrinsics
+        return replace(self.intrinsics, distortion=tuple(map(float, self.distortion)), model=self.model)
+
+    @classmethod
+    def of(cls, whole: Intrinsics, size_px: tuple[int, int] | None) -> "Lens":
+        return cls(replace(whole, distortion=(), model="pinhole"), size_px, whole.distortion, whole.model)
 
     def fitted(self, size_px: tuple[int, int]) -> "Lens":
         """The lens for images of `size_px`, which must be a scaled version of the calibrated size."""

@@ -88,7 +88,7 @@ class FrameReader:
         return color, read_depth_m(files.depth, units)
 
     def read(self, files: FrameFiles, timestamp_s: float = 0.0) -> Frame:
-        if self.camera.rig and self.camera.rig.second:
+        if self.camera.rig:
             raise InputError(
                 f"{self.camera.path} says that depth is not aligned to color. Write an aligned copy first, "
                 "with rgbd-run --source FOLDER --record COPY."
@@ -107,4 +107,4 @@ def _read_calibration(path: Path) -> Camera:
     if path.suffix.lower() == ".json" and _OWN_KEYS & read_fields(path, MAX_BYTES).keys():
         return read_camera(path)
     rig = read_rig(path)
-    return Camera(path, rig.first.size_px, rig.first.intrinsics, rig=rig)
+    return Camera(path, rig.first.size_px, rig.first.whole, rig=rig if rig.second else None)

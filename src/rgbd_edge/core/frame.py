@@ -1,7 +1,8 @@
 """What every source yields and every detector takes."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -10,25 +11,39 @@ from rgbd_edge.core.errors import InputError
 
 @dataclass(frozen=True)
 class Intrinsics:
-    """A pinhole camera in pixels, with the center of the top left pixel at (0, 0)."""
+    """A camera in pixels, with the center of the top left pixel at (0, 0).
+
+    Attributes:
+        distortion: In OpenCV's order: k1, k2, p1, p2 and on for "pinhole", k1 to k4 for "fisheye".
+    """
 
     fx: float
     fy: float
     cx: float
     cy: float
+    distortion: tuple[float, ...] = ()
+    model: Literal["pinhole", "fisheye"] = "pinhole"
 
     def __post_init__(self) -> None:
         if not all(map(math.isfinite, (self.fx, self.fy, self.cx, self.cy))) or min(self.fx, self.fy) <= 0:
             raise InputError(f"{self} is not a camera: values must be finite, and fx and fy above 0.")
+        if self.distorts and len(self.distortion) not in (
+            (4,) if self.model == "fisheye" else (4, 5, 8, 12, 14)
+        ):
+            raise InputError(f"A {self.model} lens cannot have {len(self.distortion)} distortion values.")
 
     def scaled(self, scale_x: float, scale_y: float) -> "Intrinsics":
         """The same camera after its image is resized."""
-        return Intrinsics(
-            self.fx * scale_x,
-            self.fy * scale_y,
-            (self.cx + 0.5) * scale_x - 0.5,
-            (self.cy + 0.5) * scale_y - 0.5,
-        )
+        cx, cy = (self.cx + 0.5) * scale_x - 0.5, (self.cy + 0.5) * scale_y - 0.5
+        return replace(self, fx=self.fx * scale_x, fy=self.fy * scale_y, cx=cx, cy=cy)
+
+    @property
+    def matrix(self) -> np.ndarray:
+        return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]], np.float64)
+
+    @property
+    def distorts(self) -> bool:
+        return self.model == "fisheye" or any(self.distortion)
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
+from rgbd_edge.core.projection import rays
 from rgbd_edge.core.resize import MAX_DEPTH_M
 
 _GRID = 16
@@ -36,8 +37,8 @@ def locate(frame: Frame, boxes: ArrayLike) -> np.ndarray:
     z_m = _surface_depth_m(_sample(frame.depth, left, top, right, bottom))
     z_m[(z_m == 0) | (right <= left) | (bottom <= top) | np.isnan(corners.sum(axis=1))] = np.nan
     # Boxes count from the image's edge, intrinsics from the center of its first pixel.
-    positions[:, 0] = ((left + right - 1) / 2 - camera.cx) / camera.fx * z_m
-    positions[:, 1] = ((top + bottom - 1) / 2 - camera.cy) / camera.fy * z_m
+    centers_px = np.column_stack([left + right - 1, top + bottom - 1]) / 2
+    positions[:, :2] = rays(camera, centers_px) * z_m[:, None]
     positions[:, 2] = z_m
     return positions
 

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from azure_recordings import factory_calibration, write_mkv
 
-from rgbd_edge.calibrate.rays import raw_positions
 from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.calibrate.rig_files import write_rig
 from rgbd_edge.capture.kinect.azure_calibration import azure_rig
@@ -73,10 +72,7 @@ def test_unusable_factory_calibrations_are_named(factory, mode, message):
 def test_real_recording_matches_the_sdk(real_data):
     folder = real_data / "recordings" / "azure-kinect"
     (frame,), _ = play(folder / "recording.mkv")
-    # The SDK's image keeps the color lens's distortion, which a Frame has had removed.
-    lens = azure_rig((folder / "calibration.json").read_bytes(), "NFOV_UNBINNED", "720P").first
     sdk_mm = cv2.imread(str(folder / "sdk_depth_in_color.png"), cv2.IMREAD_UNCHANGED)
-    sdk_mm = cv2.remap(sdk_mm, raw_positions(lens, frame.size_px), None, cv2.INTER_NEAREST)
     both = (sdk_mm > 0) & (frame.depth > 0)
     assert both.sum() >= 0.95 * (sdk_mm > 0).sum()
     assert np.median(np.abs(frame.depth * 1000 - sdk_mm)[both]) < 2

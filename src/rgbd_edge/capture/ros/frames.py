@@ -1,7 +1,7 @@
 """From pairs of image messages to aligned frames."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -89,6 +89,4 @@ def _rig(streams: Mapping[str, Stream], between: FindTransform, given: Rig | Non
 
 def _same_view(first: Lens, second: Lens) -> bool:
     """Distortion is left out: drivers often state none for depth that they aligned to a raw image."""
-    return first.size_px == second.size_px and np.allclose(
-        astuple(first.intrinsics), astuple(second.intrinsics), atol=0.01
-    )
+    return first.size_px == second.size_px and np.allclose(first.matrix, second.matrix, atol=0.01)
