@@ -6,6 +6,8 @@ import numpy as np
 
 from rgbd_edge.core.frame import Frame
 
+OPTICAL_FRAME = "camera_optical"
+
 
 @dataclass(frozen=True, eq=False)
 class Detections:
@@ -15,8 +17,13 @@ class Detections:
         boxes: (n, 4) float32 x1, y1, x2, y2 in frame pixels. The image spans 0 to width, 0 to height.
         scores: (n,) float32 in 0..1.
         class_ids: (n,) integers that index `class_names`.
-        positions: (n, 3) float32 meters in the camera's optical frame, NaN where unknown.
+        positions: (n, 3) float32 meters in `coordinate_frame`, NaN where unknown.
         class_names: Every label that the model knows.
+        sizes_m: (n, 2) width and height of each box at its object's distance, NaN where unknown.
+        depth_shares: (n,) the share of each box that has valid depth.
+        track_ids: (n,) integers from 1, or 0 for a detection that has no track yet. Set by a tracker.
+        velocities_m_s: (n, 3) in `coordinate_frame`, NaN where unknown. Set by a tracker.
+        coordinate_frame: The camera's optical frame (x right, y down, z forward), or the robot's.
     """
 
     boxes: np.ndarray
@@ -24,6 +31,11 @@ class Detections:
     class_ids: np.ndarray
     positions: np.ndarray
     class_names: tuple[str, ...] = ()
+    sizes_m: np.ndarray | None = None
+    depth_shares: np.ndarray | None = None
+    track_ids: np.ndarray | None = None
+    velocities_m_s: np.ndarray | None = None
+    coordinate_frame: str = OPTICAL_FRAME
 
     def __len__(self) -> int:
         return len(self.scores)
