@@ -13,6 +13,7 @@ from rgbd_edge.core.resize import InputWriter
 from rgbd_edge.core.selection import select
 from rgbd_edge.runtime.backends import AUTO, open_backend
 from rgbd_edge.runtime.locate import locate
+from rgbd_edge.runtime.mount import Mount
 
 DEFAULT_THRESHOLD = 0.4
 
@@ -29,6 +30,7 @@ class Detector:
         backend: A name in `BACKENDS`, or "auto".
         threshold: The least score to report, in 0..1. It can be changed between frames.
         threads: For the network. The default suits the cores that this process may use.
+        mount: The camera's pose on the robot. With it, positions are in the robot's frame.
     """
 
     def __init__(
@@ -37,7 +39,9 @@ class Detector:
         backend: str = AUTO,
         threshold: float = DEFAULT_THRESHOLD,
         threads: int | None = None,
+        mount: Mount | None = None,
     ) -> None:
+        self.mount = mount
         self.threshold = threshold
         self.backend = open_backend(model, backend, threads) if isinstance(model, str | Path) else model
         self.spec = self.backend.spec
