@@ -1,0 +1,54 @@
+"""Detections drawn on their frames."""
+
+import cv2
+import numpy as np
+
+from rgbd_edge.core.detections import Detections
+from rgbd_edge.core.frame import Frame
+from rgbd_edge.core.resize import MAX_DEPTH_M
+
+_COLORS_RGB = (
+    (80, 230, 120),
+    (255, 200, 60),
+    (90, 200, 255),
+    (255, 130, 170),
+    (200, 160, 255),
+    (255, 150, 80),
+)
+_FONT = cv2.FONT_HERSHEY_SIMPLEX
+
+
+def annotate(frame: Frame, found: Detections) -> np.ndarray:
+    """A new RGB picture with boxes and their captions. Without color, it shows the depth."""
+    picture = _depth_picture(frame) if frame.color is None else frame.color.copy()
+    zoom = max(frame.size_px[0] / 640, 0.75)
+    weight = round(zoom)
+    for row, text in reversed(list(enumerate(captions(found)))):  # the best goes on top
+        left, top, right, bottom = map(round, found.boxes[row].tolist())
+        color = _COLORS_RGB[found.class_ids[row] % len(_COLORS_RGB)]
+        (width, height), descent = cv2.getTextSize(text, _FONT, 0.45 * zoom, weight)
+        x, y = max(0, min(left, picture.shape[1] - width)), max(top - descent, height)
+        cv2.rectangle(picture, (left, top), (right - 1, bottom - 1), color, 2 * weight)
+        cv2.rectangle(picture, (x, y - height), (x + width, y + descent), color, cv2.FILLED)
+        cv2.putText(picture, text, (x, y), _FONT, 0.45 * zoom, (0, 0, 0), weight, cv2.LINE_AA)
+    return picture
+
+
+def captions(found: Detections) -> list[str]:
+    """As in "#3 cup 0.93 1.20 m". The distance is a straight line, since z is height in a robot's frame."""
+    ids = np.zeros(len(found), int) if found.track_ids is None else found.track_ids
+    rows = zip(ids, found.labels, found.scores, np.linalg.norm(found.positions, axis=1), strict=True)
+    return [
+        (f"#{track} " if track else "") + f"{label} {score:.2f}" + (f" {m:.2f} m" if np.isfinite(m) else "")
+        for track, label, score, m in rows
+    ]
+
+
+def _depth_picture(frame: Frame) -> np.ndarray:
+    """Near is bright, and missing is black."""
+    assert frame.depth is not None
+    known = (frame.depth > 0) & (frame.depth <= MAX_DEPTH_M)
+    gray = np.zeros(known.shape, np.uint8)
+    if known.any():
+        gray[known] = np.interp(frame.depth[known], np.percentile(frame.depth[known], [2, 98]), [255, 50])
+    return cv2.cvtColor(gray, cv2.COLOR_GRAY2RGB)
