@@ -1,0 +1,105 @@
+"""The last few seconds of raw frames, saved on request."""
+
+import logging
+import math
+import shutil
+import tempfile
+import threading
+import time
+from collections import deque
+from http import HTTPStatus
+from pathlib import Path
+
+from rgbd_edge.capture.recorder import Recorder
+from rgbd_edge.core.errors import RgbdError
+from rgbd_edge.core.frame import Frame
+from rgbd_edge.runtime.view.access import Refusal
+
+logger = logging.getLogger(__name__)
+
+MAX_SPAN_S = 5.0
+MAX_BYTES = 256 * 2**20
+MAX_FRAMES = 1000
+SAVE_INTERVAL_S = 5.0
+SPARE_DISK_BYTES = 512 * 2**20  # a robot with a full disk is worse off than one without a clip
+
+
+class Clips:
+    """A ring of frames. It ages only as frames come, so the moments before a stall can still be saved."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.expanduser().absolute()
+        self._ring: deque[tuple[float, Frame]] = deque()
+        self._bytes = 0
+        self._lock = threading.Lock()
+        self._saver: threading.Thread | None = None
+        self._next_save_s = -math.inf
+        self._closing = False
+        self._outcome = {"state": "idle", "message": ""}
+
+    def add(self, frame: Frame) -> None:
+        now_s, ring = time.monotonic(), self._ring
+        with self._lock:
+            ring.append((now_s, frame))
+            self._bytes += _size_bytes(frame)
+            while len(ring) > 1 and (
+                self._bytes > MAX_BYTES or len(ring) > MAX_FRAMES or now_s - ring[0][0] > MAX_SPAN_S
+            ):
+                self._bytes -= _size_bytes(ring.popleft()[1])
+
+    def status(self) -> dict:
+        with self._lock:
+            span_s = self._ring[-1][0] - self._ring[0][0] if self._ring else 0.0
+            return {"frames": len(self._ring), "span_s": span_s, **self._outcome}
+
+    def save(self) -> None:
+        """Start writing what the ring holds. `status` tells how it went."""
+        with self._lock:
+            if not self._ring:
+                raise Refusal(HTTPStatus.CONFLICT, "There are no frames to save yet.")
+            if self._outcome["state"] == "saving" or time.monotonic() < self._next_save_s:
+                raise Refusal(
+                    HTTPStatus.TOO_MANY_REQUESTS,
+                    f"Clips are saved one at a time, at most one in {SAVE_INTERVAL_S:g} s. Try again shortly.",
+                )
+            self._next_save_s = time.monotonic() + SAVE_INTERVAL_S
+            frames = deque(frame for _, frame in self._ring)
+            self._outcome = {"state": "saving", "message": f"Saving {len(frames)} frames"}
+            self._saver = threading.Thread(target=self._save, args=(frames,), name="view-clip")
+        self._saver.start()
+
+    def close(self) -> None:
+        """A clip that is being saved ends early, on a whole frame."""
+        self._closing = True
+        if self._saver:
+            self._saver.join()
+
+    def _save(self, frames: deque[Frame]) -> None:
+        state, message = "failed", "The clip could not be saved. See the log."
+        try:
+            state, message = "saved", self._write(frames)
+        except OSError as error:
+            message = f"Cannot save a clip in {self._folder}: {error.strerror}. Choose another folder."
+        except RgbdError as error:
+            message = str(error)
+        finally:
+            logger.log(logging.INFO if state == "saved" else logging.WARNING, "%s", message)
+            self._outcome = {"state": state, "message": message}
+
+    def _write(self, frames: deque[Frame]) -> str:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        if shutil.disk_usage(self._folder).free < sum(map(_size_bytes, frames)) + SPARE_DISK_BYTES:
+            raise RgbdError(f"The disk of {self._folder} is nearly full. Free some space to save a clip.")
+        total = len(frames)
+        folder = tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=self._folder)
+        with Recorder(folder) as recorder:
+            while frames:
+                recorder.add(frames.popleft())
+                if self._closing:
+                    break
+        count = f"{recorder.written} of {total}" if frames else total
+        return f"Saved {count} frames to {folder}"
+
+
+def _size_bytes(frame: Frame) -> int:
+    return sum(image.nbytes for image in (frame.color, frame.depth) if image is not None)
