@@ -15,8 +15,22 @@ if TYPE_CHECKING:
     from rgbd_edge.core.frame import Frame, Intrinsics
     from rgbd_edge.runtime.detector import Detector
     from rgbd_edge.runtime.locate import locate
+    from rgbd_edge.runtime.mount import Mount
+    from rgbd_edge.runtime.pipeline import Pipeline
+    from rgbd_edge.runtime.tracker import Tracker
 
-__all__ = ["Detections", "Detector", "Frame", "Intrinsics", "RgbdError", "locate", "open_source"]
+__all__ = [
+    "Detections",
+    "Detector",
+    "Frame",
+    "Intrinsics",
+    "Mount",
+    "Pipeline",
+    "RgbdError",
+    "Tracker",
+    "locate",
+    "open_source",
+]
 
 # Loaded on first use, so that `rgbd-run --doctor` starts even when NumPy or OpenCV is broken.
 _HOMES = {
@@ -27,6 +41,9 @@ _HOMES = {
     "Intrinsics": "core.frame",
     "Detector": "runtime.detector",
     "locate": "runtime.locate",
+    "Mount": "runtime.mount",
+    "Pipeline": "runtime.pipeline",
+    "Tracker": "runtime.tracker",
 }
 
 

@@ -2,23 +2,23 @@
 
 import logging
 import signal
-from contextlib import ExitStack
-from itertools import islice
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from rgbd_edge.cli import options
+from rgbd_edge.cli.config import use_config
 from rgbd_edge.cli.shell import new_app, run_app
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.model_files import STARTER
 
 # Nothing up here may load NumPy, OpenCV or ONNX Runtime: --doctor must start when they are broken.
 if TYPE_CHECKING:
+    from rgbd_edge.capture.recorder import Recorder
     from rgbd_edge.core.frame import Frame
-    from rgbd_edge.core.spec import ModelSpec
-    from rgbd_edge.runtime.outputs import Sink
 
 app = new_app()
 _log = logging.getLogger(__name__)
@@ -36,7 +36,41 @@ def run(
         str | None, Option(metavar="FILE|-", help="Write a JSON line per frame; - is standard output.")
     ] = None,
     save: Annotated[
-        Path | None, Option(help="Draw the last frame into a .jpg or .png, or every frame into a folder.")
+        Path | None, Option(help="Draw into a video (.mp4), a folder, or a .jpg or .png of the last frame.")
+    ] = None,
+    view: Annotated[bool, Option(help="Serve a live page for a browser.")] = False,
+    view_address: Annotated[
+        str, Option(metavar="HOST:PORT", help="Where the page listens. Beyond loopback it needs a token.")
+    ] = "127.0.0.1:8642",
+    view_token: Annotated[
+        str | None,
+        Option(
+            envvar="RGBD_VIEW_TOKEN",
+            show_default=False,
+            help="The page's secret. Other users can read a command line, so prefer the variable.",
+        ),
+    ] = None,
+    clips: Annotated[Path, Option(metavar="DIR", help="Where the page saves raw clips.")] = Path("clips"),
+    ros2_topic: Annotated[
+        str | None, Option(metavar="TOPIC", help="Publish vision_msgs/Detection3DArray.")
+    ] = None,
+    mount: Annotated[
+        str | None,
+        Option(
+            metavar="POSE|FILE",
+            help="Give positions in the robot's frame: 'x y z roll pitch yaw' of the camera, in meters and "
+            "degrees, or a file with a 4x4 matrix.",
+        ),
+    ] = None,
+    track: Annotated[bool, Option(help="Give ids and velocities.")] = True,
+    config: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE.toml",
+            is_eager=True,
+            callback=use_config,
+            help="Read these options from a file. The command line wins.",
+        ),
     ] = None,
     record: Annotated[
         Path | None, Option(metavar="DIR", help="Write the frames, without loss, into a new folder.")
@@ -50,10 +84,11 @@ def run(
     ] = False,
     **source_options: Any,
 ) -> None:
-    """Detect objects, and give their positions in meters in the camera's optical frame.
+    """Detect objects, and give their positions in meters in the camera's optical frame, or the robot's.
 
-    Without --jsonl or --save, the detections are printed. Ctrl-C ends the run and keeps its results.
-    --record alone detects nothing; add a model, --jsonl or --save to do both.
+    Without --jsonl, --save, --view or --ros2-topic, the detections are printed.
+    Ctrl-C ends the run and keeps its results.
+    --record alone detects nothing; add a model or an output to do both.
     """
     if doctor:
         raise Exit(_doctor())
@@ -64,47 +99,58 @@ def run(
         return
     if record is None and record_every != 1:
         raise InputError("--record-every needs --record DIR.")
-    from rgbd_edge.capture.sources import open_source
-    from rgbd_edge.runtime.outputs.pictures import saved_pictures
+    from rgbd_edge.cli.service import serve
     from rgbd_edge.runtime.outputs.text import json_lines, print_detections
+    from rgbd_edge.runtime.pipeline import Pipeline
 
+    has_output = view or (jsonl, save, ros2_topic) != (None, None, None)
     with ExitStack() as stack:
-        recorder = detector = None
+        recorder = detector = tracker = None
         if record is not None:
             from rgbd_edge.capture.recorder import Recorder
 
             recorder = stack.enter_context(Recorder(record, record_every))
-        if recorder is None or (model, jsonl, save) != (None, None, None):
+        if recorder is None or model is not None or has_output:
             from rgbd_edge.runtime.detector import Detector
+            from rgbd_edge.runtime.mount import Mount
+            from rgbd_edge.runtime.tracker import Tracker
 
-            chosen = STARTER if model is None else model
-            detector = stack.enter_context(Detector(chosen, backend, threshold, threads))
+            chosen, pose = STARTER if model is None else model, None if mount is None else Mount.parse(mount)
+            detector = stack.enter_context(Detector(chosen, backend, threshold, threads, mount=pose))
+            tracker = Tracker() if track else None
         detail_px = detector.spec.size_px if detector and not recorder else None
-        stream = stack.enter_context(open_source(source, depth_detail_px=detail_px, **source_options))
-        _log.info("Source: %s", stream.description)
-        sinks: list[Sink] = []
+        pipeline = Pipeline(
+            source, detector, tracker, frames=frames, pace=view, depth_detail_px=detail_px, **source_options
+        )
+        if recorder:
+            pipeline.add_frame_output(_recording(recorder), "--record")
         if jsonl is not None:
-            sinks.append(stack.enter_context(json_lines(jsonl)))
+            pipeline.add_output(json_lines(jsonl), "--jsonl")
         if save is not None:
-            sinks.append(stack.enter_context(saved_pictures(save.expanduser())))
-        done = 0
-        try:
-            for frame in islice(stream, frames):
-                if recorder:
-                    recorder.add(frame)
-                if detector:
-                    if not done:
-                        _explain_gaps(detector.spec, frame)
-                    found = detector(frame)
-                    for sink in sinks or [print_detections]:
-                        sink(done, frame, found)
-                done += 1
-        except KeyboardInterrupt:
-            if not done:  # nothing worth replacing an earlier run's files with
-                raise
-    _log.info("Frames: %d. Unpaired images skipped: %d.", done, stream.unpaired)
+            from rgbd_edge.runtime.outputs.pictures import saved_pictures
+
+            pipeline.add_output(saved_pictures(save.expanduser()), "--save")
+        if ros2_topic is not None:
+            from rgbd_edge.runtime.outputs.ros2 import detections_topic
+
+            pipeline.add_output(detections_topic(ros2_topic), "--ros2-topic")
+        if view:
+            from rgbd_edge.runtime.view import viewer
+
+            page = viewer(view_address, pipeline.controls, pipeline.stats, clips.expanduser(), view_token)
+            pipeline.add_output(page, "--view")  # its sink never blocks, and a clip needs every result
+        if detector and not has_output:
+            pipeline.add_output(print_detections, "Standard output")
+        serve(pipeline)
     if recorder:
         _log.info("Frames recorded in %s: %d.", recorder.folder, recorder.written)
+
+
+@contextmanager
+def _recording(recorder: "Recorder") -> Iterator[Callable[["Frame"], None]]:
+    """Has the pipeline finish the recording, so that it is whole even if the process must leave early."""
+    with recorder:
+        yield recorder.add
 
 
 def _doctor() -> int:
@@ -116,14 +162,6 @@ def _doctor() -> int:
     sections = examine()
     print(as_text(sections))
     return 1 if count_problems(sections) else 0
-
-
-def _explain_gaps(spec: "ModelSpec", frame: "Frame") -> None:
-    """Empty results and null positions would otherwise look like an empty scene."""
-    if spec.inputs != "both" and getattr(frame, spec.inputs) is None:
-        _log.warning("The model reads only %s, and sees nothing while the source has none.", spec.inputs)
-    if frame.depth is not None and frame.intrinsics is None:
-        _log.warning("No positions: the source states no fx, fy, cx and cy. Give them with --calibration.")
 
 
 def main() -> None:

@@ -37,6 +37,7 @@ class Stats:
     Attributes:
         output_drops: Results that a slow output did not get.
         silent_s: Time since the last result, or since the start.
+        gaps_s: The sum of the results' `gap_s`.
     """
 
     frames: int = 0
@@ -47,6 +48,7 @@ class Stats:
     fps: float = 0.0
     stages_ms: dict[str, float] = field(default_factory=dict)
     silent_s: float = 0.0
+    gaps_s: float = 0.0
 
 
 @dataclass

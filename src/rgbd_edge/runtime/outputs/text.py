@@ -1,33 +1,43 @@
 """Detections as lines: JSON for programs, plain text for people."""
 
 import json
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from io import FileIO
 
 import numpy as np
 
-from rgbd_edge.core.detections import Detections
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.model_files import results_path
 from rgbd_edge.runtime.outputs import Sink
+from rgbd_edge.runtime.result import Result
 
 
-def json_line(index: int, frame: Frame, found: Detections) -> str:
-    detections = [
-        {
-            "label": label,
-            "score": round(score, 4),
-            "box": [round(corner, 2) for corner in box],
-            "position": position and [round(meters, 4) for meters in position],
-            "track_id": None,
-        }
-        for label, score, box, position in _rows(found)
-    ]
-    return json.dumps(
-        {"frame": index, "name": frame.name, "timestamp": float(frame.timestamp_s), "detections": detections}
-    )
+def json_line(result: Result) -> str:
+    found = result.found
+    count = len(found)
+    columns = {
+        "label": found.labels,
+        "score": _rounded(found.scores, count),
+        "box": _rounded(found.boxes, count, 2),
+        "position": _rounded(found.positions, count),
+        "track_id": [None] * count if found.track_ids is None else [int(n) or None for n in found.track_ids],
+        "size": _rounded(found.sizes_m, count),
+        "depth_share": _rounded(found.depth_shares, count, 3),
+        "velocity": _rounded(found.velocities_m_s, count),
+    }
+    line = {
+        "frame": result.index,
+        "name": result.frame.name,
+        "timestamp": float(result.frame.timestamp_s),
+        "detections": [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)],
+        "coordinate_frame": found.coordinate_frame,
+        "sensors": result.sensors,
+        "dropped": result.dropped,
+        "gap": round(result.gap_s, 3),
+    }
+    return json.dumps(line)
 
 
 @contextmanager
@@ -37,15 +47,15 @@ def json_lines(target: str) -> Iterator[Sink]:
     The file is opened at the first result, so a run that cannot start leaves an earlier log alone.
     """
     if target in ("-", "/dev/stdout"):  # the latter may lead to a file that is being appended to
-        yield lambda index, frame, found: print(json_line(index, frame, found) + "\n", end="", flush=True)
+        yield lambda result: print(json_line(result) + "\n", end="", flush=True)
         return
     path = results_path(target, "--jsonl")
     with ExitStack() as stack:
         stream: FileIO | None = None
 
-        def write(index: int, frame: Frame, found: Detections) -> None:
+        def write(result: Result) -> None:
             nonlocal stream
-            line = (json_line(index, frame, found) + "\n").encode()
+            line = (json_line(result) + "\n").encode()
             try:
                 if stream is None:
                     path.parent.mkdir(parents=True, exist_ok=True)
@@ -71,13 +81,18 @@ def _write_whole(stream: FileIO, line: bytes) -> None:
         raise
 
 
-def print_detections(index: int, frame: Frame, found: Detections) -> None:
+def print_detections(result: Result) -> None:
+    frame, found = result.frame, result.found
     name = f" ({printable(frame.name)})" if frame.name else ""
-    lines = [f"frame {index}{name}: {len(found)} found"]
-    for label, score, box, position in _rows(found):
-        corners = " ".join(f"{corner:4.0f}" for corner in box)
+    sensors = "".join(f", no {one}" for one in ("color", "depth") if one not in result.sensors)
+    gap = f", after a gap of {result.gap_s:.1f} s" if result.gap_s else ""
+    lines = [f"frame {result.index}{name}: {len(found)} found{sensors}{gap}"]
+    positions = _rounded(found.positions, len(found))
+    for row, (label, position) in enumerate(zip(found.labels, positions, strict=True)):
+        corners = " ".join(f"{corner:4.0f}" for corner in found.boxes[row])
         place = "x {:+.3f}  y {:+.3f}  z {:.3f} m".format(*position) if position else "no position"
-        lines.append(f"  {printable(label)}  {score:.2f}  box {corners}  {place}")
+        track = f"  id {found.track_ids[row]}" if found.track_ids is not None and found.track_ids[row] else ""
+        lines.append(f"  {printable(label)}  {found.scores[row]:.2f}  box {corners}  {place}{track}")
     print("\n".join(lines), flush=True)
 
 
@@ -86,6 +101,9 @@ def printable(text: str) -> str:
     return text if text.isprintable() else repr(text)
 
 
-def _rows(found: Detections) -> Iterator[tuple[str, float, list[float], list[float] | None]]:
-    positions = (position.tolist() if np.isfinite(position).all() else None for position in found.positions)
-    return zip(found.labels, found.scores.tolist(), found.boxes.tolist(), positions, strict=True)
+def _rounded(values: np.ndarray | None, count: int, digits: int = 4) -> list:
+    """A number or a list for each row, or None where any of it is unknown."""
+    if values is None:
+        return [None] * count
+    rows = values.astype(np.float64).round(digits).tolist()
+    return [row if math.isfinite(row if values.ndim == 1 else sum(row)) else None for row in rows]
