@@ -5,6 +5,7 @@ import pytest
 from toy_model import toy_sample, write_toy
 
 from rgbd_edge import Detector, Frame, RgbdError
+from rgbd_edge.runtime.mount import Mount
 
 
 @pytest.fixture
@@ -48,3 +49,15 @@ def test_misuse_is_explained(detector):
     detector.close()
     with pytest.raises(RgbdError, match="closed"):
         detector(toy_sample(0).frame)
+
+
+def test_a_mount_moves_positions_and_names_their_frame(detector, tmp_path):
+    frame = toy_sample(6).frame
+    assert detector(frame).coordinate_frame == "camera_optical"
+    with Detector(tmp_path / "toy.onnx", mount=Mount.parse("0.1 0 0.3 0 0 0")) as mounted:
+        found, blind = mounted(frame), mounted(Frame(color=frame.color))
+    assert found.positions[0] == pytest.approx([1.1, -0.16, 0.46])
+    assert found.sizes_m[0] == pytest.approx([0.32, 0.32])
+    assert (found.depth_shares.tolist(), blind.depth_shares.tolist()) == ([1], [0])
+    assert found.coordinate_frame == blind.coordinate_frame == "base_link"
+    assert np.isnan(blind.positions).all()

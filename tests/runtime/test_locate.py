@@ -4,6 +4,7 @@ import pytest
 from rgbd_edge import Frame, Intrinsics, locate
 from rgbd_edge.capture.simulation import render_scene
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.runtime.locate import MAX_BOXES, measure
 
 CAMERA = Intrinsics(600, 600, 320, 240)
 BOX = [200, 100, 300, 400]
@@ -89,4 +90,49 @@ def test_it_beats_the_box_median_on_simulated_scenes():
             if len(own) > 50:
                 errors_m.append(np.abs(np.array([z_m, np.median(boxed[boxed > 0])]) - np.median(own)))
     ours_m, plain_m = np.mean(errors_m, axis=0)
-    assert ours_m < plain_m
+    assert ours_m < 0.7 * plain_m
+
+
+@pytest.mark.parametrize(
+    "occluder", [[230, 60, 420, 440], [210, 120, 290, 380], [150, 190, 350, 460], [215, 90, 310, 410]]
+)
+def test_a_detected_occluder_that_hides_most_of_the_box_is_not_the_object(occluder):
+    depth = scene()
+    depth[occluder[1] : occluder[3], occluder[0] : occluder[2]] = 1.2
+    frame = Frame(depth=depth, intrinsics=CAMERA)
+    assert locate(frame, [BOX, occluder])[:, 2] == pytest.approx([2, 1.2])
+    assert locate(frame, [occluder, BOX])[:, 2] == pytest.approx([1.2, 2])
+
+
+def test_a_second_box_on_the_same_object_does_not_move_it():
+    depth = scene()
+    depth[100:400, 200:300] = np.linspace(1.8, 2.2, 100)
+    twice = locate(Frame(depth=depth, intrinsics=CAMERA), [BOX, [203, 102, 302, 398]])
+    assert np.array_equal(twice[0], position(depth))
+
+
+def test_a_far_object_stands_out_from_a_wall_behind_it():
+    depth = scene(wall_m=36, object_m=30)
+    depth[120:380, 220:280] = 36
+    assert position(depth)[2] == 30
+
+
+def test_size_and_share_of_depth_keep_their_rows():
+    depth = scene()
+    depth[100:175, 200:300] = depth[:50, :50] = 0
+    found = measure(Frame(depth=depth, intrinsics=CAMERA), [[np.nan] * 4, BOX, [0, 0, 50, 50]])
+    assert found.depth_shares.tolist() == [0, 0.75, 0]
+    assert found.sizes_m[1] == pytest.approx([1 / 3, 1])
+    assert np.isnan(found.sizes_m[[0, 2]]).all()
+    assert measure(Frame(depth=depth), [BOX]).depth_shares.tolist() == [0.75]
+
+
+def test_size_follows_the_lens():
+    fisheye = Intrinsics(300, 300, 319.5, 239.5, (0, 0, 0, 0), "fisheye")
+    found = measure(Frame(depth=scene(2, 2), intrinsics=fisheye), [[170, 210, 470, 270]])
+    assert found.sizes_m[0] == pytest.approx(4 * np.tan([0.5, 0.1]), rel=1e-4)
+
+
+def test_too_many_boxes_are_refused():
+    with pytest.raises(InputError, match="limit"):
+        locate(Frame(depth=scene()), [BOX] * (MAX_BOXES + 1))

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from rgbd_edge.core.backend import Backend
@@ -12,7 +13,7 @@ from rgbd_edge.core.model_files import STARTER
 from rgbd_edge.core.resize import InputWriter
 from rgbd_edge.core.selection import select
 from rgbd_edge.runtime.backends import AUTO, open_backend
-from rgbd_edge.runtime.locate import locate
+from rgbd_edge.runtime.locate import measure
 from rgbd_edge.runtime.mount import Mount
 
 DEFAULT_THRESHOLD = 0.4
@@ -76,7 +77,12 @@ class Detector:
             after_stage("network")
             found = select(outputs, placement, self.spec, self._threshold)
         after_stage("select")
-        found.positions[:] = locate(frame, found.boxes)
+        positions, sizes_m, depth_shares = measure(frame, found.boxes)
+        found = replace(found, positions=positions, sizes_m=sizes_m, depth_shares=depth_shares)
+        if self.mount is not None:
+            found = replace(
+                found, positions=self.mount.apply(positions), coordinate_frame=self.mount.frame_name
+            )
         after_stage("locate")
         return found
 
