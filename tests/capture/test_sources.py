@@ -21,6 +21,7 @@ EXAMPLES = {
     "AzureMkvSource": lambda request: write_mkv(request.getfixturevalue("tmp_path") / "a.mkv"),
     "StereoSource": lambda request: request.getfixturevalue("stereo_folder"),
     "BagSource": lambda request: write_bag(request.getfixturevalue("tmp_path") / "a.bag"),
+    "Ros2Source": lambda request: request.getfixturevalue("ros2").add_camera() or "ros2",
     "SimulatedSource": lambda request: "simulated",
     "FolderSource": lambda request: request.getfixturevalue("recording")("abcd", "abcd"),
 }

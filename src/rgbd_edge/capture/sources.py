@@ -30,11 +30,12 @@ def _camera(name: str, which: str, driver: str) -> SourceKind:
 
 # The first match wins, so names come before paths.
 SOURCE_KINDS = (
-    SourceKind(f"'{SIMULATED}'", SIMULATED.__eq__, "rgbd_edge.capture.simulated:SimulatedSource"),
+    _camera(SIMULATED, "stills", "rgbd_edge.capture.simulated:SimulatedSource"),
     _camera("realsense", "SERIAL", "rgbd_edge.capture.realsense.live:RealSenseSource"),
     _camera("kinect-azure", "N", "rgbd_edge.capture.kinect.azure_live:AzureKinectSource"),
     _camera("kinect-v1", "N", "rgbd_edge.capture.kinect.v1:KinectV1Source"),
     _camera("kinect-v2", "N", "rgbd_edge.capture.kinect.v2:KinectV2Source"),
+    _camera("ros2", "NAMESPACE", "rgbd_edge.capture.ros.live:Ros2Source"),
     SourceKind(
         "a RealSense .bag or .db3",
         is_realsense_recording,

@@ -57,6 +57,8 @@ class Frame:
         intrinsics: Of the color camera. Without them, detections have no position.
         timestamp_s: Capture time on the source's clock.
         name: The file's stem, for frames that came from a file.
+        frame_id: What ROS calls the color camera's optical frame, for frames that came from ROS.
+        stamp_ns: Their header's exact stamp, which a float cannot hold.
     """
 
     color: np.ndarray | None = None
@@ -64,6 +66,8 @@ class Frame:
     intrinsics: Intrinsics | None = None
     timestamp_s: float = 0.0
     name: str | None = None
+    frame_id: str | None = None
+    stamp_ns: int | None = None
 
     def __post_init__(self) -> None:
         color, depth = self.color, self.depth

@@ -1,1 +1,1 @@
-"""ROS images as frames. Only `bag` needs rosbags; the rest takes any object with a message's fields."""
+"""ROS images as frames. `bag` needs rosbags and `live` rclpy; the rest takes either's messages."""

@@ -1,7 +1,7 @@
 """From pairs of image messages to aligned frames."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from rgbd_edge.calibrate.rig import Lens, Rig
 from rgbd_edge.calibrate.rig_files import read_rig
 from rgbd_edge.capture.aligned import Aligner
 from rgbd_edge.capture.depth_units import check_units_per_meter, confirm_distances
-from rgbd_edge.capture.ros.messages import color_rgb, depth_m, encoding_of, lens_of
+from rgbd_edge.capture.ros.messages import color_rgb, depth_m, encoding_of, lens_of, stamp_ns
 from rgbd_edge.capture.ros.topics import says_aligned, says_rectified
 from rgbd_edge.capture.source import SourceOptions
 from rgbd_edge.core.errors import InputError
@@ -52,12 +52,16 @@ class FrameMaker:
             )
         rig = _rig(streams, between, read_rig(options.calibration) if options.calibration else None)
         self._aligner = Aligner(rig, options) if rig else None
+        seen_from = streams.get("color") or (None if rig and rig.second else depth)
+        self._frame_id = (seen_from.frame_id or None) if seen_from else None
 
     def frame(self, time_s: float, color: Any, depth: Any) -> Frame:
         """Either message may be None."""
         rgb = None if color is None else color_rgb(color, self._topics["color"])
         meters = None if depth is None else depth_m(depth, self._topics["depth"], self._units_per_meter)
-        return self._aligner.frame(rgb, meters, time_s) if self._aligner else Frame(rgb, meters, None, time_s)
+        made = self._aligner.frame(rgb, meters, time_s) if self._aligner else Frame(rgb, meters, None, time_s)
+        stamp = stamp_ns(depth if color is None else color)
+        return replace(made, frame_id=self._frame_id, stamp_ns=stamp or None)
 
 
 def _rig(streams: Mapping[str, Stream], between: FindTransform, given: Rig | None) -> Rig | None:

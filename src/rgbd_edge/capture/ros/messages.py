@@ -38,6 +38,10 @@ def stamp_s(message: Any) -> float:
     return message.header.stamp.sec + message.header.stamp.nanosec / 1e9
 
 
+def stamp_ns(message: Any) -> int:
+    return message.header.stamp.sec * 10**9 + message.header.stamp.nanosec
+
+
 def encoding_of(message: Any) -> str:
     """Of the image, before any compression."""
     return message.encoding if hasattr(message, "encoding") else message.format.partition(";")[0].strip()

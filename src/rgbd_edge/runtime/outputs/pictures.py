@@ -1,6 +1,6 @@
 """Saving annotated frames as a picture, a folder of pictures or a video."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from rgbd_edge.core.atomic import write_atomic
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.runtime.outputs import Sink
 from rgbd_edge.runtime.outputs.drawing import annotate
 from rgbd_edge.runtime.outputs.video import VIDEO_CODECS, video_file
 from rgbd_edge.runtime.result import Result
@@ -17,7 +18,7 @@ _SUFFIXES = (".jpg", ".jpeg", ".png")
 
 
 @contextmanager
-def saved_pictures(path: Path) -> Iterator[Callable[[Result], None]]:
+def saved_pictures(path: Path) -> Iterator[Sink]:
     """Save every frame to a video or into a folder, or the last frame to a picture file.
 
     What was given is saved however the block ends.
