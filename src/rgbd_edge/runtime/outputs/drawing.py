@@ -23,12 +23,14 @@ def annotate(frame: Frame, found: Detections) -> np.ndarray:
     picture = _depth_picture(frame) if frame.color is None else frame.color.copy()
     zoom = max(frame.size_px[0] / 640, 0.75)
     weight = round(zoom)
-    for row, text in reversed(list(enumerate(captions(found)))):  # the best goes on top
-        left, top, right, bottom = map(round, found.boxes[row].tolist())
-        color = _COLORS_RGB[found.class_ids[row] % len(_COLORS_RGB)]
+    colors = [_COLORS_RGB[class_id % len(_COLORS_RGB)] for class_id in found.class_ids]
+    boxes = found.boxes.round().astype(int).tolist()
+    rows = list(zip(boxes, colors, captions(found), strict=True))[::-1]  # the best goes on top
+    for (left, top, right, bottom), color, _ in rows:
+        cv2.rectangle(picture, (left, top), (right - 1, bottom - 1), color, 2 * weight)
+    for (left, top, _, _), color, text in rows:  # after every box, so that no line crosses a caption
         (width, height), descent = cv2.getTextSize(text, _FONT, 0.45 * zoom, weight)
         x, y = max(0, min(left, picture.shape[1] - width)), max(top - descent, height)
-        cv2.rectangle(picture, (left, top), (right - 1, bottom - 1), color, 2 * weight)
         cv2.rectangle(picture, (x, y - height), (x + width, y + descent), color, cv2.FILLED)
         cv2.putText(picture, text, (x, y), _FONT, 0.45 * zoom, (0, 0, 0), weight, cv2.LINE_AA)
     return picture
