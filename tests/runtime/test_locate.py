@@ -136,3 +136,10 @@ def test_size_follows_the_lens():
 def test_too_many_boxes_are_refused():
     with pytest.raises(InputError, match="limit"):
         locate(Frame(depth=scene()), [BOX] * (MAX_BOXES + 1))
+
+
+def test_furniture_behind_a_leaning_person_does_not_pull_them_back():
+    depth = scene()
+    depth[100:400, 200:300] = np.linspace(1.9, 2.1, 300)[:, None]
+    depth[100:400, 200:220] = depth[100:400, 280:300] = 3
+    assert position(depth)[2] == pytest.approx(2, abs=0.02)

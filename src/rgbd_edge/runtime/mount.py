@@ -68,7 +68,7 @@ class Mount:
 
     @classmethod
     def _read(cls, path: Path, frame_name: str) -> "Mount":
-        if not os.path.isfile(path):  # Path.is_file raises on text too long for a name
+        if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on text too long for a name)
             raise InputError(f"The mount {str(path)!r} is neither a file nor {_POSE}.")
         values = _numbers(re.sub(r"#.*", "", read_text(path, _MAX_FILE_BYTES)))
         if values is None or len(values) != 16:

@@ -10,6 +10,7 @@ _MIN_DEPTH_M = 1e-6
 _SAME_SURFACE_PER_M = 0.006  # in inverse depth, where a triangulating sensor's noise is even: 6 mm at 1 m
 _SAME_SURFACE_SHARE = 0.04  # caps that tolerance, which far away would span meters
 _SAME_OBJECT_SHARE = 0.01  # two boxes whose depths are this close do not hide each other
+_FAR_RATIO = 1.15
 _DUPLICATE_IOU = 0.85
 _MAX_NEIGHBORS = 4  # for each box, those that cover most of it; bounds the cost of a crowd
 
@@ -21,6 +22,7 @@ _IN_OTHER_BOX = 0.05  # inside another box, while no object's depth is known yet
 _ON_OCCLUDER = 0.01  # inside a nearer object's box, and closer to that object's depth
 _ON_NEIGHBOR = 0.4  # the same for a farther object
 _IN_CORNER = 0.2
+_FAR_BEHIND = 0.1  # past _FAR_RATIO times the rough depth, as the room between a person's legs
 
 _INSIDE = (np.arange(_GRID, dtype=np.float32) + 0.5) / _GRID
 _ACROSS = np.concatenate([[-_BESIDE], _INSIDE, [1 + _BESIDE]], dtype=np.float32)
@@ -43,18 +45,16 @@ def surface_depths(depth_m: np.ndarray, boxes: np.ndarray) -> tuple[np.ndarray, 
     median = _WeightedMedian(samples_m)
     shares = (samples_m > 0).sum(axis=(1, 2)) / _GRID**2
 
+    # What no other box claims gives a rough depth. That then settles who owns the rest.
     overlaps = _overlaps(boxes)
-    if not overlaps.any():
-        return median(weights), shares
-    others, covered = _neighbors(boxes, overlaps, xs[:, 1:-1], ys)
-    # First what no other box claims gives a rough depth. That then settles who owns the shared parts.
-    rough_m = median(np.where(covered.any(axis=0), weights * _IN_OTHER_BOX, weights))
-    theirs_m = rough_m[others]
-    nearer = theirs_m < rough_m
-    distinct = (np.abs(theirs_m - rough_m) > _SAME_OBJECT_SHARE * rough_m) & (theirs_m > 0)
-    covered &= (samples_m < ((theirs_m + rough_m) / 2)[..., None, None]) == nearer[..., None, None]
-    doubts = np.where(nearer, np.float32(1 - _ON_OCCLUDER), np.float32(1 - _ON_NEIGHBOR)) * distinct
-    return median(weights * (1 - (covered * doubts[..., None, None]).max(axis=0))), shares
+    if overlaps.any():
+        others, covered = _neighbors(boxes, overlaps, xs[:, 1:-1], ys)
+        rough_m = median(np.where(covered.any(axis=0), weights * _IN_OTHER_BOX, weights))
+        weights *= _weigh_against_neighbors(samples_m, rough_m, rough_m[others], covered)
+    else:
+        rough_m = median(weights)
+    np.multiply(weights, _FAR_BEHIND, out=weights, where=samples_m > _FAR_RATIO * rough_m[:, None, None])
+    return median(weights), shares
 
 
 def _sample(depth_m: np.ndarray, xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
@@ -103,6 +103,17 @@ def _neighbors(
     left, top, right, bottom = boxes.T[:, others, None]
     across, down = (xs >= left) & (xs < right) & real[..., None], (ys >= top) & (ys < bottom)
     return others, down[..., None] & across[:, :, None]
+
+
+def _weigh_against_neighbors(
+    samples_m: np.ndarray, ours_m: np.ndarray, theirs_m: np.ndarray, covered: np.ndarray
+) -> np.ndarray:
+    """Discount the samples in a neighbor's box that are closer to its depth than to their own box's."""
+    nearer = theirs_m < ours_m
+    distinct = (np.abs(theirs_m - ours_m) > _SAME_OBJECT_SHARE * ours_m) & (theirs_m > 0)
+    theirs = covered & ((samples_m < ((theirs_m + ours_m) / 2)[..., None, None]) == nearer[..., None, None])
+    doubts = np.where(nearer, np.float32(1 - _ON_OCCLUDER), np.float32(1 - _ON_NEIGHBOR)) * distinct
+    return 1 - (theirs * doubts[..., None, None]).max(axis=0)
 
 
 class _WeightedMedian:
