@@ -44,7 +44,7 @@ def report_errors(name, scenes):
     errors_mm = np.array(errors_mm)
     print(f"{name}: {len(errors_mm)} objects, {np.isnan(errors_mm[:, 0]).sum()} without a position")
     for method, errors in zip(("locate", "box median"), errors_mm.T, strict=True):
-        print(f"  {method}: mean {np.nanmean(errors):.1f} mm, p95 {np.nanpercentile(errors, 95):.1f} mm")
+        print(f"  {method}: mean {np.nanmean(errors):.1f} mm, p95 {np.nanpercentile(errors, 95):.2f} mm")
 
 
 def report_cost():
