@@ -18,7 +18,7 @@ HERE = Path(__file__).resolve().parent
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer_python", type=Path, help="the Python of the environment that has Ultralytics")
-    parser.add_argument("--source", default="simulated")
+    parser.add_argument("--source", default="simulated:stills")
     parser.add_argument("--rounds", type=int, default=15)
     arguments = parser.parse_args()
     with open_source(arguments.source) as source:

@@ -53,7 +53,7 @@ def torch_cuda():
 
 @pytest.fixture(scope="session")
 def frames():
-    with open_source("simulated") as source:
+    with open_source("simulated:stills") as source:
         return list(islice(source, 8))
 
 

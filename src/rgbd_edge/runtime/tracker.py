@@ -2,6 +2,7 @@
 
 Each track filters five coordinates: its box's center in pixels and its position in meters. The first
 two carry it when depth is out; the other three tell apart objects whose boxes cross.
+Tracks lie along the last axis of every array, where NumPy's loops are fastest.
 """
 
 import math
@@ -20,8 +21,8 @@ MAX_TRACKS = 256  # past this, those unseen the longest go first; a frame's own 
 _IMAGE, _SPACE = slice(0, 2), slice(2, 5)
 # Standard deviations: in box sizes for the image, and in ranges for space, as far things may move faster.
 _CENTER_NOISE = 0.06
-_FIRST_SPEED = np.array([6.0, 6, 1, 1, 1])  # per second
-_SPEED_DRIFT = np.array([2.0, 2, 0.25, 0.25, 0.25])  # per second, after a second
+_FIRST_SPEED = np.array([6.0, 6, 1, 1, 1])[:, None]  # per second
+_SPEED_DRIFT = np.array([2.0, 2, 0.12, 0.12, 0.12])[:, None]  # per second, after a second
 _RANGE_NOISE_M = (0.005, 0.008, 0.0015)  # times 1, range and its square, as triangulation errs
 _SIZE_NOISE = 0.3  # of the logarithm of a box's side
 _SIZE_MEMORY_S = 0.4
@@ -35,7 +36,7 @@ _MIN_FIXES = 3  # positions before a velocity is given
 _FIRST_STEP_S = 1 / 30
 _LONE_SHARE = 0.3  # of max_gap_s, that a track seen only once waits
 
-# The columns of a track's record. Times are on the tracker's own clock, which never goes back.
+# The fields of a track's record. Times are on the tracker's own clock, which never goes back.
 _ID, _CLASS, _SEEN_S, _EXPIRES_S, _FIXED_S, _FIXES = range(6)
 _SIZE, _DRIFT = slice(6, 8), slice(8, 13)
 
@@ -53,11 +54,11 @@ class Tracker:
 
     def __len__(self) -> int:
         """How many tracks are held, hidden ones included."""
-        return len(self._records)
+        return self._records.shape[1]
 
     def reset(self) -> None:
         """End every track."""
-        self._records, self._filters = np.zeros((0, _DRIFT.stop)), np.zeros((5, 0, 5))
+        self._records, self._filters = np.zeros((_DRIFT.stop, 0)), np.zeros((5, 5, 0))
         self._stamp_s, self._now_s, self._step_s = math.nan, 0.0, _FIRST_STEP_S
 
     def update(self, frame: Frame, found: Detections) -> Detections:
@@ -66,9 +67,9 @@ class Tracker:
         ids, velocities = np.zeros(len(found), np.int64), np.full((len(found), 3), np.nan, np.float32)
         if len(found):
             records, filters = self._follow(*self._measure(frame, found))
-            ids[:] = records[:, _ID]
-            known = (records[:, _FIXES] >= _MIN_FIXES) & timed
-            velocities[known] = filters[motion.RATE, known, _SPACE]
+            ids[:] = records[_ID]
+            known = (records[_FIXES] >= _MIN_FIXES) & timed
+            np.copyto(velocities.T, filters[motion.RATE, _SPACE], where=known)
         return replace(found, track_ids=ids, velocities_m_s=velocities)
 
     def _advance(self, frame: Frame, coordinate_frame: str) -> bool:
@@ -80,71 +81,77 @@ class Tracker:
             self._step_s = step_s
         self._view, self._stamp_s = view, frame.timestamp_s
         self._now_s += self._step_s
-        alive = self._records[:, _EXPIRES_S] >= self._now_s - 1e-6
-        alive |= self._records[:, _SEEN_S] >= self._now_s - self._step_s - 1e-6  # missed no frame yet
+        alive = self._records[_EXPIRES_S] >= self._now_s - 1e-6
+        alive |= self._records[_SEEN_S] >= self._now_s - self._step_s - 1e-6  # missed no frame yet
         if not alive.all():
-            self._records, self._filters = self._records[alive], self._filters[:, alive]
-        motion.predict(self._filters, self._step_s, self._records[:, _DRIFT])
-        stale = self._records[:, _FIXED_S] < self._now_s - self._max_gap_s - 1e-6
-        self._filters[motion.VALUE, stale, _SPACE], self._records[stale, _FIXES] = np.nan, 0
+            self._records, self._filters = self._records[..., alive], self._filters[..., alive]
+        motion.predict(self._filters, self._step_s, self._records[_DRIFT])
+        stale = self._records[_FIXED_S] < self._now_s - self._max_gap_s - 1e-6
+        if stale.any():
+            self._filters[motion.VALUE, _SPACE, stale], self._records[_FIXES, stale] = np.nan, 0
         return step_s > 0
 
     def _measure(self, frame: Frame, found: Detections) -> tuple[np.ndarray, np.ndarray]:
         """The record and the filters that each detection would have as a new track."""
-        boxes = found.boxes.astype(np.float64)
-        sizes_px = np.fmax(boxes[:, 2:] - boxes[:, :2], 1)
-        values = np.concatenate([(boxes[:, :2] + boxes[:, 2:]) / 2, found.positions], axis=1)
-        range_m = np.sqrt(np.square(values[:, _SPACE]).sum(axis=1))
+        boxes = found.boxes.T.astype(np.float64, order="C")
+        sizes_px = np.fmax(boxes[2:] - boxes[:2], 1)
+        values, scales, noise = np.empty((3, 5, len(found)))
+        values[_IMAGE], values[_SPACE] = (boxes[:2] + boxes[2:]) / 2, found.positions.T
+        range_m = np.sqrt(np.square(values[_SPACE]).sum(axis=0))
+        located = np.isfinite(range_m)
         if found.coordinate_frame != OPTICAL_FRAME and found.sizes_m is not None and frame.intrinsics:
             # The robot's origin may be far from the camera, but a box's two sizes give its depth.
-            range_m = found.sizes_m[:, 1] / sizes_px[:, 1] * frame.intrinsics.fy + 0 * range_m
-        scales, noise = np.empty((2, *values.shape))
-        scales[:, _IMAGE] = np.sqrt(sizes_px[:, :1] * sizes_px[:, 1:])
-        scales[:, _SPACE] = np.maximum(range_m, 0.5)[:, None]
-        noise[:, _IMAGE] = _CENTER_NOISE * sizes_px + 1
+            range_m = found.sizes_m[:, 1] / sizes_px[1] * frame.intrinsics.fy
+        scales[_IMAGE] = np.sqrt(sizes_px[0] * sizes_px[1])
+        scales[_SPACE] = np.maximum(range_m, 0.5)
+        noise[_IMAGE] = _CENTER_NOISE * sizes_px + 1
         constant, linear, square = _RANGE_NOISE_M
-        noise[:, _SPACE] = (constant + range_m * (linear + range_m * square))[:, None]
+        noise[_SPACE] = constant + range_m * (linear + range_m * square)
 
-        records, now_s = np.empty((len(found), _DRIFT.stop)), self._now_s
-        records[:, : _SIZE.start] = 0, 0, now_s, now_s + self._max_gap_s * _LONE_SHARE, now_s, 0
-        records[:, _CLASS], records[:, _FIXES] = found.class_ids, np.isfinite(range_m)
-        records[:, _SIZE], records[:, _DRIFT] = sizes_px, np.square(scales * _SPEED_DRIFT)
+        records, now_s = np.zeros((_DRIFT.stop, len(found))), self._now_s
+        records[_SEEN_S] = records[_FIXED_S] = now_s
+        records[_EXPIRES_S] = now_s + self._max_gap_s * _LONE_SHARE
+        records[_CLASS], records[_FIXES] = found.class_ids, located
+        records[_SIZE], records[_DRIFT] = sizes_px, np.square(scales * _SPEED_DRIFT)
         return records, motion.started(values, noise * noise, np.square(scales * _FIRST_SPEED))
 
     def _follow(self, records: np.ndarray, filters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each detection's track after this frame: one carried on, or a new one."""
-        hidden = np.ones(len(self), bool)
+        rows = tracks = np.zeros(0, np.intp)
         if len(self):
             rows, tracks, jumped = self._match(records, filters)
-            records[rows], filters[:, rows] = self._merge(tracks, records[rows], filters[:, rows], jumped)
-            hidden[tracks] = False
-        new = np.flatnonzero(records[:, _ID] == 0)
-        records[new, _ID] = self._next_id + np.arange(len(new))
-        self._next_id += len(new)
+            merged = self._merge(tracks, records.take(rows, -1), filters.take(rows, -1), jumped)
+            records[..., rows], filters[..., rows] = merged
+        if new := records.shape[1] - len(rows):
+            records[_ID, records[_ID] == 0] = self._next_id + np.arange(new)
+            self._next_id += new
+        if len(tracks) == len(self):
+            self._records, self._filters = records, filters
+            return records, filters
         # Tracks stay in the order of when they were last seen, so the cut takes the oldest.
-        kept = np.flatnonzero(hidden)[: max(MAX_TRACKS - len(records), 0)]
-        self._records = np.concatenate([records, self._records[kept]])
-        self._filters = np.concatenate([filters, self._filters[:, kept]], axis=1)
+        hidden = np.delete(np.arange(len(self)), tracks)[: max(MAX_TRACKS - records.shape[1], 0)]
+        self._records = np.concatenate([records, self._records.take(hidden, -1)], axis=-1)
+        self._filters = np.concatenate([filters, self._filters.take(hidden, -1)], axis=-1)
         return records, filters
 
     def _match(self, records: np.ndarray, filters: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The cheapest pairing: detections' rows, their tracks, and whether each pair's depths disagree."""
-        old, new = self._records, records[:, None]
-        noise = filters[motion.VALUE_VARIANCE, :, None]
-        spread = self._filters[motion.VALUE_VARIANCE] + noise
+        old, new = self._records[:, None], records[..., None]
+        noise = filters[motion.VALUE_VARIANCE, ..., None]
+        spread = self._filters[motion.VALUE_VARIANCE, :, None] + noise
         # A box that is partly hidden has its center moved by half of what it lost.
-        spread[..., _IMAGE] += np.square(new[..., _SIZE] - old[:, _SIZE]) / 4
-        errors = np.square(filters[motion.VALUE, :, None] - self._filters[motion.VALUE]) / spread
-        space = errors[..., 2] + errors[..., 3] + errors[..., 4]
-        in_view = old[:, _SEEN_S] >= self._now_s - self._step_s - _DEPTH_DOUBT_S
+        spread[_IMAGE] += np.square(new[_SIZE] - old[_SIZE]) / 4
+        errors = np.square(filters[motion.VALUE, ..., None] - self._filters[motion.VALUE, :, None]) / spread
+        space = errors[2] + errors[3] + errors[4]
+        in_view = old[_SEEN_S] >= self._now_s - self._step_s - _DEPTH_DOUBT_S
         cost = np.where(
             np.isnan(space), _DEPTH_UNKNOWN, np.minimum(space, np.where(in_view, _DEPTH_OUTLIER, np.inf))
         )
-        image = errors[..., _IMAGE] + np.square(np.log(new[..., _SIZE] / old[:, _SIZE]) / _SIZE_NOISE)
+        image = errors[_IMAGE] + np.square(np.log(new[_SIZE] / old[_SIZE]) / _SIZE_NOISE)
         # A track that could be anywhere must not outbid one that is known to be here.
-        image += np.log(spread[..., _IMAGE] / noise[..., _IMAGE])
-        cost += image[..., 0] + image[..., 1]
-        allowed = (new[..., _CLASS] == old[:, _CLASS]) & (cost < _MAX_COST)
+        image += np.log(spread[_IMAGE] / noise[_IMAGE])
+        cost += image[0] + image[1]
+        allowed = (new[_CLASS] == old[_CLASS]) & (cost < _MAX_COST)
         cost = np.where(allowed, cost, 2 * _MAX_COST)
         tracks = lap.lapjv(cost, extend_cost=True, cost_limit=_MAX_COST, return_cost=False)[0]
         rows = np.flatnonzero(tracks >= 0)
@@ -155,26 +162,26 @@ class Tracker:
         self, tracks: np.ndarray, seen: np.ndarray, measured: np.ndarray, jumped: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The records and filters of `tracks`, corrected by their detections."""
-        records, filters, now_s = self._records[tracks], self._filters[:, tracks], self._now_s
-        located = seen[:, _FIXES] > 0
-        restart = located & ((records[:, _FIXES] == 0) | jumped & (now_s - records[:, _FIXED_S] > _DEPTH_DOUBT_S))
+        records, filters, now_s = self._records.take(tracks, -1), self._filters.take(tracks, -1), self._now_s
+        located = seen[_FIXES] > 0
+        restart = located & ((records[_FIXES] == 0) | jumped & (now_s - records[_FIXED_S] > _DEPTH_DOUBT_S))
         fixed = located & ~jumped | restart
         usable = np.ones(measured.shape[1:], bool)
-        usable[:, _SPACE] = fixed[:, None]
+        usable[_SPACE] = fixed
 
-        grown_px = seen[:, _SIZE] - records[:, _SIZE]
+        grown_px = seen[_SIZE] - records[_SIZE]
         variances = measured[motion.VALUE_VARIANCE].copy()
-        variances[:, _IMAGE] += grown_px * grown_px / 4
+        variances[_IMAGE] += grown_px * grown_px / 4
         # The position lies behind the box's center, so it is as much less sure.
-        doubt = variances[:, _IMAGE] / measured[motion.VALUE_VARIANCE, :, _IMAGE]
-        variances[:, _SPACE] *= doubt[:, :1] * doubt[:, 1:]
+        doubt = variances[_IMAGE] / measured[motion.VALUE_VARIANCE, _IMAGE]
+        variances[_SPACE] *= doubt[0] * doubt[1]
         motion.correct(filters, measured[motion.VALUE], variances, usable)
         if restart.any():
-            filters[:, restart, _SPACE], records[restart, _FIXES] = measured[:, restart, _SPACE], 0
+            filters[:, _SPACE, restart], records[_FIXES, restart] = measured[:, _SPACE, restart], 0
 
-        records[:, _SIZE] -= grown_px * math.expm1(-self._step_s / _SIZE_MEMORY_S)
-        np.copyto(records[:, _DRIFT], seen[:, _DRIFT], where=usable)
-        records[:, _SEEN_S], records[:, _EXPIRES_S] = now_s, now_s + self._max_gap_s
-        records[fixed, _FIXED_S] = now_s
-        records[:, _FIXES] += fixed
+        records[_SIZE] -= grown_px * math.expm1(-self._step_s / _SIZE_MEMORY_S)
+        np.copyto(records[_DRIFT], seen[_DRIFT], where=usable)
+        records[_SEEN_S], records[_EXPIRES_S] = now_s, now_s + self._max_gap_s
+        records[_FIXED_S, fixed] = now_s
+        records[_FIXES] += fixed
         return records, filters

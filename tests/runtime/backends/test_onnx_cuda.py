@@ -39,7 +39,7 @@ def test_a_provider_that_is_listed_but_does_not_load_never_ends_on_the_cpu(monke
 def test_our_graphs_mean_the_same_at_opset_18(path):
     older = at_opset_18(path)
     assert onnx.load_from_string(older).opset_import[0].version == 18
-    with open_source("simulated") as source:
+    with open_source("simulated:stills") as source:
         backends = OnnxRuntimeBackend(path, 1), OnnxRuntimeBackend(older, 1)
         assert compare_backends(*backends, islice(source, 1), "fp32").passed
 

@@ -104,7 +104,7 @@ class Engines:
                     "These frames are simulated, so check on your own with `rgbd-export MODEL.onnx --engine "
                     "--data DATASET`. If that fails too, export it at a higher precision."
                 )
-                with open_source("simulated") as source:
+                with open_source("simulated:stills") as source:
                     frames = list(islice(source, CHECK_FRAMES))
             parity = compare_backends(reference, runner, with_sensors_out(frames, self.spec))
         parity.require(f"The engine differs from {self._path}", f"It was not kept. {remedy}")

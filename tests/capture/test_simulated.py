@@ -1,0 +1,39 @@
+from itertools import islice
+
+import numpy as np
+import pytest
+
+from rgbd_edge import Frame, Intrinsics, open_source
+from rgbd_edge.capture import simulated
+from rgbd_edge.capture.simulation.clip import turned
+from rgbd_edge.capture.simulation.geometry import turn
+from rgbd_edge.core.errors import InputError
+
+
+def change(first, second):
+    return np.abs(first.color.astype(int) - second.color).mean()
+
+
+def test_clips_move_smoothly_and_a_gap_parts_them():
+    frames = islice(open_source("simulated"), simulated.CLIP_FRAMES + 1)
+    first, second, last, following = (
+        f for i, f in enumerate(frames) if not 1 < i < simulated.CLIP_FRAMES - 1
+    )
+    assert 0 < change(first, second) < change(last, following) / 3
+    assert following.timestamp_s - last.timestamp_s == pytest.approx(simulated.CLIP_GAP_S + 1 / 30)
+
+
+def test_stills_are_unrelated():
+    assert change(*islice(open_source("simulated:stills"), 2)) > 20
+
+
+def test_an_unknown_kind_names_the_two_there_are():
+    with pytest.raises(InputError, match="simulated:stills"):
+        open_source("simulated:still")
+
+
+def test_a_turned_camera_sees_a_wall_at_its_true_depth():
+    wall = Frame(np.zeros((99, 99, 3), np.uint8), np.full((99, 99), 2.0), Intrinsics(40, 40, 49, 49))
+    seen = turned(wall, turn(1, 0.3), Intrinsics(40, 40, 10, 10), (21, 21))
+    slopes = (np.arange(21) - 10) / 40
+    assert seen.depth[10] == pytest.approx(2 / (np.cos(0.3) - slopes * np.sin(0.3)), rel=1e-5)
