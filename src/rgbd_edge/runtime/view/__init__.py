@@ -7,10 +7,13 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from rgbd_edge.runtime.result import Controls, Result, Stats
+from rgbd_edge.runtime.view.access import Access
+from rgbd_edge.runtime.view.clips import Clips
+from rgbd_edge.runtime.view.listener import Listener
+from rgbd_edge.runtime.view.routes import Handler, Site
+from rgbd_edge.runtime.view.scene import Scene
 
 logger = logging.getLogger(__name__)
-
-DEFAULT_ADDRESS = "127.0.0.1:8642"
 
 
 @contextmanager
@@ -24,13 +27,6 @@ def viewer(
         clips: Each saved clip is a new folder in this one.
         token: Off loopback, one is made if none is given.
     """
-    # Imported late: commands read DEFAULT_ADDRESS at every start.
-    from rgbd_edge.runtime.view.access import Access
-    from rgbd_edge.runtime.view.clips import Clips
-    from rgbd_edge.runtime.view.listener import Listener
-    from rgbd_edge.runtime.view.routes import Handler, Site
-    from rgbd_edge.runtime.view.scene import Scene
-
     with closing(Clips(clips)) as recent, Listener(address) as listener:
         access, scene = Access(listener.host, listener.socket.getsockname()[:2], token), Scene()
         site = Site(access, scene, recent, controls, stats)

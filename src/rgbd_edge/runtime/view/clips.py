@@ -2,7 +2,9 @@
 
 import logging
 import math
+import os
 import shutil
+import sys
 import tempfile
 import threading
 import time
@@ -22,6 +24,7 @@ MAX_BYTES = 256 * 2**20
 MAX_FRAMES = 1000
 SAVE_INTERVAL_S = 5.0
 SPARE_DISK_BYTES = 512 * 2**20  # a robot with a full disk is worse off than one without a clip
+_MAX_QUEUED = 3
 
 
 class Clips:
@@ -60,7 +63,7 @@ class Clips:
             if self._outcome["state"] == "saving" or time.monotonic() < self._next_save_s:
                 raise Refusal(
                     HTTPStatus.TOO_MANY_REQUESTS,
-                    f"Clips are saved one at a time, at most one in {SAVE_INTERVAL_S:g} s. Try again shortly.",
+                    f"Clips are saved one at a time, and {SAVE_INTERVAL_S:g} s apart. Try again shortly.",
                 )
             self._next_save_s = time.monotonic() + SAVE_INTERVAL_S
             frames = deque(frame for _, frame in self._ring)
@@ -77,6 +80,8 @@ class Clips:
     def _save(self, frames: deque[Frame]) -> None:
         state, message = "failed", "The clip could not be saved. See the log."
         try:
+            if sys.platform == "linux":  # where this holds only for this thread, and those that it starts
+                os.nice(5)  # detection comes first
             state, message = "saved", self._write(frames)
         except OSError as error:
             message = f"Cannot save a clip in {self._folder}: {error.strerror}. Choose another folder."
@@ -95,10 +100,17 @@ class Clips:
         with Recorder(folder) as recorder:
             while frames:
                 recorder.add(frames.popleft())
+                self._catch_up(recorder, total - len(frames))
                 if self._closing:
                     break
         count = f"{recorder.written} of {total}" if frames else total
         return f"Saved {count} frames to {folder}"
+
+    def _catch_up(self, recorder: Recorder, added: int) -> None:
+        """Keep the recorder's queue short, since closing waits for it. After a failure it never shrinks."""
+        deadline_s = time.monotonic() + 1
+        while added - recorder.written >= _MAX_QUEUED and time.monotonic() < deadline_s:
+            time.sleep(0.005)
 
 
 def _size_bytes(frame: Frame) -> int:

@@ -59,6 +59,7 @@ class Handler(BaseHTTPRequestHandler):
     """One request on one connection."""
 
     disable_nagle_algorithm = True
+    raw_requestline: bytes
 
     def __init__(self, site: Site, *connection: Any) -> None:
         self._site = site

@@ -15,7 +15,7 @@ MAX_RATE_HZ = 15.0
 MAX_SIDE_PX = 800
 _JPEG = (cv2.IMWRITE_JPEG_QUALITY, 80)
 # Row 0 is for missing depth. Near is red and far is blue; the palette's dark ends would look missing.
-_PALETTE_BGR = cv2.applyColorMap(np.linspace(240, 16, 256).astype(np.uint8)[:, None], cv2.COLORMAP_TURBO)
+_PALETTE_BGR = cv2.applyColorMap(np.linspace(240, 28, 256).astype(np.uint8)[:, None], cv2.COLORMAP_TURBO)
 _PALETTE_BGR[0] = 0
 _LEGEND = [f"#{red:02x}{green:02x}{blue:02x}" for blue, green, red in _PALETTE_BGR[1::23, 0]]
 

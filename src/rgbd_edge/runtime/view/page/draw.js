@@ -118,6 +118,6 @@ export function drawMap(canvas, scene) {
       line(pen, center, at([spots[row][0] + right, spots[row][1] + forward])); // where it will be in 1 s
     }
     pen.fillStyle = colorOf(found);
-    pen.fillText(idOf(found) || found.label.slice(0, 32), center[0] + size + 4, center[1]);
+    pen.fillText(idOf(found), center[0] + size + 4, center[1]);
   });
 }

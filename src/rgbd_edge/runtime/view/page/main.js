@@ -11,7 +11,7 @@ const SENSORS = ["color", "depth"];
 const byId = (id) => document.getElementById(id);
 const pause = (ms) => new Promise((resume) => setTimeout(resume, ms));
 const element = (tag, textContent = "") => Object.assign(document.createElement(tag), { textContent });
-const fixed = (value) => value?.toFixed(2) ?? "–";
+const fixed = (value) => value?.toFixed(2).replace(/^-(?=0.00$)/, "") ?? "–";
 
 let scene = null;
 let pictures = {};

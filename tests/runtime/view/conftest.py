@@ -1,0 +1,70 @@
+import json
+import logging
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
+
+import numpy as np
+import pytest
+
+from rgbd_edge import Frame, Intrinsics
+from rgbd_edge.core.detections import Detections
+from rgbd_edge.runtime.result import Controls, Result, Stats
+from rgbd_edge.runtime.view import viewer
+
+
+class View:
+    """A running view on loopback, with the pipeline's side in the test's hands."""
+
+    def __init__(self, clips):
+        self.clips, self.controls = clips, Controls(0.4)
+        self.stats = Stats(frames=9, dropped=3, fps=29.5, stages_ms={"network": 12.0})
+        self.frames = []
+
+    def show(self, label="cup", name=None, position=(0.6, 0, 0.8), out=None, size_px=(64, 48), **more):
+        index, (width, height) = len(self.frames), size_px
+        images = {
+            "color": np.full((height, width, 3), (200, 10, index % 256), np.uint8),
+            "depth": np.tile(np.linspace(0, 2, width, dtype=np.float32), (height, 1)),
+        }
+        images.pop(out, None)
+        frame = Frame(**images, intrinsics=Intrinsics(60, 60, 32, 24), timestamp_s=index / 30, name=name)
+        rows = np.float32([[16, 12, 48, 36]]), np.float32([0.9]), np.array([0]), np.float32([position])
+        self.frames.append(frame)
+        self.sink(
+            Result(index, frame, Detections(*rows, (label,), track_ids=np.array([7]), **more), (*images,))
+        )
+
+    def ask(self, path, body=None, **headers):
+        headers = {"Content-Type": "application/json"} | {k.replace("_", "-"): v for k, v in headers.items()}
+        with closing(HTTPConnection(*self.address, timeout=10)) as connection:
+            connection.request("GET" if body is None else "POST", path, body, headers)
+            response = connection.getresponse()
+            response.text = response.read().decode()
+            return response
+
+    def state(self, query=""):
+        return json.loads(self.ask(f"/state{query}").text)
+
+
+@pytest.fixture
+def open_view(tmp_path, caplog):
+    caplog.set_level(logging.INFO, "rgbd_edge.runtime.view")
+    with ExitStack() as stack:
+
+        def start(token=None, address="127.0.0.1:0"):
+            view, own = View(tmp_path / "clips"), stack.enter_context(ExitStack())
+            view.sink = own.enter_context(
+                viewer(address, view.controls, lambda: view.stats, view.clips, token)
+            )
+            view.url, view.close = caplog.messages[-1].split()[-1], own.close
+            view.address = ("127.0.0.1", urlsplit(view.url).port)
+            return view
+
+        yield start
+    assert not [record for record in caplog.get_records("call") if record.exc_info]
+
+
+@pytest.fixture
+def view(open_view):
+    return open_view()

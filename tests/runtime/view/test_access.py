@@ -1,0 +1,72 @@
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from rgbd_edge.core.errors import InputError
+
+TOKEN = "0123456789abcdef"
+
+
+@pytest.mark.parametrize("host", ["localhost:9000", "LOCALHOST", "127.0.0.1:1", "[::1]:8642"])
+def test_tunnels_to_loopback_are_answered(view, host):
+    assert view.ask("/health", Host=host).status == 200
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Host": "other.test"},
+        {"Host": "localhost.other.test"},
+        {"Host": ""},
+        {"Origin": "null"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Sec_Fetch_Site": "same-site"},
+    ],
+)
+def test_other_sites_are_refused(view, headers):
+    assert view.ask("/state", **headers).status == 403
+    assert view.ask("/controls", '{"threshold": 1}', **headers).status == 403
+    assert view.controls.threshold == 0.4
+
+
+def test_a_given_token_guards_all_data_and_stays_out_of_the_log(open_view, caplog):
+    view = open_view(TOKEN)
+    for path, body in (("/state", None), ("/health", None), ("/metrics", None), ("/controls", "{}")):
+        for wrong in ("", f"Bearer {TOKEN[:-1]}", "Bearer é"):
+            assert view.ask(path, body, Authorization=wrong).status == 401
+        assert view.ask(path, body, Authorization=f"Bearer {TOKEN}").status == 200
+    assert view.ask("/clips", "{}").status == 401
+    assert TOKEN not in caplog.text
+
+
+@pytest.mark.parametrize("token", ["", "short", "with a space in the middle"])
+def test_weak_tokens_are_refused(open_view, token):
+    with pytest.raises(InputError, match="16 to 256"):
+        open_view(token)
+
+
+OFF_LOOPBACK = """
+import fcntl, http.client, io, logging, pathlib, socket, struct
+from rgbd_edge.runtime.result import Controls, Stats
+from rgbd_edge.runtime.view import viewer
+
+fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 1))  # SIOCSIFFLAGS: up
+logging.basicConfig(stream=(log := io.StringIO()), level=logging.INFO)
+with viewer("0.0.0.0:8642", Controls(0.4), Stats, pathlib.Path("clips")):
+    token = {"Authorization": "Bearer " + log.getvalue().split("#token=")[1].strip()}
+    for headers in ({}, token, token | {"Host": socket.gethostname()}, token | {"Host": "other.test"}):
+        connection = http.client.HTTPConnection("127.0.0.1", 8642)
+        connection.request("GET", "/metrics", headers=headers)
+        print(connection.getresponse().status)
+"""
+
+
+def test_off_loopback_a_token_is_made_and_needed(tmp_path):
+    isolated = ["unshare", "--map-root-user", "--net"]
+    if not shutil.which("unshare") or subprocess.run([*isolated, "true"], capture_output=True).returncode:
+        pytest.skip("no network namespace can be made here")
+    line = [*isolated, sys.executable, "-c", OFF_LOOPBACK]
+    done = subprocess.run(line, capture_output=True, text=True, timeout=120, cwd=tmp_path)
+    assert done.stdout.split() == ["401", "200", "200", "403"], done.stderr
