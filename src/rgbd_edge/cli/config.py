@@ -41,7 +41,7 @@ def use_config(context: Context, path: Path | None) -> None:
             raise InputError(f"{path}: {key} must be {wanted}.")
         defaults[name] = str(value)  # read as typed: 1.5 frames must not become 1
         try:
-            known[name].type_cast_value(context, defaults[name])
+            known[name].process_value(context, defaults[name])
         except BadParameter as error:
             raise InputError(f"{path}: {key}: {error.message}") from error
     context.default_map = defaults

@@ -1,11 +1,13 @@
 import json
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from rgbd_edge import Detections, Frame
 from rgbd_edge.runtime.outputs.text import json_line, json_lines, print_detections
+from rgbd_edge.runtime.result import Result
 
 FRAME = Frame(depth=np.ones((4, 4), np.float32), name="a\x1b[2J", timestamp_s=1.5)
 FOUND = Detections(
@@ -18,15 +20,27 @@ FOUND = Detections(
 
 
 def test_a_line_is_strict_json_with_null_for_unknown():
+    found = replace(
+        FOUND,
+        sizes_m=np.array([[0.1, 0.2], [np.nan] * 2], np.float32),
+        depth_shares=np.array([0.75, 0], np.float32),
+        track_ids=np.array([3, 0]),
+        velocities_m_s=np.array([[1, 0, 0], [np.nan] * 3], np.float32),
+        coordinate_frame="base_link",
+    )
     first = {"label": 'a "cup"', "score": 0.93, "box": [1, 2, 3.25, 4], "position": [-0.08, 0, 0.62]}
-    detections = [{**first, "track_id": None}, {**first, "score": 0.5, "position": None, "track_id": None}]
-    expected = {"frame": 7, "name": FRAME.name, "timestamp": 1.5, "detections": detections}
-    assert json.loads(json_line(7, FRAME, FOUND)) == expected
-    assert json.loads(json_line(7, FRAME, FOUND[:0]))["detections"] == []
+    first |= {"track_id": 3, "size": [0.1, 0.2], "depth_share": 0.75, "velocity": [1, 0, 0]}
+    second = (
+        first | {"score": 0.5, "depth_share": 0} | dict.fromkeys(["position", "track_id", "size", "velocity"])
+    )
+    expected = {"frame": 7, "name": FRAME.name, "timestamp": 1.5, "detections": [first, second]}
+    expected |= {"coordinate_frame": "base_link", "sensors": ["depth"], "dropped": 2, "gap": 1.25}
+    assert json.loads(json_line(Result(7, FRAME, found, ("depth",), dropped=2, gap_s=1.25))) == expected
+    assert json.loads(json_line(Result(7, FRAME, found[:0])))["detections"] == []
 
 
 def test_printed_names_cannot_steer_the_terminal(capsys):
-    print_detections(0, FRAME, FOUND)
+    print_detections(Result(0, FRAME, FOUND))
     out = capsys.readouterr().out
     assert "\x1b" not in out
     assert "z 0.620 m" in out and "no position" in out
@@ -41,6 +55,6 @@ def test_pipes_and_links_are_written_through(kind, tmp_path):
     else:
         path.symlink_to(tmp_path / "real")
     with json_lines(str(path)) as write:
-        write(3, FRAME, FOUND)
+        write(Result(3, FRAME, FOUND))
     with os.fdopen(reader) if kind == "pipe" else (tmp_path / "real").open() as stream:
         assert json.load(stream)["frame"] == 3

@@ -22,7 +22,7 @@ class Meter:
         with self._lock:
             self._last_s = time.monotonic()
             if not self._frames:
-                self._first_s = self._last_s
+                self._first_s = result.arrived_s - result.stages_ms["capture"] / 1000
             self._frames += 1
             self._dropped += result.dropped
             _add_up(self._totals_ms, result.stages_ms)
@@ -34,7 +34,9 @@ class Meter:
         with self._lock:
             silent_s = time.monotonic() - self._last_s
             count, span_s, totals_ms = self._frames, self._last_s - self._first_s, self._totals_ms
+            steps = count
             if self._recent and not whole_run:
+                steps = len(self._recent) - 1
                 count, span_s, totals_ms = len(self._recent), self._last_s - self._recent[0][0], {}
                 for _, stages_ms in self._recent:
                     _add_up(totals_ms, stages_ms)
@@ -42,7 +44,7 @@ class Meter:
             return Stats(
                 frames=self._frames,
                 dropped=self._dropped,
-                fps=(count - 1) / span_s if span_s and not silent else 0.0,
+                fps=steps / span_s if span_s and not silent else 0.0,
                 stages_ms={stage: total_ms / count for stage, total_ms in totals_ms.items()},
                 silent_s=silent_s,
             )

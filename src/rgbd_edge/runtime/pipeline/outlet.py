@@ -47,10 +47,10 @@ class Outlet:
             with self._stack:
                 for item in self.channel:
                     self._sink(item)
-                if self._failures:  # so that the output does not replace an earlier file
+                if self._failures:  # the output sees it, as in any `with` block
                     raise self._failures[0]
         except BaseException as error:  # raised again in the caller's thread
-            self._failures.append(error)
-            if error is self._failures[0] and len(self._failures) == 1:
+            if error not in self._failures:
+                self._failures.append(error)
                 self._stop()
             self.channel.close(discard=True)

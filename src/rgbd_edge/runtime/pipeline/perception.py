@@ -52,7 +52,7 @@ class Perception:
             if controls.threshold != self._threshold:
                 self._detector.threshold = self._threshold = controls.threshold
         found = self._detector(seen, after_stage) if self._detector and sensors else self._nothing()
-        if self._tracker:
+        if self._tracker is not None:
             if captured.reopens != self._reopens:  # the camera's clock starts anew
                 self._tracker.reset()
             found = self._tracker.update(seen, found)

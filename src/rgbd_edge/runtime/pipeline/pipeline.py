@@ -126,6 +126,7 @@ class Pipeline:
 
     def stats(self, whole_run: bool = False) -> Stats:
         lost = sum(outlet.lost for outlet in self._all_outlets)
+        lost += self._results.dropped if self._results and self._results.lossy else 0
         return replace(
             self._meter.stats(whole_run),
             unpaired=self._capture.unpaired,
@@ -213,7 +214,7 @@ class Pipeline:
     def _wait(self) -> None:
         """Let the stages finish their work, unless told to stop."""
         writers = [outlet.thread for outlet in self._all_outlets if not outlet.newest_only]
-        for thread in self._worker, *writers:
+        for thread in self._worker, *writers, self._reader:
             while thread.is_alive() and not self._stopping:
                 thread.join(_POLL_S)
 

@@ -1,0 +1,21 @@
+import json
+import re
+from pathlib import Path
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def test_nearest_object(command):
+    done = command("python", EXAMPLES / "nearest_object.py", "simulated", 2)
+    assert done.returncode == 0 and re.search(r"frame \d: .+ at \d\.\d\d m", done.stdout)
+
+
+def test_own_output(command, tmp_path):
+    done = command("python", EXAMPLES / "own_output.py", "simulated", 3, tmp_path / "log")
+    assert "in the way" in done.stdout and done.stdout.endswith("3 frames, 0 dropped\n")
+    assert json.loads((tmp_path / "log").read_text().splitlines()[2])["coordinate_frame"] == "base_link"
+
+
+def test_the_config_file(command):
+    line = ["--config", EXAMPLES / "rgbd-run.toml", "--source", "simulated", "--frames", 1, "--no-view"]
+    assert json.loads(command("rgbd-run", *line).stdout)["coordinate_frame"] == "base_link"
