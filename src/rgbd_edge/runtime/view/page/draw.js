@@ -105,6 +105,7 @@ export function drawMap(canvas, scene) {
   Object.assign(pen, { strokeStyle: "#e6ebf2", lineWidth: 2 });
   line(pen, [origin[0] - 7, origin[1] + 8], origin, [origin[0] + 7, origin[1] + 8]);
 
+  const tags = [];
   placed.forEach((found, row) => {
     const center = at(spots[row]);
     const size = Math.max(4, Math.min(40, ((found.size?.[0] ?? 0) / 2) * (radius / reachM)));
@@ -117,7 +118,18 @@ export function drawMap(canvas, scene) {
       const [right, forward] = fromAbove(found.velocity, scene.optical);
       line(pen, center, at([spots[row][0] + right, spots[row][1] + forward])); // where it will be in 1 s
     }
-    pen.fillStyle = colorOf(found);
-    pen.fillText(idOf(found), center[0] + size + 4, center[1]);
+    tags.push({ found, size, x: center[0], y: center[1] });
   });
+
+  // Ids go on top, each on the first free side. One that has no room is left out.
+  const taken = [];
+  for (const { found, size, x, y } of tags) {
+    const span = pen.measureText(idOf(found)).width;
+    const free = (left) => !taken.some((tag) => Math.abs(tag.y - y) < 12 && left < tag.end && tag.left < left + span);
+    const left = [x + size + 4, x - size - 4 - span].find(free);
+    if (left === undefined) continue;
+    taken.push({ left, y, end: left + span });
+    pen.fillStyle = colorOf(found);
+    pen.fillText(idOf(found), left, y);
+  }
 }
