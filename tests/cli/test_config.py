@@ -35,6 +35,7 @@ def test_the_token_may_come_from_the_environment(parse, monkeypatch):
         ("source = realsense", "not TOML.*line 1"),
         ("[run]\nview = true", "section 'run'"),
         ("frames = 1.5", "frames"),
+        ("", "sets nothing"),
         ("frames = 0", "frames"),
         ("jsonl = false", "jsonl must be"),
         ("mount = [0, 0, 1]", "mount must be"),

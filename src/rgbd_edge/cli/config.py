@@ -24,6 +24,8 @@ def use_config(context: Context, path: Path | None) -> None:
         settings = msgspec.toml.decode(read_text(path, MAX_CONFIG_BYTES))
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f'{path} is not TOML: {error}. Write lines such as source = "realsense".') from error
+    if not settings:  # a robot would otherwise act on simulated scenes
+        raise InputError(f'{path} sets nothing. Write lines such as source = "realsense".')
     known = {one.name: one for one in context.command.params if one.name and one.name not in _NOT_SETTINGS}
     defaults: dict[str, str] = {}
     for key, value in settings.items():
