@@ -20,7 +20,7 @@ from rgbd_edge.core.frame import Frame
 logger = logging.getLogger(__name__)
 
 _ENCODERS = 3
-_MAX_PENDING = 30  # frames that wait for the disk before `add` does
+_MAX_PENDING = 8  # frames that wait for the disk before `add` does; few, so that closing is quick
 
 
 class Recorder:

@@ -42,6 +42,9 @@ def saved_pictures(path: Path) -> Iterator[Sink]:
 
         try:
             yield keep
+        except Exception:
+            last.clear()  # a failed run leaves the earlier picture; Ctrl-C is no failure
+            raise
         finally:
             if last:
                 _write(path, last[0])

@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 _POLL_S = 0.05
 _READ_GRACE_S = 0.4  # for a read to return, before its camera is closed under it
 _MAX_HUNG_THREADS = 8
-_MAX_PAUSE_S = 2.0  # a longer pause in a recording is cut short
+_MAX_PAUSE_S = 0.5  # a longer pause in a recording is cut short
 
 
 @dataclass(frozen=True)
