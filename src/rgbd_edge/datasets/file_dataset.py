@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from rgbd_edge.capture.frame_files import FrameFiles, FrameReader
+from rgbd_edge.capture.images import image_size_px
 from rgbd_edge.core.detections import LabelledFrame, Truth
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.datasets.problems import report
 
 MAX_OVERSHOOT_PX = 2.0  # rounding and 1-based corners put boxes this far past the edge
 
@@ -38,3 +41,46 @@ def clip_boxes(boxes: np.ndarray, size_px: tuple[int, int], names: Sequence[str]
         corners = ", ".join(f"{value:g}" for value in boxes[row])
         raise InputError(f"{names[row]} {cause}: its corners are {corners}. Correct or remove the box.")
     return clipped.astype(np.float32)
+
+
+def checked_truth(
+    boxes: Sequence[Sequence[float]] | np.ndarray,
+    class_ids: Sequence[int],
+    ignored: Sequence[bool],
+    size_px: tuple[int, int],
+    names: Sequence[str],
+) -> Truth:
+    """One frame's labels, clipped. Each box that `clip_boxes` refuses is reported and left out."""
+    corners = np.array(boxes, np.float64).reshape(-1, 4)
+    kept = np.ones(len(corners), bool)
+    try:
+        clipped = clip_boxes(corners, size_px, names)
+    except InputError:
+        for row, name in enumerate(names):
+            try:
+                clip_boxes(corners[row : row + 1], size_px, [name])
+            except InputError as error:
+                report(error)
+                kept[row] = False
+        clipped = clip_boxes(corners[kept], size_px, [])
+    return Truth(clipped, np.array(class_ids, np.int64)[kept], np.array(ignored, bool)[kept])
+
+
+def frame_size_px(
+    files: FrameFiles, stated_px: tuple[int | None, int | None] = (None, None), stated_in: Path | None = None
+) -> tuple[int, int]:
+    """The size of the frame's images, which must agree with each other and with the labels."""
+    picture = files.color or files.depth
+    assert picture is not None
+    width, height = image_size_px(picture)
+    if files.color and files.depth and (depth_px := image_size_px(files.depth)) != (width, height):
+        raise InputError(
+            f"{files.color} is {width}x{height} but {files.depth} is {depth_px[0]}x{depth_px[1]}. "
+            "Depth must be aligned to the color camera; resizing alone would misplace it."
+        )
+    if (stated_px[0] or width, stated_px[1] or height) != (width, height):
+        raise InputError(
+            f"{picture} is {width}x{height} but {stated_in} labelled it at {stated_px[0]}x{stated_px[1]}, so "
+            "its boxes would be misplaced. Export the labels without resizing or rotating."
+        )
+    return width, height
