@@ -1,7 +1,6 @@
 """Checked engines on disk: a plain plan, and beside it a record of what it was built from and for."""
 
 import logging
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from hashlib import sha256
@@ -11,8 +10,8 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from rgbd_edge.core.atomic import write_atomic
+from rgbd_edge.core.cache_folder import cache_folder
 
-FOLDER_VARIABLE = "RGBD_EDGE_CACHE"
 _log = logging.getLogger(__name__)
 
 
@@ -32,11 +31,6 @@ class _Record(msgspec.Struct):
     model_sha256: str
     machine: Machine
     plan_sha256: str
-
-
-def cache_folder() -> Path:
-    general = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    return Path(os.environ.get(FOLDER_VARIABLE) or general / "rgbd-edge").expanduser()
 
 
 class EngineCache:

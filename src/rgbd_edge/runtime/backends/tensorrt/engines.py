@@ -9,12 +9,13 @@ from itertools import islice
 from pathlib import Path
 
 from rgbd_edge.core.backend import Backend
+from rgbd_edge.core.cache_folder import FOLDER_VARIABLE
 from rgbd_edge.core.errors import BackendError, ParityError
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.parity import Parity, compare_backends
 from rgbd_edge.runtime.backends.tensorrt import device, library
 from rgbd_edge.runtime.backends.tensorrt.builder import Timings, build_plan
-from rgbd_edge.runtime.backends.tensorrt.cache import FOLDER_VARIABLE, EngineCache, Machine
+from rgbd_edge.runtime.backends.tensorrt.cache import EngineCache, Machine
 from rgbd_edge.runtime.backends.tensorrt.model import read_model
 from rgbd_edge.runtime.backends.tensorrt.runner import EngineRunner
 
