@@ -1,10 +1,12 @@
 """Writing datasets in our own layout."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -26,20 +28,66 @@ def write_dataset(
     folder: str | Path, splits: Mapping[str, Dataset], *, depth_units_per_meter: float = 1000
 ) -> None:
     """Write a new folder, whole or not at all. Color is lossless; a sensor that is out is written blank."""
-    folder = Path(folder).expanduser().resolve()
     check_units_per_meter(depth_units_per_meter)
-    require_unused(folder)
     if not splits or not all(map(len, splits.values())):
         raise InputError(f"Cannot write {folder}: it needs a split, and each split needs a frame.")
     for split in splits:
         if not _FILE_STEM.fullmatch(split) or f"{split}.json" == CAMERA_FILE:
             raise InputError(f"{split!r} cannot name a split's file. Use a word such as train, val or test.")
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as scratch:
-        draft = _Draft(Path(scratch) / "dataset", depth_units_per_meter)
+    with new_folder(folder) as scratch:
+        draft = _Draft(scratch, depth_units_per_meter)
         for split, dataset in splits.items():
             draft.add_split(split, dataset)
-        draft.finish().replace(folder)
+        draft.finish()
+
+
+@contextmanager
+def new_folder(folder: str | Path) -> Iterator[Path]:
+    """Yield a scratch path to make a folder at, which becomes `folder` only if the block succeeds."""
+    folder = Path(folder).expanduser().resolve()
+    require_unused(folder)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as scratch:
+        draft = Path(scratch) / folder.name
+        yield draft
+        draft.replace(folder)
+
+
+class CocoFile:
+    """One split's labels, with every field that the importers of CVAT and Label Studio ask for."""
+
+    def __init__(self, labels: Sequence[str], info: Mapping[str, Any] | None = None) -> None:
+        self._info = dict(info or {})
+        self._categories = [{"id": number, "name": name} for number, name in enumerate(labels, 1)]
+        self._images: list[dict] = []
+        self._annotations: list[dict] = []
+
+    def add(
+        self, file_name: str, size_px: tuple[int, int], truth: Truth, scores: np.ndarray | None = None
+    ) -> None:
+        image_id = len(self._images) + 1
+        self._images.append(
+            {"id": image_id, "file_name": file_name, "width": size_px[0], "height": size_px[1]}
+        )
+        boxes = truth.boxes.astype(np.float64)
+        boxes[:, 2:] -= boxes[:, :2]
+        for row, box in enumerate(boxes.tolist()):
+            annotation = {
+                "id": len(self._annotations) + 1,
+                "image_id": image_id,
+                "category_id": int(truth.class_ids[row]) + 1,
+                "bbox": box,
+                "area": box[2] * box[3],
+                "iscrowd": int(truth.ignored[row]),
+                "segmentation": [],
+            }
+            if scores is not None:
+                annotation["score"] = round(float(scores[row]), 4)
+            self._annotations.append(annotation)
+
+    def encode(self) -> bytes:
+        lists = {"categories": self._categories, "images": self._images, "annotations": self._annotations}
+        return msgspec.json.encode({"info": self._info, "licenses": [], **lists})
 
 
 class _Draft:
@@ -50,27 +98,19 @@ class _Draft:
         self._cameras: dict[str, Camera] = {}
 
     def add_split(self, split: str, dataset: Dataset) -> None:
-        images: list[dict] = []
-        annotations: list[dict] = []
+        coco = CocoFile(dataset.labels)
         for index in range(len(dataset)):
             labelled = dataset[index]
             stem = self._new_stem(labelled.frame.name, f"{split}{index}")
             self._add_frame(stem, labelled.frame)
-            width, height = labelled.frame.size_px
-            images.append(
-                {"id": index + 1, "file_name": f"{COLOR_FOLDER}/{stem}.png", "width": width, "height": height}
-            )
-            annotations += _annotations(labelled.truth, index + 1, len(annotations) + 1)
-        categories = [{"id": number, "name": name} for number, name in enumerate(dataset.labels, 1)]
-        coco = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
-        (self._folder / f"{split}.json").write_bytes(msgspec.json.encode(coco))
+            coco.add(f"{COLOR_FOLDER}/{stem}.png", labelled.frame.size_px, labelled.truth)
+        (self._folder / f"{split}.json").write_bytes(coco.encode())
 
-    def finish(self) -> Path:
+    def finish(self) -> None:
         camera = next(iter(self._cameras.values()))
         if any(other != camera for other in self._cameras.values()):
             camera = Camera(camera.path, frames=self._cameras)
         write_camera(replace(camera, depth_units_per_meter=self._units_per_meter))
-        return self._folder
 
     def _new_stem(self, name: str | None, fallback: str) -> str:
         stem = name if name and _FILE_STEM.fullmatch(name) else fallback
@@ -86,19 +126,3 @@ class _Draft:
         assert color is not None and depth_m is not None
         stored = to_stored(depth_m, self._units_per_meter, stem)
         write_frame(self._folder, encode_frame(stem, color, stored))
-
-
-def _annotations(truth: Truth, image_id: int, first_id: int) -> list[dict]:
-    boxes = truth.boxes.astype(np.float64)
-    boxes[:, 2:] -= boxes[:, :2]
-    return [
-        {
-            "id": first_id + row,
-            "image_id": image_id,
-            "category_id": int(truth.class_ids[row]) + 1,
-            "bbox": box,
-            "area": box[2] * box[3],
-            "iscrowd": int(truth.ignored[row]),
-        }
-        for row, box in enumerate(boxes.tolist())
-    ]

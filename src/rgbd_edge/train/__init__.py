@@ -1,1 +1,1 @@
-"""Training: the loop, losses and augmentation. Needs torch."""
+"""Training: the loop, losses and augmentation. All but pre-labelling needs torch."""

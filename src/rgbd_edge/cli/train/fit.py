@@ -1,16 +1,12 @@
-"""rgbd-train"""
+"""rgbd-train fit"""
 
 import logging
-import time
-from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from rgbd_edge.cli.shell import new_app, run_app
+from rgbd_edge.cli.train.progress import ProgressLine
 from rgbd_edge.core.extras import require_torch
 from rgbd_edge.core.spec import Inputs, parse_size_px
 from rgbd_edge.datasets.formats import dataset_splits, open_dataset
@@ -20,17 +16,9 @@ if TYPE_CHECKING:
     from rgbd_edge.train.fit import Status
 
 logger = logging.getLogger(__name__)
-app = new_app()
 _DEFAULTS = Recipe()
-_LOG_EVERY_S = 60.0
 
 
-@app.callback()
-def train() -> None:
-    """Train RGB-D detectors."""
-
-
-@app.command()
 def fit(
     dataset: Annotated[str, typer.Argument(help="A dataset folder, or simulated:N for N simulated scenes.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The .safetensors checkpoint to write.")],
@@ -85,11 +73,12 @@ def fit(
 
     from rgbd_edge.train import fit as run
 
-    with _ProgressLine() as line:
+    def show(status: "Status") -> None:
+        line.show(_describe(status), status.progress, status.left_s, keep=status.accuracy is not None)
+
+    with ProgressLine() as line:
         try:
-            last = run.fit(
-                training, validation, output, recipe, device=device, resume=resume, report=line.show
-            )
+            last = run.fit(training, validation, output, recipe, device=device, resume=resume, report=show)
         except KeyboardInterrupt:
             if run.resume_path(output).exists():
                 logger.warning("Interrupted. Add --resume to the same command to go on.")
@@ -97,30 +86,8 @@ def fit(
     print(f"{output}: {_describe(last)}")
 
 
-class _ProgressLine(Progress):
-    """A bar on a terminal, and a line now and then in a log."""
-
-    def __init__(self) -> None:
-        console = Console(stderr=True)
-        columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.description}")
-        super().__init__(*columns, console=console, transient=True, disable=not console.is_terminal)
-        self._task = self.add_task("starting", total=1.0)
-        self._logged_s = time.monotonic()
-
-    def show(self, status: "Status") -> None:
-        text = f"{_describe(status)}, {timedelta(seconds=round(status.left_s))} left"
-        self.update(self._task, completed=status.progress, description=text)
-        if status.accuracy or (self.disable and time.monotonic() - self._logged_s > _LOG_EVERY_S):
-            self._logged_s = time.monotonic()
-            self.console.print(text, highlight=False, soft_wrap=True)
-
-
 def _describe(status: "Status") -> str:
     text = f"step {status.step}, {status.elapsed_s / 60:.1f} min, loss {status.loss:.3f}"
     if status.accuracy:
         text += f", val AP {status.accuracy.ap:.3f}, AP50 {status.accuracy.ap50:.3f}"
     return text
-
-
-def main() -> None:
-    run_app(app)

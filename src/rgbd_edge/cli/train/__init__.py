@@ -1,0 +1,12 @@
+"""rgbd-train, with one file a subcommand."""
+
+from rgbd_edge.cli.shell import new_app, run_app
+from rgbd_edge.cli.train import fit, label
+
+app = new_app("Label recordings, check datasets and train RGB-D detectors.")
+for _command in (label.label, fit.fit):
+    app.command()(_command)
+
+
+def main() -> None:
+    run_app(app)
