@@ -100,8 +100,8 @@ def test_bad_annotation(written, changes, message):
     [
         ([], "no images"),
         ([IMAGE, IMAGE], "image id 1 2 times"),
-        ([IMAGE, {"id": 2, "file_name": "elsewhere/a.png"}], "image a 2 times"),
-        ([IMAGE, {"id": 2, "file_name": "b.png"}], "color is missing 1 of the 2 .*: b"),
+        ([IMAGE, {"id": 2, "file_name": "elsewhere/a.png"}], "a.png 2 times"),
+        ([IMAGE, {"id": 2, "file_name": "b.png"}], "is missing 1 of the 2 .*: b"),
         ([{**IMAGE, "width": 30, "height": 40}], "is 40x30 .* at 30x40"),
     ],
 )
@@ -113,7 +113,7 @@ def test_bad_image_list(written, images, message):
 def test_missing_depth_file_is_refused_but_color_alone_opens(written):
     folder = written(box())
     (folder / "depth/a.png").unlink()
-    with pytest.raises(InputError, match="depth is missing 1"):
+    with pytest.raises(InputError, match="is missing its depth"):
         open_dataset(folder, "train")
     shutil.rmtree(folder / "depth")
     assert open_dataset(folder, "train")[0].frame.depth is None

@@ -21,8 +21,8 @@ EXAMPLES = {"simulated": lambda folder: "simulated:2", "coco": coco_example}
 
 
 @pytest.mark.parametrize("name", [row.splits.__module__.rpartition(".")[2] for row in FORMATS])
-def test_contract(name, tmp_path):
-    path = EXAMPLES[name](tmp_path)
+def test_contract(name, tmp_path, write_kitti, write_bop_scene):
+    path = {**EXAMPLES, "kitti": write_kitti, "bop": write_bop_scene}[name](tmp_path)
     assert dataset_splits(path)[0] == "train"
     dataset = pickle.loads(pickle.dumps(open_dataset(path, "train")))
     items = list(dataset)

@@ -1,43 +1,45 @@
-"""Our own layout: color/, depth/, camera.json and one COCO file a split."""
+"""COCO JSON, given as a folder or as one .json file, in any of these layouts:
+
+- our own: color/, depth/, camera.json and one file a split, such as train.json
+- COCO's and CVAT's: annotations/instances_train2017.json, with train2017/, images/ or images/train2017/
+- Roboflow's: train/_annotations.coco.json, beside its images
+- Label Studio's: result.json, with images/
+
+A lone file whose name states no split (result.json, instances_default.json) is divided as `splitting` says.
+Depth is found as `depth_pairing` says. Boxes with iscrowd or ignore are ignore regions. Classes are in the
+order of their ids, joined over the splits by name, without the parent class that Roboflow adds.
+"""
 
 import logging
 import re
 from collections import Counter, defaultdict
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 import msgspec
-import numpy as np
 
-from rgbd_edge.calibrate.camera_json import CAMERA_FILE
-from rgbd_edge.capture.frame_files import (
-    COLOR_FOLDER,
-    DEPTH_FOLDER,
-    FrameFiles,
-    FrameReader,
-    images_by_stem,
-    natural_key,
-)
-from rgbd_edge.capture.images import image_size_px
+from rgbd_edge.capture.frame_files import FrameFiles, FrameReader, natural_key
 from rgbd_edge.core.detections import Truth
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.text_files import read_json
-from rgbd_edge.datasets.file_dataset import FileDataset, clip_boxes
+from rgbd_edge.datasets.coco_layouts import ImageFinder, LabelFile, label_files, recorded_names
+from rgbd_edge.datasets.depth_pairing import pair_depth
+from rgbd_edge.datasets.file_dataset import FileDataset, checked_truth, frame_size_px
+from rgbd_edge.datasets.problems import report
+from rgbd_edge.datasets.splitting import USUAL_SPLITS, block_of, blocks, in_order
 
 logger = logging.getLogger(__name__)
 
-_USUAL_SPLITS = ("train", "val", "test")
-_ROBOFLOW_SUFFIX = re.compile(r"_(png|jpe?g|bmp)\.rf\.\w+$", re.IGNORECASE)  # a.png is a_png.rf.<hash>.jpg
 _Id = int | str  # compared as text: tools mix 7 and "7"
 
 
-class _Image(msgspec.Struct):
+class _Image(msgspec.Struct, gc=False):
     id: _Id
     file_name: str
     width: int | None = None
     height: int | None = None
 
 
-class _Annotation(msgspec.Struct):
+class _Annotation(msgspec.Struct, gc=False):
     image_id: _Id
     category_id: _Id
     bbox: tuple[float, float, float, float]
@@ -63,51 +65,59 @@ class _Coco(msgspec.Struct):
     annotations: list[_Annotation] = []
 
 
-class _Outline(msgspec.Struct):
-    images: msgspec.Raw
-
-
 def splits(location: str) -> list[str]:
-    folder = Path(location).expanduser()
-    paths = [path for path in folder.glob("[!.]*.json") if path.name != CAMERA_FILE]
-    names = {path.stem for path in paths if path.stem in _USUAL_SPLITS or _looks_like_coco(path)}
-    return [name for name in _USUAL_SPLITS if name in names] + sorted(names.difference(_USUAL_SPLITS))
+    sources = label_files(Path(location).expanduser())
+    if _is_undivided(sources):
+        (source,) = sources.values()
+        return in_order(blocks(len(_read(source.path).images))) or ["train"]  # opening it names the fault
+    return in_order(sources)
 
 
 def open_split(location: str, split: str, depth_units_per_meter: float | None) -> FileDataset:
-    folder = Path(location).expanduser()
-    documents = {name: read_json(folder / f"{name}.json", _Coco, "a COCO file") for name in splits(location)}
-    labels = _labels(list(documents.values()))
-    path, coco = folder / f"{split}.json", documents[split]
+    sources = label_files(Path(location).expanduser())
+    source = next(iter(sources.values())) if _is_undivided(sources) else sources[split]
+    path, coco = source.path, _read(source.path)
+    # Splits are joined by name, as each may number its own classes.
+    documents = (coco if sources[name] is source else _read(sources[name].path) for name in in_order(sources))
+    labels = tuple(dict.fromkeys(name for document in documents for name in _class_names(document)))
     if not coco.images or not labels:
         raise InputError(f"{path} lists no {'categories' if coco.images else 'images'}. Export it again.")
     _refuse_repeats(path, "image id", [str(image.id) for image in coco.images])
     _refuse_repeats(path, "category id", [str(category.id) for category in coco.categories])
-    files = _find_files(path, coco.images)
-    _refuse_repeats(path, "image", [frame.name for frame in files])
-    reader = FrameReader.for_folder(folder, files, depth_units_per_meter)
-    sizes_px = [_size_px(path, image, frame) for image, frame in zip(coco.images, files, strict=True)]
-    return FileDataset(labels, reader, files, _truths(path, coco, labels, sizes_px))
+    images = coco.images
+    if _is_undivided(sources):
+        names = recorded_names([image.file_name for image in images])
+        images = block_of(images, split, path, lambda image: names[image.file_name])
+    indexes = {name: index for index, name in enumerate(labels)}
+    class_ids = {str(one.id): indexes[one.name] for one in coco.categories if one.name in indexes}
+    by_image = _by_image(path, coco, class_ids)
+    files, truths = [], []
+    for image, frame in _find_files(source, images):
+        try:
+            size_px = frame_size_px(frame, (image.width, image.height), path)
+        except InputError as error:
+            report(error)
+            continue
+        files.append(frame)
+        truths.append(_truth(path, image, by_image.pop(str(image.id), []), class_ids, size_px))
+    return FileDataset(
+        labels, FrameReader.for_folder(source.root, files, depth_units_per_meter), files, truths
+    )
 
 
-def _looks_like_coco(path: Path) -> bool:
-    """Reports and detections get saved beside the splits."""
-    try:
-        return memoryview(read_json(path, _Outline, "a COCO file").images)[:1] == b"["
-    except InputError:
-        return False
+def _is_undivided(sources: dict[str, LabelFile]) -> bool:
+    return len(sources) == 1 and sources.keys().isdisjoint(USUAL_SPLITS)
 
 
-def _labels(documents: list[_Coco]) -> tuple[str, ...]:
-    """Class names in the order of their ids. Splits are joined by name, as each may number its own."""
-    names: dict[str, None] = {}
-    for coco in documents:
-        used_ids = {str(annotation.category_id) for annotation in coco.annotations}
-        for category in sorted(coco.categories, key=lambda category: natural_key(str(category.id))):
-            # Roboflow lists the parent of all classes as a class with no boxes.
-            if str(category.id) in used_ids or not _is_parent(category, coco.categories):
-                names.setdefault(category.name)
-    return tuple(names)
+def _read(path: Path) -> _Coco:
+    return read_json(path, _Coco, "a COCO file")
+
+
+def _class_names(coco: _Coco) -> list[str]:
+    used_ids = {str(annotation.category_id) for annotation in coco.annotations}
+    categories = sorted(coco.categories, key=lambda category: natural_key(str(category.id)))
+    # Roboflow lists the parent of all classes as a class with no boxes.
+    return [one.name for one in categories if str(one.id) in used_ids or not _is_parent(one, categories)]
 
 
 def _is_parent(category: _Category, categories: list[_Category]) -> bool:
@@ -121,53 +131,31 @@ def _refuse_repeats(path: Path, what: str, values: list[str]) -> None:
             raise InputError(f"{path} lists {what} {value} {count} times. Each must be unique.")
 
 
-def _find_files(path: Path, images: list[_Image]) -> list[FrameFiles]:
-    """Files are found by stem, since `file_name` often holds a path from the labelling machine."""
-    folders = [path.parent / COLOR_FOLDER, path.parent / DEPTH_FOLDER]
-    color, depth = (_by_original_stem(folder) for folder in folders)
-    if not color and not depth:
-        raise InputError(f"{path} has no images beside it. Put them in {folders[0]} and {folders[1]}.")
-    names = [_ROBOFLOW_SUFFIX.sub("", PureWindowsPath(image.file_name).stem) for image in images]
-    for folder, found in zip(folders, (color, depth), strict=True):
-        if not folder.is_dir():
-            logger.warning("There is no %s, so the frames have no %s.", folder, folder.name)
-            continue
-        missing = [name for name in names if name not in found]
-        if missing:
-            raise InputError(
-                f"{folder} is missing {len(missing)} of the {len(names)} images that {path} lists: "
-                f"{', '.join(missing[:5])}{', ...' * (len(missing) > 5)}. Restore or unlist them."
+def _find_files(source: LabelFile, images: list[_Image]) -> list[tuple[_Image, FrameFiles]]:
+    finder = ImageFinder(source)
+    paths = [finder.color(image.file_name) for image in images]
+    has_color = any(paths) or (source.root / "color").is_dir()
+    if not has_color:
+        paths = [finder.depth(image.file_name) for image in images]
+    found = [(image, path) for image, path in zip(images, paths, strict=True) if path]
+    if missing := [image.file_name for image, path in zip(images, paths, strict=True) if path is None]:
+        report(
+            InputError(
+                f"{source.root} is missing {len(missing)} of the {len(images)} images that {source.path} "
+                f"lists: {', '.join(missing[:5])}{', ...' * (len(missing) > 5)}. Put them in color/ or "
+                "images/, or unlist them."
             )
-    return [FrameFiles(name, color.get(name), depth.get(name)) for name in names]
-
-
-def _by_original_stem(folder: Path) -> dict[str, Path]:
-    found = images_by_stem(folder)
-    stems = [_ROBOFLOW_SUFFIX.sub("", stem) for stem in found]
-    _refuse_repeats(folder, "image", stems)  # augmented copies no longer match their depth
-    return dict(zip(stems, found.values(), strict=True))
-
-
-def _size_px(path: Path, image: _Image, files: FrameFiles) -> tuple[int, int]:
-    picture = files.color or files.depth
-    assert picture is not None
-    width, height = image_size_px(picture)
-    if files.color and files.depth and (depth_px := image_size_px(files.depth)) != (width, height):
-        raise InputError(
-            f"{files.color} is {width}x{height} but {files.depth} is {depth_px[0]}x{depth_px[1]}. "
-            "Depth must be aligned to the color camera; resizing alone would misplace it."
         )
-    if (image.width or width, image.height or height) != (width, height):
-        raise InputError(
-            f"{picture} is {width}x{height} but {path} labelled it at {image.width}x{image.height}, so its "
-            "boxes would be misplaced. Export the labels without resizing or rotating."
-        )
-    return width, height
+    _refuse_repeats(source.path, "image", [str(path) for _, path in found])
+    if not has_color:
+        if found:
+            logger.warning("There is no color in %s, so its frames have only depth.", source.root)
+        return [(image, FrameFiles(path.stem, None, path)) for image, path in found]
+    frames = pair_depth([path for _, path in found], source.root)
+    return [(image, frame) for (image, _), frame in zip(found, frames, strict=True) if frame]
 
 
-def _truths(path: Path, coco: _Coco, labels: tuple[str, ...], sizes_px: list[tuple[int, int]]) -> list[Truth]:
-    indexes = {name: index for index, name in enumerate(labels)}
-    class_ids = {str(category.id): indexes.get(category.name) for category in coco.categories}
+def _by_image(path: Path, coco: _Coco, class_ids: dict[str, int]) -> dict[str, list[_Annotation]]:
     image_ids = {str(image.id) for image in coco.images}
     by_image = defaultdict(list)
     for row, annotation in enumerate(coco.annotations):
@@ -175,22 +163,21 @@ def _truths(path: Path, coco: _Coco, labels: tuple[str, ...], sizes_px: list[tup
             annotation.id = f"at index {row}"
         for key, known in (("image_id", image_ids), ("category_id", class_ids)):
             if str(value := getattr(annotation, key)) not in known:
-                raise InputError(
-                    f"{path}: annotation {annotation.id} has {key} {value}, which the file does not list. "
-                    "Correct or remove it."
-                )
-        by_image[str(annotation.image_id)].append(annotation)
-    truths = []
-    for image, size_px in zip(coco.images, sizes_px, strict=True):
-        found = by_image[str(image.id)]
-        boxes = np.array([one.bbox for one in found], np.float64).reshape(-1, 4)
-        boxes[:, 2:] += boxes[:, :2]
-        names = [f"{path}: annotation {one.id} of {image.file_name}" for one in found]
-        truths.append(
-            Truth(
-                clip_boxes(boxes, size_px, names),
-                np.array([class_ids[str(one.category_id)] for one in found], np.int64),
-                np.array([bool(one.iscrowd or one.ignore) for one in found], bool),
-            )
-        )
-    return truths
+                fault = f"annotation {annotation.id} has {key} {value}, which the file does not list"
+                report(InputError(f"{path}: {fault}. Correct or remove it."))
+                break
+        else:
+            by_image[str(annotation.image_id)].append(annotation)
+    return by_image
+
+
+def _truth(
+    path: Path, image: _Image, found: list[_Annotation], class_ids: dict[str, int], size_px: tuple[int, int]
+) -> Truth:
+    return checked_truth(
+        [(x, y, x + width, y + height) for x, y, width, height in (one.bbox for one in found)],
+        [class_ids[str(one.category_id)] for one in found],
+        [bool(one.iscrowd or one.ignore) for one in found],
+        size_px,
+        [f"{path}: annotation {one.id} of {image.file_name}" for one in found],
+    )

@@ -4,22 +4,28 @@ from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
-from rgbd_edge.capture.frame_files import FrameFiles, FrameReader
+from rgbd_edge.capture.frame_files import FrameFiles
 from rgbd_edge.capture.images import image_size_px
 from rgbd_edge.core.detections import LabelledFrame, Truth
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.frame import Frame
 from rgbd_edge.datasets.problems import report
 
 MAX_OVERSHOOT_PX = 2.0  # rounding and 1-based corners put boxes this far past the edge
 
 
+class Reader(Protocol):
+    def read(self, files: FrameFiles) -> Frame: ...
+
+
 @dataclass(frozen=True, eq=False)
 class FileDataset:
     labels: tuple[str, ...]
-    reader: FrameReader
+    reader: Reader
     files: Sequence[FrameFiles]
     truths: Sequence[Truth]
 

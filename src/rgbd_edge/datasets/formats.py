@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.datasets import coco, simulated
+from rgbd_edge.datasets import bop, coco, kitti, simulated
 from rgbd_edge.datasets.dataset import Dataset
 
 
@@ -21,8 +21,10 @@ class Format:
 # The first match wins, so names come before paths.
 FORMATS = (
     Format("'simulated'", simulated.splits, simulated.open_split),
+    Format("a KITTI folder with image_2/ and label_2/", kitti.splits, kitti.open_split),
+    Format("BOP scenes with scene_gt.json", bop.splits, bop.open_split),
     Format(
-        "a folder with color/, depth/ and one COCO file a split, such as train.json",
+        "a COCO file, or a folder with one a split, such as train.json beside color/ and depth/",
         coco.splits,
         coco.open_split,
     ),

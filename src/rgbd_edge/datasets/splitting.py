@@ -6,6 +6,8 @@ splits. Val and test have at least one frame each; fewer than three frames are a
 """
 
 import logging
+import re
+from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
@@ -25,6 +27,14 @@ def split_name(stated: str) -> str:
     """Our name for a split that a file or folder calls `stated`, such as val for Valid."""
     name = _SPELLINGS.get(stated.lower(), stated.lower())
     return name if name in USUAL_SPLITS else stated
+
+
+def named_splits(stated: dict[str, T]) -> dict[str, T]:
+    """Rename train2017 or train_pbr to train, and so on, unless two would then share a name."""
+    short = {name: split_name(re.split(r"[\d_-]", name)[0]) for name in stated}
+    counts = Counter(short.values())
+    unique = {name: usual for name, usual in short.items() if usual in USUAL_SPLITS and counts[usual] == 1}
+    return {unique.get(name, name): value for name, value in stated.items()}
 
 
 def in_order(names: Iterable[str]) -> list[str]:
