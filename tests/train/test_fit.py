@@ -88,3 +88,11 @@ def test_the_command_trains_on_a_folder(tmp_path, command):
     assert done.returncode == 0, done.stderr
     assert "val AP" in done.stdout
     assert load_checkpoint(output).spec.options["fuse_at"] == 2
+
+
+def test_a_dataset_without_depth_is_refused_for_a_fused_model(tmp_path):
+    flat = Squares([(5, 8)])
+    flat[0].frame.depth[:] = 0
+    with pytest.raises(InputError, match="train split has no depth, which --inputs both needs"):
+        fit(flat, None, tmp_path / "a.safetensors", SHORT)
+    assert not list(tmp_path.iterdir())

@@ -17,6 +17,7 @@ from rgbd_edge.core.errors import BackendError, InputError
 from rgbd_edge.core.model_files import STARTER_CHECKPOINT, is_checkpoint, model_path
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.datasets.dataset import Dataset
+from rgbd_edge.datasets.sensors import require_sensors
 from rgbd_edge.models.checkpoint import (
     build_network,
     load_checkpoint,
@@ -81,6 +82,9 @@ def fit(
     where = _device(device)
     torch.manual_seed(recipe.seed)
     network = _initial_network(recipe, training.labels, resume)
+    require_sensors(training, "train", network.spec.inputs)
+    if validation:
+        require_sensors(validation, "val", network.spec.inputs)
     trainer = Trainer(network, where, recipe.learning_rate, freeze=recipe.init != "random")
     identity = msgspec.to_builtins(recipe) | {"labels": training.labels, "frames": len(training)}
     started_s = time.monotonic() - (_restore(trainer, state_path, identity) if resume else 0.0)

@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from rgbd_edge.calibrate.camera_json import CAMERA_FILE, read_camera
 from rgbd_edge.capture.frame_files import COLOR_FOLDER, DEPTH_FOLDER, FrameFiles, FrameReader, images_by_stem
 from rgbd_edge.capture.pairing import TimedFiles, pair_files
 from rgbd_edge.capture.recorder import Recorder
@@ -49,11 +50,15 @@ def label_recording(
         folder = Path(source).expanduser()
         units_per_meter = source_options.pop("depth_units_per_meter", None)
         _require_plain_recording(folder, source_options)
-        return _label(folder, _whole_frames(folder)[::every], units_per_meter, teacher, split, progress)[0]
+        timed = _whole_frames(folder)[::every]
+        reader = FrameReader.for_folder(folder, [files for _, files in timed], units_per_meter)
+        return _label(folder, timed, reader, teacher, split, progress)[0]
     with new_folder(output) as folder:
         # Copying first tells how many frames there are, and finds a bad file before the slow part.
         _copy(source, source_options, folder, every, progress)
-        counts, used = _label(folder, _whole_frames(folder), None, teacher, split, progress)
+        camera = read_camera(folder / CAMERA_FILE)
+        reader = FrameReader(camera, camera.depth_units_per_meter)
+        counts, used = _label(folder, _whole_frames(folder), reader, teacher, split, progress)
         for sensor in (COLOR_FOLDER, DEPTH_FOLDER):
             for stem, path in images_by_stem(folder / sensor).items():
                 if stem not in used:
@@ -85,6 +90,8 @@ def _copy(source: str | Path, options: dict[str, Any], folder: Path, every: int,
         for done, frame in enumerate(islice(frames, 0, None, every)):
             tell("copying", done, None)
             recorder.add(frame)
+    if not recorder.written:
+        raise InputError(f"{source} has no frames. Give another recording.")
 
 
 def _whole_frames(folder: Path) -> list[TimedFiles]:
@@ -102,7 +109,7 @@ def _whole_frames(folder: Path) -> list[TimedFiles]:
 def _label(
     folder: Path,
     timed: list[TimedFiles],
-    units_per_meter: float | None,
+    reader: FrameReader,
     teacher: Teacher,
     split: TimeSplit,
     tell: OnProgress,
@@ -111,7 +118,6 @@ def _label(
     rows = split.rows([time_s for time_s, _ in timed])
     frames = [files for _, files in timed]
     _require_a_sensor(frames[0], teacher)
-    reader = FrameReader.for_folder(folder, frames, units_per_meter)
     counts = {name: Counts(len(rows[name])) for name in rows}
     total, used = sum(map(len, rows.values())), set[str]()
     tell("labelling", 0, total)

@@ -1,0 +1,182 @@
+"""Reading a whole dataset, to find every problem before a training finds the first."""
+
+import hashlib
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from rgbd_edge.capture.depth_units import PLAUSIBLE_MEDIAN_M
+from rgbd_edge.capture.images import COLOR_SUFFIXES, DEPTH_SUFFIXES
+from rgbd_edge.core.detections import LabelledFrame
+from rgbd_edge.core.errors import InputError
+from rgbd_edge.datasets.dataset import Dataset
+from rgbd_edge.datasets.formats import dataset_splits, open_dataset
+from rgbd_edge.datasets.problems import collecting
+from rgbd_edge.datasets.sensors import SENSORS, sensors_in
+
+MIN_SIDE_PX = 4
+MAX_HOLE_SHARE = 0.7
+_UNIT_JUMP = 100  # a scene does not get this much nearer or further, but meters saved as millimeters do
+_NAMED = 5
+
+
+@dataclass
+class SplitSummary:
+    """Of the frames that could be read. The lists have an entry for each frame with depth."""
+
+    frames: int = 0
+    empty_frames: int = 0
+    ignored: int = 0
+    boxes: Counter[str] = field(default_factory=Counter)
+    sizes_px: Counter[tuple[int, int]] = field(default_factory=Counter)
+    sensors: Counter[str] = field(default_factory=Counter)
+    medians_m: list[tuple[str, float]] = field(default_factory=list)  # with the frame's name
+    hole_shares: list[float] = field(default_factory=list)
+
+
+@dataclass
+class Findings:
+    """`errors` stop a training or a benchmark. `warnings` make their results worse, or untrue."""
+
+    datasets: dict[str, Dataset] = field(default_factory=dict)
+    splits: dict[str, SplitSummary] = field(default_factory=dict)
+    errors: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def labels(self) -> list[str]:
+        return list(dict.fromkeys(label for dataset in self.datasets.values() for label in dataset.labels))
+
+
+def check_dataset(
+    path: str | Path,
+    *,
+    depth_units_per_meter: float | None = None,
+    progress: Callable[[str, int, int], None] = lambda doing, done, total: None,
+) -> Findings:
+    findings, names = Findings(), dataset_splits(path)
+    with collecting() as problems:
+        for name in names:
+            try:
+                findings.datasets[name] = open_dataset(
+                    path, name, depth_units_per_meter=depth_units_per_meter
+                )
+            except InputError as error:
+                problems.append(error)
+        # A frame that a reader skipped is in no split, and would be taken for an orphan.
+        orphans = [] if problems else _orphans(list(findings.datasets.values()))
+        scan = _Scan()
+        total, done = sum(map(len, findings.datasets.values())), 0
+        for name, dataset in findings.datasets.items():
+            summary = findings.splits[name] = SplitSummary()
+            for index in range(len(dataset)):
+                progress("reading", done + index, total)
+                try:
+                    scan.add(name, index, dataset[index], dataset.labels, summary)
+                except InputError as error:
+                    problems.append(error)
+            done += len(dataset)
+    findings.errors = list(dict.fromkeys(map(str, problems)))
+    _judge_splits(findings, names)
+    scan.flag_odd_distances(findings.splits)
+    if orphans:
+        scan.flagged["Images in no split, which nothing reads"] = orphans
+    findings.warnings += [f"{what} ({len(found)}): {_some(found)}" for what, found in scan.flagged.items()]
+    return findings
+
+
+class _Scan:
+    """Gathers the names of suspect frames, by what is suspect about them."""
+
+    def __init__(self) -> None:
+        self.flagged: dict[str, list[str]] = defaultdict(list)
+        self._first_seen: dict[bytes, tuple[str, str]] = {}
+
+    def add(
+        self, split: str, index: int, labelled: LabelledFrame, labels: Sequence[str], summary: SplitSummary
+    ) -> None:
+        frame, truth = labelled.frame, labelled.truth
+        name = f"{split}/{frame.name or index}"
+        boxes, class_ids = truth.boxes[~truth.ignored], truth.class_ids[~truth.ignored]
+        sensors = sensors_in(frame)
+        summary.frames += 1
+        summary.empty_frames += not len(boxes)
+        summary.ignored += int(truth.ignored.sum())
+        summary.boxes.update(labels[class_id] for class_id in class_ids)
+        summary.sizes_px[frame.size_px] += 1
+        summary.sensors.update(sensors)
+        if (boxes[:, 2:] - boxes[:, :2] < MIN_SIDE_PX).any():
+            self.flagged[f"Frames with a box under {MIN_SIDE_PX} px, often a stray click"].append(name)
+        if len(np.unique(np.column_stack([boxes.round(), class_ids]), axis=0)) < len(boxes):
+            self.flagged["Frames with the same box twice"].append(name)
+        if frame.color is not None and "color" not in sensors:
+            self.flagged["Frames whose color is black"].append(name)
+        if frame.depth is not None:
+            known = frame.depth > 0
+            summary.hole_shares.append(1 - float(known.mean()))
+            if summary.hole_shares[-1] > MAX_HOLE_SHARE:
+                self.flagged[f"Frames with over {MAX_HOLE_SHARE:.0%} of their depth missing"].append(name)
+            if "depth" in sensors:
+                summary.medians_m.append((name, float(np.median(frame.depth[known][::7]))))
+        if sensors:
+            pixels = frame.color if "color" in sensors else frame.depth
+            assert pixels is not None
+            digest = hashlib.sha256(pixels.tobytes()).digest()
+            first_split, first_name = self._first_seen.setdefault(digest, (split, name))
+            if first_split != split:
+                what = f"Frames in both {first_split} and {split}, which make the scores too high"
+                self.flagged[what].append(f"{first_name} = {name}")
+
+    def flag_odd_distances(self, splits: dict[str, SplitSummary]) -> None:
+        medians_m = [one for summary in splits.values() for one in summary.medians_m]
+        if not medians_m:
+            return
+        usual_m = float(np.median([median_m for _, median_m in medians_m]))
+        near_m = max(PLAUSIBLE_MEDIAN_M[0], usual_m / _UNIT_JUMP)
+        far_m = min(PLAUSIBLE_MEDIAN_M[1], usual_m * _UNIT_JUMP)
+        for name, median_m in medians_m:
+            if not near_m <= median_m <= far_m:
+                self.flagged["Frames whose depth may be in another unit"].append(
+                    f"{name} at {median_m:.3g} m"
+                )
+
+
+def _judge_splits(findings: Findings, names: list[str]) -> None:
+    if "train" not in names:
+        findings.errors.append(f"There is no train split, only {', '.join(names)}. Training needs one.")
+    if "val" not in names:
+        findings.warnings.append("There is no val split, so training will not measure accuracy.")
+    for name, summary in findings.splits.items():
+        if not summary.boxes:
+            found = findings.errors if name in ("train", "val") else findings.warnings
+            found.append(f"The {name} split has no labelled object. Label some of its frames.")
+        elif name == "train" and (unseen := [one for one in findings.labels if not summary.boxes[one]]):
+            findings.warnings.append(f"Classes with no box in train ({len(unseen)}): {_some(unseen)}")
+        for sensor, other in zip(SENSORS, SENSORS[::-1], strict=True):
+            if summary.frames and not summary.sensors[sensor]:
+                findings.warnings.append(
+                    f"The {name} split has no {sensor}. It serves only --inputs {other}."
+                )
+
+
+def _orphans(datasets: list[Dataset]) -> list[str]:
+    """Images that lie beside a split's own and belong to none."""
+    frames = [files for dataset in datasets for files in getattr(dataset, "files", ())]
+    used: dict[Path, set[str]] = defaultdict(set)
+    for path in filter(None, (path for files in frames for path in (files.color, files.depth))):
+        used[path.parent].add(path.name)
+    return [
+        str(folder / name)
+        for folder, names in used.items()
+        if folder.is_dir()
+        for name in sorted({entry.name for entry in os.scandir(folder)} - names)
+        if not name.startswith(".") and name.lower().endswith((*COLOR_SUFFIXES, *DEPTH_SUFFIXES))
+    ]
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:_NAMED]) + ", ..." * (len(names) > _NAMED)

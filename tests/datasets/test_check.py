@@ -1,0 +1,85 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from toy_model import ToyDataset
+
+from rgbd_edge.datasets.check import check_dataset
+from rgbd_edge.datasets.folder_writer import write_dataset
+
+
+@pytest.fixture
+def data(tmp_path):
+    write_dataset(tmp_path / "data", {"train": ToyDataset(range(6)), "val": ToyDataset((6, 7))})
+    return tmp_path / "data"
+
+
+def set_boxes(path, boxes):
+    coco = json.loads(path.read_text())
+    first = coco["annotations"][0]
+    coco["annotations"] = [first | {"id": row, "bbox": box} for row, box in enumerate(boxes)]
+    path.write_text(json.dumps(coco))
+
+
+def set_depth(data, stem, stored, side_px=128):
+    Image.fromarray(np.full((side_px, side_px), stored, np.uint16)).save(data / "depth" / f"{stem}.png")
+
+
+def assert_one_each(messages, *parts):
+    assert [sum(part in message for message in messages) for part in parts] == [1] * len(parts), messages
+    assert len(messages) == len(parts), messages
+
+
+def test_a_clean_dataset_has_only_figures(data):
+    findings = check_dataset(data)
+    assert findings.errors + findings.warnings == []
+    train = findings.splits["train"]
+    assert (train.frames, train.boxes, train.sizes_px) == (6, {"object": 6}, {(128, 128): 6})
+    assert {median_m for _, median_m in train.medians_m} == {3}
+
+
+def test_every_error_is_listed_and_fails_the_command(data, command):
+    set_boxes(data / "train.json", [[0, 0, 32, 32], [5, 5, 0, 9], [500, 0, 9, 9]])
+    set_depth(data, "cell1", 3000, side_px=64)
+    (data / "depth" / "cell3.png").unlink()
+    picture = data / "color" / "cell7.png"
+    picture.write_bytes(picture.read_bytes()[:-40])
+    done = command("rgbd-train", "check", data, "--sheet", data / "sheet.png")
+    errors = [line for line in done.stdout.splitlines() if line.startswith("error")]
+    assert_one_each(errors, "has no area", "lies outside", "64x64", "cell3", "cell7")
+    assert done.returncode == 1
+    assert "5 errors" in done.stderr
+    assert (data / "sheet.png").exists()
+
+
+def test_what_only_harms_the_result_is_a_warning(data):
+    set_boxes(data / "train.json", [[0, 0, 32, 32], [0, 0, 32, 32], [50, 50, 2, 9]])
+    shutil.copy(data / "color" / "cell2.png", data / "color" / "cell6.png")
+    shutil.copy(data / "depth" / "cell2.png", data / "depth" / "spare.png")
+    set_depth(data, "cell1", 3)
+    set_depth(data, "cell3", 0)
+    findings = check_dataset(data)
+    assert findings.errors == []
+    assert_one_each(
+        findings.warnings,
+        "under 4 px",
+        "same box twice",
+        "train/cell2 = val/cell6",
+        "spare.png",
+        "train/cell1 at 0.003 m",
+        "depth missing (1): train/cell3",
+    )
+
+
+def test_what_training_refuses_is_an_error(data):
+    set_boxes(data / "val.json", [])
+    (data / "train.json").unlink()
+    assert_one_each(check_dataset(data).errors, "no train split", "val split has no labelled object")
+
+
+def test_a_wrong_unit_is_an_error(data):
+    errors = check_dataset(data, depth_units_per_meter=1).errors
+    assert errors
+    assert all("Are the units right?" in error for error in errors)

@@ -1,0 +1,118 @@
+import json
+import os
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from toy_model import SPEC, toy_sample, write_toy
+
+from rgbd_edge import Detector
+from rgbd_edge.capture.recorder import Recorder
+from rgbd_edge.core.errors import InputError
+from rgbd_edge.datasets.check import check_dataset
+from rgbd_edge.datasets.formats import open_dataset
+from rgbd_edge.train.label import label_recording
+from rgbd_edge.train.teacher import Teacher
+from rgbd_edge.train.time_split import TimeSplit
+
+
+@pytest.fixture
+def walk(tmp_path):
+    with Recorder(tmp_path / "walk") as recorder:
+        for cell in range(16):
+            recorder.add(replace(toy_sample(cell).frame, timestamp_s=cell / 10))
+    return recorder.folder
+
+
+@pytest.fixture
+def label(tmp_path):
+    def run(source, output=None, spec=SPEC, **options):
+        with Detector(write_toy(tmp_path / "toy.onnx", spec=spec), "onnxruntime", 0.8) as detector:
+            return label_recording(source, output, Teacher(detector, "toy.onnx"), TimeSplit(), **options)
+
+    return run
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_each_frame_gets_its_own_boxes_and_the_last_are_test(walk, label, tmp_path, in_place):
+    label(walk, None if in_place else tmp_path / "mine")
+    for split, cells in {"train": range(9), "val": [10], "test": range(12, 16)}.items():
+        dataset = open_dataset(walk if in_place else tmp_path / "mine", split)
+        for found, expected in zip(dataset, map(toy_sample, cells), strict=True):
+            assert np.array_equal(found.truth.boxes, expected.truth.boxes)
+            assert np.array_equal(found.frame.color, expected.frame.color)
+            assert np.array_equal(found.frame.depth, expected.frame.depth)
+            assert found.frame.intrinsics == expected.frame.intrinsics
+
+
+def test_a_tum_folder_is_copied_and_left_as_it_was(walk, label, tmp_path):
+    (walk / "color").rename(walk / "rgb")
+    for sensor in "rgb", "depth":
+        lines = [f"{path.stem} {sensor}/{path.name}\n" for path in (walk / sensor).iterdir()]
+        (walk / f"{sensor}.txt").write_text("".join(lines))
+    before = contents(walk)
+    with pytest.raises(InputError, match="Give -o"):
+        label(walk)
+    counts = label(walk, tmp_path / "mine", every=2)
+    assert [count.frames for count in counts.values()] == [4, 1, 2]
+    assert contents(walk) == before
+    findings = check_dataset(tmp_path / "mine")
+    assert findings.errors + findings.warnings == []
+
+
+def test_labels_are_never_overwritten(walk, label):
+    label(walk)
+    before = contents(walk)
+    with pytest.raises(InputError, match="has labels already"):
+        label(walk)
+    with pytest.raises(InputError, match="already exists"):
+        label(walk, walk)
+    assert contents(walk) == before
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_an_interrupted_run_leaves_nothing(walk, label, tmp_path, in_place):
+    def interrupt(doing, done, total):
+        if done == total:
+            raise KeyboardInterrupt
+
+    before = contents(walk)
+    with pytest.raises(KeyboardInterrupt):
+        label(walk, None if in_place else tmp_path / "mine", progress=interrupt)
+    assert contents(walk) == before
+    assert {path.name for path in tmp_path.iterdir()} == {"walk", "toy.onnx"}
+
+
+def test_frames_without_depth_are_left_out(walk, label):
+    for path in sorted((walk / "depth").iterdir())[:4]:
+        path.unlink()
+    assert label(walk)["test"].frames == 3
+    assert check_dataset(walk).errors == []
+
+
+def test_what_cannot_be_labelled_is_refused(walk, label, tmp_path):
+    with pytest.raises(InputError, match="has no end"):
+        label("simulated", tmp_path / "mine")
+    with pytest.raises(InputError, match="cannot apply --calibration"):
+        label(walk, calibration=walk / "camera.json")
+    shutil.rmtree(walk / "color")
+    with pytest.raises(InputError, match="reads color, which the recording lacks"):
+        label(walk, spec=SPEC.replace(inputs="color"))
+
+
+def test_the_commands_need_no_torch_and_credit_the_model(walk, tmp_path, command):
+    (tmp_path / "torch.py").write_text("raise SystemExit('torch was imported')")
+    env = os.environ | {"PYTHONPATH": str(tmp_path)}
+    model = write_toy(tmp_path / "toy.onnx")
+    for arguments in ("label", walk, "--model", model, "--classes", " object,"), ("check", walk):
+        done = command("rgbd-train", *arguments, env=env)
+        assert done.returncode == 0, done.stderr
+    coco = json.loads((walk / "test.json").read_text())
+    assert coco["info"]["description"] == "Model-labelled by toy.onnx"
+    # CVAT's importer fails without `segmentation` and `iscrowd`, and some of Label Studio's without `score`.
+    assert {"segmentation", "iscrowd", "score"} <= coco["annotations"][0].keys()
