@@ -20,7 +20,13 @@ app = new_app()
 @app.command()
 @options.with_source_options
 def export(
-    model: Annotated[str, Argument(help="A checkpoint, an FP32 .onnx file, or 'starter'.")] = STARTER,
+    model: Annotated[
+        str,
+        Argument(
+            help="A checkpoint, an FP32 export, an Ultralytics .onnx file, a Hugging Face detector's folder "
+            "or OWNER/NAME, or 'starter'."
+        ),
+    ] = STARTER,
     output: Annotated[Path | None, Option("--output", "-o", help="The .onnx file to write.")] = None,
     precision: Annotated[Precision, Option(help="Of the network's body.")] = "fp32",
     target: Annotated[
@@ -68,7 +74,7 @@ def _print_export(output: Path, done: "Exported") -> None:
         f"{output}: {spec.precision} for {spec.target}, {spec.size_px[0]}x{spec.size_px[1]}, {size_mb:.1f} MB"
     )
     if done.parity:
-        print(f"fp32 against PyTorch on {len(done.parity.frames)} frames: {done.parity.total}")
+        print(f"fp32 against {done.reference} on {len(done.parity.frames)} frames: {done.parity.total}")
     if lowered is None:
         return
     parity = lowered.verdict.parity

@@ -3,6 +3,7 @@
 import logging
 import warnings
 from collections import Counter
+from collections.abc import Callable
 
 import onnx
 import torch
@@ -13,8 +14,8 @@ from rgbd_edge.export.wiring import Wiring
 from rgbd_edge.models.network import Network
 
 
-def trace(network: Network) -> onnx.ModelProto:
-    """Batch norm comes out folded into the convolutions."""
+def trace(network: Network, fp32_nodes: Callable[[Wiring], tuple[str, ...]] | None = None) -> onnx.ModelProto:
+    """Batch norm comes out folded into the convolutions. `fp32_nodes` replaces the rule for our networks."""
     inputs = {name: torch.from_numpy(array) for name, array in blank_inputs(network.spec).items()}
     for library in "torch.onnx", "onnxscript", "onnx_ir":  # their notes are for their own developers
         logging.getLogger(library).setLevel(logging.ERROR)
@@ -32,7 +33,7 @@ def trace(network: Network) -> onnx.ModelProto:
     assert program is not None
     model = program.model_proto
     _name_layers(model)
-    return describe(model, network.spec.replace(fp32_nodes=_fp32_nodes(Wiring(model))))
+    return describe(model, network.spec.replace(fp32_nodes=(fp32_nodes or _fp32_nodes)(Wiring(model))))
 
 
 def _name_layers(model: onnx.ModelProto) -> None:

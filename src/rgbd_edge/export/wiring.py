@@ -2,12 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
 import onnx
-from onnx import NodeProto, numpy_helper
+from onnx import NodeProto, ValueInfoProto, numpy_helper
 
 
 class Wiring:
@@ -38,6 +38,12 @@ class Wiring:
         inferred = {name: tensor.elem_type for name, tensor in self._inferred.items()}
         return inferred | {name: tensor.data_type for name, tensor in self.constants.items()}
 
+    def shape(self, name: str) -> tuple[int, ...]:
+        """0 stands for a side that is not fixed, and () for a shape that is unknown."""
+        return (
+            tuple(side.dim_value for side in self._inferred[name].shape.dim) if name in self._inferred else ()
+        )
+
     def is_layer(self, node: NodeProto) -> bool:
         """Whether it is a 2D convolution with fixed weights."""
         fixed = node.op_type == "Conv" and all(name in self.constants for name in node.input[1:])
@@ -47,7 +53,7 @@ class Wiring:
         """The work of each layer."""
         return {
             node.name: math.prod(self.constants[node.input[1]].dims)
-            * math.prod(side.dim_value or 1 for side in self._inferred[node.output[0]].shape.dim[2:])
+            * math.prod(side or 1 for side in self.shape(node.output[0])[2:])
             for node in filter(self.is_layer, self.nodes)
         }
 
@@ -96,12 +102,17 @@ class Rewrite:
         self._nodes.append(copy)
         return copy
 
-    def finish(self) -> onnx.ModelProto:
+    def finish(
+        self, inputs: Sequence[ValueInfoProto] = (), outputs: Sequence[ValueInfoProto] = ()
+    ) -> onnx.ModelProto:
+        """The inputs and outputs are the old graph's, unless given."""
         old = self._wiring.model
-        nodes = _needed(self._nodes, self._wiring.outputs)
-        read = {name for node in nodes for name in node.input} | self._wiring.outputs
+        inputs, outputs = inputs or old.graph.input, outputs or old.graph.output
+        results = {output.name for output in outputs}
+        nodes = _needed(self._nodes, results)
+        read = {name for node in nodes for name in node.input} | results
         constants = [tensor for name, tensor in self._constants.items() if name in read]
-        graph = onnx.helper.make_graph(nodes, old.graph.name, old.graph.input, old.graph.output, constants)
+        graph = onnx.helper.make_graph(nodes, old.graph.name, inputs, outputs, constants)
         return onnx.helper.make_model(graph, opset_imports=old.opset_import, ir_version=old.ir_version)
 
 
