@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from label_examples import write_voc, write_yolo
 
 from rgbd_edge.capture.simulated import FIRST_SEED
 from rgbd_edge.core.errors import InputError
@@ -17,7 +18,12 @@ def coco_example(folder):
     return folder
 
 
-EXAMPLES = {"simulated": lambda folder: "simulated:2", "coco": coco_example}
+EXAMPLES = {
+    "yolo": write_yolo,
+    "voc": write_voc,
+    "simulated": lambda folder: "simulated:2",
+    "coco": coco_example,
+}
 
 
 @pytest.mark.parametrize("name", [row.splits.__module__.rpartition(".")[2] for row in FORMATS])

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from rgbd_edge.capture.frame_files import FrameFiles
-from rgbd_edge.capture.images import COLOR_SUFFIXES, DEPTH_SUFFIXES, image_size_px
+from rgbd_edge.capture.images import COLOR_SUFFIXES, DEPTH_SUFFIXES
 from rgbd_edge.capture.pairing import match_times
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.datasets.problems import report
@@ -33,6 +33,11 @@ _SUFFIXES = {*COLOR_SUFFIXES, *DEPTH_SUFFIXES}
 def original_stem(stem: str) -> str:
     """Roboflow renames a.png to a_png.rf.<hash>.jpg."""
     return _ROBOFLOW_SUFFIX.sub("", stem)
+
+
+def recorded_stem(stem: str) -> str:
+    """Also without the random prefix of Label Studio, so that names sort as they were recorded."""
+    return re.sub(r"^(?!\d{8})[0-9a-f]{8}(-|__)", "", original_stem(stem))  # 8 digits may be a date
 
 
 def color_images(folder: Path) -> list[Path]:
@@ -65,20 +70,6 @@ def pair_depth(colors: Sequence[Path], root: Path) -> list[FrameFiles | None]:
     return frames
 
 
-def checked_size_px(files: FrameFiles) -> tuple[int, int]:
-    """The frame's width and height, which color and depth must share."""
-    picture = files.color or files.depth
-    assert picture is not None
-    width, height = image_size_px(picture)
-    if files.color and files.depth and (depth_px := image_size_px(files.depth)) != (width, height):
-        raise InputError(
-            f"{files.color} is {width}x{height} but {files.depth} is {depth_px[0]}x{depth_px[1]}. If the "
-            "export resized or rotated the images, export again without that. Otherwise depth must be "
-            "aligned to the color camera; resizing alone would misplace it."
-        )
-    return width, height
-
-
 def _problem(color: Path, found: list[Path], owners: dict[Path, Path]) -> str | None:
     if not found:
         stem = original_stem(color.stem)
@@ -98,7 +89,7 @@ def _problem(color: Path, found: list[Path], owners: dict[Path, Path]) -> str | 
 
 def _names(colors: Sequence[Path], root: Path) -> list[str]:
     """Stems as they were recorded. Those that repeat keep their path."""
-    stems = [original_stem(color.stem) for color in colors]
+    stems = [recorded_stem(color.stem) for color in colors]
     counts = Counter(stems)
     return [
         stem if counts[stem] == 1 else os.path.relpath(color, root).replace(os.sep, "_")
@@ -107,18 +98,18 @@ def _names(colors: Sequence[Path], root: Path) -> list[str]:
 
 
 def _images(folder: Path) -> list[Path]:
-    names = sorted(os.listdir(folder)) if folder.is_dir() else []
-    return [folder / n for n in names if n[0] != "." and os.path.splitext(n)[1].lower() in _SUFFIXES]
+    paths = sorted(folder.iterdir(), key=lambda path: path.name) if folder.is_dir() else []
+    return [path for path in paths if path.name[0] != "." and path.suffix.lower() in _SUFFIXES]
 
 
-def _folded(stem: str) -> str:
+def folded(stem: str) -> str:
     """macOS stores accents apart from their letters, and Windows ignores case."""
     return unicodedata.normalize("NFC", stem).casefold()
 
 
-def _loose(folded: str, word: re.Pattern[str]) -> str:
+def _loose(stem: str, word: re.Pattern[str]) -> str:
     """Equal for a.color and a-depth, or rgb_1 and depth_1."""
-    return re.sub(r"[-_. ]+", "-", word.sub("", folded)).strip("-")
+    return re.sub(r"[-_. ]+", "-", word.sub("", stem)).strip("-")
 
 
 def _seconds(stem: str) -> float | None:
@@ -135,7 +126,7 @@ class _Depths:
         self._loose: dict[str, list[Path]] = {}
         timed = []
         for path in paths:
-            stem = _folded(path.stem)
+            stem = folded(path.stem)
             self._exact.setdefault(stem, []).append(path)
             self._loose.setdefault(_loose(stem, _DEPTH_WORD), []).append(path)
             if (time_s := _seconds(stem)) is not None:
@@ -165,13 +156,13 @@ class _Finder:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._seen = False
-        self._subfolders = cache(_subfolders)
+        self._subfolders = cache(subfolders)
         self._depth_folders = cache(self._list_depth_folders)
         self._depths = cache(lambda folder: _Depths(_images(folder)))
 
     def find(self, folder: Path, colors: list[Path]) -> list[list[Path]]:
         """The candidates for each image. All come from one folder, as another may reuse the names."""
-        stems = [_folded(original_stem(color.stem)) for color in colors]
+        stems = [folded(original_stem(color.stem)) for color in colors]
         for depths in self._places(folder, colors):
             if any(found := depths.match(stems)):
                 return found
@@ -187,10 +178,8 @@ class _Finder:
     def _places(self, folder: Path, colors: list[Path]) -> Iterator[_Depths]:
         """Nearest first: images/train looks in itself, then in depth/train, then in depth."""
         own = {color.name for color in colors}
-        names = (name for name in os.listdir(folder) if name not in own) if folder.is_dir() else ()
-        if marked := {name for name in names if _DEPTH_WORD.search(name)}:
-            beside = [path for path in _images(folder) if path.name in marked]
-            self._seen |= bool(beside)
+        if beside := [p for p in _images(folder) if p.name not in own and _DEPTH_WORD.search(p.stem)]:
+            self._seen = True
             yield _Depths(beside)
         inside = folder.is_relative_to(self._root) and folder != self._root
         levels = len(folder.relative_to(self._root).parts) if inside else 2 * (folder != self._root)
@@ -203,7 +192,7 @@ class _Finder:
                         yield self._depths(place)
 
 
-def _subfolders(folder: Path) -> list[Path]:
+def subfolders(folder: Path) -> list[Path]:
     if not os.access(folder, os.R_OK) or not folder.is_dir():
         return []
     with os.scandir(folder) as entries:

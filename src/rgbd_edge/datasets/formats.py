@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.datasets import bop, coco, kitti, simulated
+from rgbd_edge.datasets import bop, coco, kitti, simulated, voc, yolo
 from rgbd_edge.datasets.dataset import Dataset
 
 
@@ -28,6 +28,8 @@ FORMATS = (
         coco.splits,
         coco.open_split,
     ),
+    Format("YOLO's data.yaml or its folder", yolo.splits, yolo.open_split),
+    Format("a folder of Pascal VOC files", voc.splits, voc.open_split),
 )
 
 
