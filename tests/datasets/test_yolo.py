@@ -144,3 +144,10 @@ ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
 def test_bad_config(root, more, cause):
     with pytest.raises(InputError, match=cause):
         first(root, "", more)
+
+
+@pytest.mark.parametrize(("text", "cause"), [("train: images", "no classes"), ("train:\nnc: 1", "no split")])
+def test_half_a_config(root, text, cause):
+    put(root / "data.yaml", text)
+    with pytest.raises(InputError, match=cause):
+        open_dataset(root, "train")

@@ -128,7 +128,8 @@ def _read(layout: dict[str, _Split], split: str) -> tuple[dict[Path, Annotation]
     """The split's annotations. Classes and the first pixel's number are settled over all splits."""
     listed = cache(lambda folder: by_stem(sorted(entries(folder, ".xml"))))
     own = _listed(layout[split], listed(layout[split].xml_folder))
-    annotations, names, one_based = {}, set(), True
+    names: set[str] = set()
+    annotations, one_based = {}, True
     for folder in dict.fromkeys(one.xml_folder for one in layout.values()):
         for path in listed(folder).values():
             with nullcontext() if path in own else collecting():  # other splits tell of their own faults

@@ -73,7 +73,8 @@ def _describes_dataset(path: Path) -> bool:
         if path.stem.lower() in _USUAL_STEMS:
             raise
         return False
-    return bool(fields.keys() & USUAL_SPLITS and fields.keys() & {"names", "nc", "classes"})
+    stated = fields.keys() & USUAL_SPLITS, fields.keys() & {"names", "nc", "classes"}
+    return any(stated) if path.stem.lower() in _USUAL_STEMS else all(stated)
 
 
 def _fields(path: Path) -> dict[str, Any]:
