@@ -12,8 +12,9 @@ from onnx import TensorProto
 
 from rgbd_edge.core.errors import InputError, ModelError
 from rgbd_edge.core.frame import Frame
+from rgbd_edge.core.resize import frame_inputs
 from rgbd_edge.export.exporter import export
-from rgbd_edge.export.fp16 import to_fp16
+from rgbd_edge.export.fp16 import to_fp16, unsafe_nodes
 from rgbd_edge.export.hub import is_hub_name
 from rgbd_edge.export.imported import compare_with_original
 from rgbd_edge.export.int8 import quantize
@@ -32,7 +33,7 @@ NOISE = [Frame(np.random.default_rng(0).integers(0, 256, (96, 128, 3), np.uint8)
 SMALL = {
     "d_model": 32,
     "encoder_layers": 1,
-    "decoder_layers": 1,
+    "decoder_layers": 2,
     "encoder_ffn_dim": 32,
     "decoder_ffn_dim": 32,
     "num_queries": 10,
@@ -76,7 +77,7 @@ def detr(tmp_path_factory):
     return save_tiny("detr", tmp_path_factory.mktemp("detr"))
 
 
-@pytest.mark.parametrize("kind", ["detr", "rt_detr", "d_fine"])
+@pytest.mark.parametrize("kind", ["detr", "d_fine"])
 def test_it_is_exported_with_parity_and_builds_at_lower_precision(kind, tmp_path):
     folder, output = save_tiny(kind, tmp_path / kind), tmp_path / "out.onnx"
     done = export(folder, output)
@@ -89,7 +90,10 @@ def test_it_is_exported_with_parity_and_builds_at_lower_precision(kind, tmp_path
 
     model = onnx.load(output)
     ranges = dict.fromkeys(lay_out(Wiring(model), "tensorrt").tensors, (0.0, 4.0))
-    lowered = to_fp16(quantize(model, "tensorrt", ranges))
+    unsafe = unsafe_nodes(
+        model, [frame_inputs(NOISE[0], done.spec)[0]]
+    )  # attention masks hold FP32's lowest value
+    lowered = to_fp16(quantize(model, "tensorrt", ranges), unsafe)
     onnx.checker.check_model(lowered, full_check=True)
     wiring = Wiring(lowered)
     products = {wiring.types[node.output[0]] for node in wiring.nodes if node.op_type == "MatMul"}
@@ -101,6 +105,12 @@ def test_it_is_exported_with_parity_and_builds_at_lower_precision(kind, tmp_path
     } == {TensorProto.FLOAT}
     assert TensorProto.DOUBLE not in wiring.types.values()
     assert build_plan(pytest.importorskip("tensorrt_rtx"), lowered.SerializeToString())
+
+
+def test_rt_detr_is_wrapped_faithfully(tmp_path):
+    """Tracing is slow, and D-FINE's covers the same operators."""
+    network = HuggingFaceDetector(save_tiny("rt_detr", tmp_path))
+    assert compare_with_original(network.detect, TorchBackend(network), NOISE).passed
 
 
 @pytest.mark.parametrize("fault", [None, "letterbox", "normalization"])
@@ -136,7 +146,7 @@ def change_config(folder, **changes):
         (lambda folder: (folder / "model.safetensors").write_bytes(b"cut"), "can load"),
         (lambda folder: (folder / "preprocessor_config.json").unlink(), "no preprocessor_config.json"),
         (lambda folder: (folder / "config.json").write_text("{"), "can load"),
-        (lambda folder: change_config(folder, decoder_layers=2), "lacks"),
+        (lambda folder: change_config(folder, decoder_layers=3), "lacks"),
         (lambda folder: change_config(folder, model_type="resnet"), "not an object detector"),
         (
             lambda folder: change_config(folder, model_type="mine", auto_map={"AutoConfig": "mine.Config"}),

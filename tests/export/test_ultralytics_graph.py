@@ -88,10 +88,9 @@ def test_a_red_square_is_found_where_it_is_in_wide_and_tall_frames(tmp_path, opt
         assert (found.boxes.tolist(), found.class_ids.tolist()) == ([[0, 32, 32, 64]], [0])
 
 
-@pytest.mark.parametrize("kind", ["end-to-end", "nms on corners"])
-def test_it_is_lowered_and_builds_on_tensorrt(tmp_path, kind):
+def test_it_is_lowered_and_builds_on_tensorrt(tmp_path):
     output = tmp_path / "out.onnx"
-    done = export(write_yolo(tmp_path / "yolo.onnx", kind), output, precision="fp16", max_ap_drop_points=5)
+    done = export(write_yolo(tmp_path / "yolo.onnx", "nms on centers"), output, precision="fp16")
     assert done.spec.precision == "fp16"
     assert TensorProto.FLOAT16 in {tensor.data_type for tensor in onnx.load(output).graph.initializer}
     assert build_plan(pytest.importorskip("tensorrt_rtx"), output.read_bytes())

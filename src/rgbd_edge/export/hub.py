@@ -33,6 +33,6 @@ def fetch(name: str) -> Path:
         return Path(hub.snapshot_download(name, allow_patterns=_WANTED))
     except (OSError, ValueError) as error:
         raise ModelError(
-            f"{name} is not a folder here, and the Hugging Face Hub did not give it ({type(error).__name__}). "
+            f"{name} is no folder, and the Hugging Face Hub did not give it ({type(error).__name__}). "
             "Check the name and the connection. A private model needs `hf auth login`."
         ) from error

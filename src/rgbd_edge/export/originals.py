@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx
 
 from rgbd_edge.core.backend import Backend
-from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.errors import InputError, ModelError
 from rgbd_edge.core.extras import require_torch
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.model_files import is_checkpoint
@@ -64,12 +64,24 @@ def _checkpoint(path: Path, size_px: tuple[int, int] | None) -> Original:
 
 def _hugging_face(folder: Path, size_px: tuple[int, int] | None) -> Original:
     require_torch(f"Exporting the Hugging Face model in {folder}")
+    from torch.onnx import OnnxExporterError
+
     from rgbd_edge.export.graph import trace
     from rgbd_edge.models.hugging_face import HuggingFaceDetector
 
     network = HuggingFaceDetector(folder, size_px)
-    compare = partial(compare_with_original, network.detect)
-    return Original("transformers", network.spec, partial(trace, network, decoding_nodes), compare)
+
+    def float_graph() -> onnx.ModelProto:
+        try:
+            return trace(network, decoding_nodes)
+        except OnnxExporterError as error:
+            cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
+            raise ModelError(
+                f"PyTorch cannot convert this {network.spec.architecture} model to ONNX ({cause}). "
+                "DETR, RT-DETR and D-FINE are known to work."
+            ) from error
+
+    return Original("transformers", network.spec, float_graph, partial(compare_with_original, network.detect))
 
 
 def _ultralytics(file: UltralyticsFile) -> Original:

@@ -1,5 +1,6 @@
 """Hugging Face detectors of the DETR family, as networks that follow the graph contract."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -107,6 +108,8 @@ def _load(folder: Path) -> tuple[Any, Any]:
     library = import_sdk(
         "transformers", "A Hugging Face model", 'In the rgbd-edge checkout, run: pip install ".[huggingface]"'
     )
+    # Its assertions on tensor values, as in D-FINE, have no ONNX form.
+    os.environ["TRANSFORMERS_DISABLE_TORCH_CHECK"] = "1"
     library.logging.set_verbosity_error()
     library.logging.disable_progress_bar()
     safe = {"local_files_only": True, "trust_remote_code": False}
