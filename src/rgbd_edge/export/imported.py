@@ -28,7 +28,7 @@ def compare_with_original(
         original, ours = dict(detect(frame)), dict(backend.run())
         original["boxes"] = original["boxes"].clip(0, frame.size_px * 2)
         ours["boxes"] = placement.to_frame(ours["boxes"])
-        results.append((frame.name, compare_outputs(original, ours, precision)))
+        results.append((str(frame.name), compare_outputs(original, ours, precision)))
     return Parity(precision, results)
 
 
