@@ -37,7 +37,9 @@ bench: .venv/installed .venv-peer/installed
 
 # The recipe of the shipped model. It sees simulated scenes only.
 starter: .venv/installed
-	$(BIN)/rgbd-train fit simulated:4000 --steps 1800 --drop-depth 0.22 -o $(STARTER)/starter.safetensors
+	$(BIN)/rgbd-train fit simulated:4000 --steps 1800 --drop-depth 0.22 -o out/first.safetensors
+	$(BIN)/rgbd-train fit simulated:14000 --steps 5000 --drop-depth 0.5 --seed 1 --init out/first.safetensors \
+		-o $(STARTER)/starter.safetensors
 	$(BIN)/rgbd-export starter -o $(STARTER)/starter.onnx
 	$(BIN)/rgbd-export starter --precision fp16 -o $(STARTER)/starter.fp16.onnx
 	$(BIN)/rgbd-export starter --precision int8 -o $(STARTER)/starter.int8.onnx

@@ -1,6 +1,5 @@
 """rgbd-bench: speed, memory, accuracy and parity."""
 
-import logging
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -14,7 +13,7 @@ from rgbd_edge.bench.report import DEFAULT_FRAMES, run_bench
 from rgbd_edge.bench.table import report_table
 from rgbd_edge.capture.sources import SIMULATED, open_source
 from rgbd_edge.cli import options
-from rgbd_edge.cli.shell import new_app, run_app
+from rgbd_edge.cli.shell import new_app, run_app, say_each_message_once
 from rgbd_edge.core.atomic import atomic_path
 from rgbd_edge.core.errors import ParityError
 from rgbd_edge.core.model_files import STARTER, results_path
@@ -44,7 +43,7 @@ def bench(
     **source_options: Any,
 ) -> None:
     """Measure latency, memory, accuracy and parity. The status is non-zero when parity fails."""
-    _say_each_message_once()
+    say_each_message_once()
     units = source_options["depth_units_per_meter"]
     if data and source == SIMULATED:  # simulated frames have no stored units, so it is meant for the dataset
         del source_options["depth_units_per_meter"]
@@ -74,13 +73,6 @@ def bench(
         raise ParityError(
             "\n".join([*failures, "Check the reference, or export again at a finer precision."])
         )
-
-
-def _say_each_message_once() -> None:
-    """A short source is opened many times over."""
-    said: dict[str, logging.LogRecord] = {}
-    for handler in logging.getLogger("rgbd_edge").handlers:
-        handler.addFilter(lambda record: said.setdefault(record.getMessage(), record) is record)
 
 
 def main() -> None:

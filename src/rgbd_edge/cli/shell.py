@@ -15,6 +15,13 @@ def new_app(summary: str | None = None) -> typer.Typer:
     )
 
 
+def say_each_message_once() -> None:
+    """For commands that open one source or dataset many times over."""
+    said: dict[str, logging.LogRecord] = {}
+    for handler in logging.getLogger("rgbd_edge").handlers:
+        handler.addFilter(lambda record: said.setdefault(record.getMessage(), record) is record)
+
+
 def run_app(app: typer.Typer) -> None:
     """Run a command. The library reports through `logging`, under the name rgbd_edge."""
     logger = logging.getLogger("rgbd_edge")

@@ -6,9 +6,13 @@ import numpy as np
 
 def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The (n, m) intersection over union of (n, 4) and (m, 4) boxes."""
-    sides = np.minimum(first[:, None, 2:], second[:, 2:]) - np.maximum(first[:, None, :2], second[:, :2])
-    shared = sides.clip(min=0).prod(axis=2)
+    shared = shared_area(first, second)
     return shared / np.maximum(box_area(first)[:, None] + box_area(second) - shared, 1e-9)
+
+
+def shared_area(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    sides = np.minimum(first[:, None, 2:], second[:, 2:]) - np.maximum(first[:, None, :2], second[:, :2])
+    return sides.clip(min=0).prod(axis=2)
 
 
 def box_area(boxes: np.ndarray) -> np.ndarray:

@@ -22,6 +22,7 @@ def select(outputs: Tensors, placement: Placement, spec: ModelSpec, threshold: f
     if spec.nms_iou is None:
         kept = np.argsort(-scores, kind="stable")
     else:
-        kept = suppress(boxes, scores, class_ids, spec.nms_iou)
+        # On the boxes as predicted: clipping would make those that cross the frame's edge look more alike.
+        kept = suppress(outputs["boxes"][0, rows], scores, class_ids, spec.nms_iou)
     positions = np.full((len(kept), 3), np.nan, np.float32)
     return Detections(boxes[kept], scores[kept], class_ids[kept], positions, spec.labels)

@@ -1,7 +1,6 @@
 """Where tools put COCO files, and the images that those name."""
 
 import os
-import re
 import unicodedata
 from dataclasses import dataclass
 from functools import cache
@@ -13,11 +12,10 @@ from rgbd_edge.calibrate.camera_json import CAMERA_FILE
 from rgbd_edge.capture.frame_files import COLOR_FOLDER, DEPTH_FOLDER, images_by_stem
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.text_files import read_json
-from rgbd_edge.datasets.depth_pairing import color_images, original_stem
+from rgbd_edge.datasets.depth_pairing import LABEL_STUDIO_PREFIX, color_images, original_stem
 from rgbd_edge.datasets.splitting import USUAL_SPLITS, named_splits
 
 _ROBOFLOW_FILE = "_annotations.coco.json"
-_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio's
 _IMAGE_FOLDERS = (COLOR_FOLDER, "images", "rgb", "data")
 
 
@@ -76,8 +74,8 @@ def recorded_names(file_names: list[str]) -> dict[str, str]:
     parts = {name: name.replace("\\", "/").rpartition("/") for name in file_names}
     stems = {name: original_stem(last.rsplit(".", 1)[0]) for name, (_, _, last) in parts.items()}
     # Prefixes of digits alone are dates or counters.
-    if any(_UPLOAD_PREFIX.match(stem) and not stem[:8].isdecimal() for stem in stems.values()):
-        stems = {name: _UPLOAD_PREFIX.sub("", stem) for name, stem in stems.items()}
+    if any(LABEL_STUDIO_PREFIX.match(stem) and not stem[:8].isdecimal() for stem in stems.values()):
+        stems = {name: LABEL_STUDIO_PREFIX.sub("", stem) for name, stem in stems.items()}
     return {name: "".join(parts[name][:2]) + stem for name, stem in stems.items()}
 
 
@@ -110,7 +108,7 @@ class ImageFinder:
 
     def _find(self, path: PureWindowsPath, places: list[Path]) -> Path | None:
         stem = original_stem(path.stem)
-        for key in (path.name, stem, _UPLOAD_PREFIX.sub("", stem)):
+        for key in (path.name, stem, LABEL_STUDIO_PREFIX.sub("", stem)):
             for place in places:
                 if found := self._index(place, place == self._depth_folder).get(_key(key)):
                     exact = [one for one in found if one.name == path.name]

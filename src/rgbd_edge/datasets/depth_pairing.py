@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 MAX_SKEW_S = 0.02
 DEPTH_FOLDER_NAME = re.compile(r"(aligned[-_ ]?)?depths?([-_ ]?(images?|maps?|aligned))?", re.IGNORECASE)
 _ROBOFLOW_SUFFIX = re.compile(r"(_(png|jpe?g|bmp|tiff?|webp)\.rf\.[^\W_]+)+$", re.IGNORECASE)
-_LABEL_STUDIO_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
+LABEL_STUDIO_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
 _COLOR_WORD = re.compile(r"(?<![a-z])(colou?r|rgb|image|img)(?![a-z])")
 _DEPTH_WORD = re.compile(r"(?<![a-z])depth(?![a-z])", re.IGNORECASE)
 _SECONDS = re.compile(r"(\d+)\.(\d{3,})|(\d{10})-(\d{3,})")  # Roboflow turns the point into a dash
@@ -135,9 +135,9 @@ class _Depths:
         self._times_s = np.array([time_s for time_s, _ in self._timed])
 
     def match(self, stems: list[str]) -> list[list[Path]]:
-        found = [self._named(stem) or self._named(_LABEL_STUDIO_PREFIX.sub("", stem)) for stem in stems]
+        found = [self._named(stem) or self._named(LABEL_STUDIO_PREFIX.sub("", stem)) for stem in stems]
         if self._timed and not all(found):
-            times = ((_seconds(_LABEL_STUDIO_PREFIX.sub("", stem)), row) for row, stem in enumerate(stems))
+            times = ((_seconds(LABEL_STUDIO_PREFIX.sub("", stem)), row) for row, stem in enumerate(stems))
             timed = sorted((time_s, row) for time_s, row in times if time_s is not None)
             matches = match_times(np.array([time_s for time_s, _ in timed]), self._times_s, MAX_SKEW_S)
             for own, other in matches.items():

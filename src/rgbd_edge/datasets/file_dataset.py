@@ -82,7 +82,8 @@ def frame_size_px(
     if files.color and files.depth and (depth_px := image_size_px(files.depth)) != (width, height):
         raise InputError(
             f"{files.color} is {width}x{height} but {files.depth} is {depth_px[0]}x{depth_px[1]}. "
-            "Depth must be aligned to the color camera; resizing alone would misplace it."
+            "Depth must be aligned to the color camera; resizing alone would misplace it. "
+            "If a labelling tool resized the color images, export them again without resizing."
         )
     if (stated_px[0] or width, stated_px[1] or height) != (width, height):
         raise InputError(

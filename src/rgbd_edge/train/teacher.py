@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 import numpy as np
 
-from rgbd_edge.core.boxes import box_area, suppress
+from rgbd_edge.core.boxes import box_area, shared_area, suppress
 from rgbd_edge.core.detections import Truth
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
@@ -58,12 +58,8 @@ class Teacher:
         rows = np.arange(len(sure))
         if len(doubtful):
             # An ignore region on a labelled object would excuse every duplicate box there.
-            corners = doubtful.boxes[:, None]
-            sides = np.minimum(corners[..., 2:], sure.boxes[:, 2:]) - np.maximum(
-                corners[..., :2], sure.boxes[:, :2]
-            )
             smaller = np.minimum(box_area(doubtful.boxes)[:, None], box_area(sure.boxes))
-            repeats = sides.clip(min=0).prod(axis=2) > _MAX_SHARED * smaller
+            repeats = shared_area(doubtful.boxes, sure.boxes) > _MAX_SHARED * smaller
             repeats &= doubtful.class_ids[:, None] == sure.class_ids
             distinct = suppress(doubtful.boxes, doubtful.scores, doubtful.class_ids, _MAX_SHARED)
             rows = np.concatenate([rows, len(sure) + distinct[~repeats.any(axis=1)[distinct]]])
