@@ -104,16 +104,20 @@ def check_labels(model_labels: Sequence[str], dataset_labels: Sequence[str]) -> 
         )
 
 
+def check_pairs(detections: Sequence[Detections], truths: Sequence[Truth], labels: Sequence[str]) -> None:
+    if len(detections) != len(truths):
+        raise InputError(f"There are detections for {len(detections)} frames but labels for {len(truths)}.")
+    for class_names in {found.class_names for found in detections}:
+        check_labels(class_names, labels)
+
+
 def evaluate(detections: Sequence[Detections], truths: Sequence[Truth], labels: Sequence[str]) -> Accuracy:
     """Score each frame's detections against its truth, whose class ids index `labels`.
 
     Classes are matched by name. One that the model does not know scores 0, and detections of one that
     the dataset does not label are left out. Ignored regions are COCO's crowds.
     """
-    if len(detections) != len(truths):
-        raise InputError(f"There are detections for {len(detections)} frames but labels for {len(truths)}.")
-    for class_names in {found.class_names for found in detections}:
-        check_labels(class_names, labels)
+    check_pairs(detections, truths, labels)
     matches = _match(detections, truths, labels)
     if not matches:
         raise InputError("These frames hold no labelled object, so they have no AP. Choose another split.")
