@@ -11,12 +11,13 @@ OPTIONS = ["--source", "data", "--data", "data", "--frames", 6, "--json", "out.j
 @pytest.fixture
 def folder(tmp_path):
     write_toy(tmp_path / "[bold]toy.onnx")
+    write_toy(tmp_path / "original.onnx")
     write_dataset(tmp_path / "data", {"test": ToyDataset()})
     return tmp_path
 
 
 def test_every_figure_is_reported(command, folder):
-    done = command("rgbd-bench", "[bold]toy.onnx", "--reference", "[bold]toy.onnx", *OPTIONS, cwd=folder)
+    done = command("rgbd-bench", "[bold]toy.onnx", "--reference", "original.onnx", *OPTIONS, cwd=folder)
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("units per meter") == 1
     (model,) = json.loads((folder / "out.json").read_text())["models"]
@@ -31,11 +32,36 @@ def test_every_figure_is_reported(command, folder):
 def test_failed_parity_still_reports_and_exits_non_zero(command, folder):
     write_toy(folder / "off.onnx", shift_px=0.5)
     models = ["[bold]toy.onnx", "off.onnx"]
-    done = command("rgbd-bench", *models, "--reference", models[0], *OPTIONS, cwd=folder)
+    done = command("rgbd-bench", *models, "--reference", "original.onnx", *OPTIONS, cwd=folder)
     report = json.loads((folder / "out.json").read_text())
     assert [model["parity"]["passed"] for model in report["models"]] == [True, False]
     assert done.returncode == 1 and "FAILED" in done.stdout
     assert "off.onnx differs" in done.stderr and "Worst frames" in done.stderr
+
+
+def test_a_model_is_not_its_own_reference(command, folder):
+    done = command("rgbd-bench", "original.onnx", "--reference", "data/../original.onnx", cwd=folder)
+    assert done.returncode == 1 and "could not fail" in done.stderr
+
+
+def test_every_model_meets_the_same_damage(command, folder):
+    models = ["[bold]toy.onnx", "original.onnx"]
+    done = command("rgbd-bench", *models, "--degradation", "--protocol", "eer", *OPTIONS, cwd=folder)
+    assert done.returncode == 0, done.stderr
+    first, second = json.loads((folder / "out.json").read_text())["models"]
+    grid = first["degradation"]
+    assert grid == second["degradation"] and all(name in done.stdout for name in [*grid, "EER"])
+    assert grid["clean"] == first["result"] and first["result"]["figures"] == {"eer": 1, "f_score": 1}
+    assert grid["100% no color"]["figures"]["f_score"] < 0.5 < grid["100% no depth"]["figures"]["f_score"]
+
+
+def test_the_lines_of_a_run_are_scored_and_never_overwritten(command, folder):
+    command("rgbd-run", "original.onnx", "--source", "data", "--jsonl", "run.jsonl", cwd=folder)
+    saved = ["rgbd-bench", "--data", "data", "--detections", "run.jsonl", "--json"]
+    assert "write over" in command(*saved, "run.jsonl", cwd=folder).stderr
+    done = command(*saved, "out.json", cwd=folder)
+    assert done.returncode == 0 and "AP50" in done.stdout, done.stderr
+    assert json.loads((folder / "out.json").read_text())["result"]["figures"] == {"ap": 1, "ap50": 1}
 
 
 def test_other_classes_are_refused_and_nothing_is_written(command, folder):

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from rgbd_edge.bench.accuracy import check_labels
+from rgbd_edge.bench.accuracy import check_labels, evaluate
 from rgbd_edge.bench.latency import Latency, measure_latency
 from rgbd_edge.bench.memory import measure_peak_memory_mb
+from rgbd_edge.bench.protocols import COCO, Result, protocol_named
 from rgbd_edge.bench.reference import Comparison, compare, open_reference
-from rgbd_edge.bench.scoring import Scores, accuracy_on, score
+from rgbd_edge.bench.scoring import Scores, detect_on, score, score_grid
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.extras import has_torch, require_torch
 from rgbd_edge.core.frame import Frame
@@ -38,6 +39,8 @@ class ModelReport:
     latency: Latency
     peak_memory_mb: float
     accuracy: Scores | None
+    result: Result | None  # by the report's protocol
+    degradation: dict[str, Result] | None
     parity: Comparison | None
 
 
@@ -46,6 +49,7 @@ class Report:
     machine: str
     threads: int
     frame_size_px: tuple[int, int]
+    protocol: str
     models: list[ModelReport]
 
 
@@ -54,12 +58,17 @@ def run_bench(
     open_frames: SourceOpener,
     *,
     dataset: Dataset | None = None,
+    protocol: str = COCO,
+    degradation: bool = False,
     reference: str | None = None,
     backend: str = AUTO,
     frames: int = DEFAULT_FRAMES,
     threads: int | None = None,
 ) -> Report:
     """Time `frames` frames of a source, which is opened again whenever it ends; then score and compare."""
+    rules = protocol_named(protocol)
+    if dataset is None and (degradation or protocol != COCO):
+        raise InputError("--degradation and --protocol need labelled frames. Add --data DATASET.")
     threads = threads or default_threads()
     files = [resolve(model, backend) for model in models]
     references = [
@@ -67,6 +76,17 @@ def run_bench(
     ]
     with ExitStack() as stack:
         detectors = [stack.enter_context(Detector(path, name, threads=threads)) for path, name in files]
+        for detector, (own, _), other in zip(detectors, files, references, strict=True):
+            # On another back end than the reference's, one file can give two answers.
+            if (
+                other
+                and other.samefile(own)
+                and (is_checkpoint(own) or detector.backend.name == "onnxruntime")
+            ):
+                raise InputError(
+                    f"--reference is the model {own} itself, so parity could not fail. "
+                    "Give the checkpoint or ONNX file that it was made from, or leave it out of the models."
+                )
         if dataset is not None:
             for detector in detectors:
                 check_labels(detector.labels, dataset.labels)
@@ -75,10 +95,16 @@ def run_bench(
             first = next(stream)
             latencies = measure_latency(detectors, stream, frames)
         shared = _parity_frames(open_frames, dataset, frames) if any(references) else []
+        grids = None
+        if degradation and dataset is not None:
+            grids = score_grid([detector.backend for detector in detectors], dataset, rules)
         reports = []
         for index, (model, detector) in enumerate(zip(models, detectors, strict=True)):
-            scored = None if dataset is None else (dataset, accuracy_on(detector.backend, dataset))
-            parity = None
+            scored = result = parity = None
+            if dataset is not None:
+                found, truths = detect_on(detector.backend, dataset)
+                scored = dataset, evaluate(found, truths, dataset.labels)
+                result = rules.score(found, truths, dataset.labels)
             if path := references[index]:
                 with closing(open_reference(path, detector.spec.size_px, threads)) as original:
                     parity = compare(detector.backend, original, path.name, shared, scored)
@@ -91,10 +117,12 @@ def run_bench(
                     latency=latencies[index],
                     peak_memory_mb=measure_peak_memory_mb(*files[index], threads, first),
                     accuracy=score(detector.backend, *scored) if scored else None,
+                    result=result,
+                    degradation=grids[index] if grids else None,
                     parity=parity,
                 )
             )
-    return Report(f"{platform.system()} {platform.machine()}", threads, first.size_px, reports)
+    return Report(f"{platform.system()} {platform.machine()}", threads, first.size_px, protocol, reports)
 
 
 def _reference_of(model: str, path: Path, reference: str | None) -> Path | None:

@@ -9,8 +9,10 @@ from rich.text import Text
 
 from rgbd_edge.bench.accuracy import Interval
 from rgbd_edge.bench.latency import Timing
+from rgbd_edge.bench.protocols import COCO, PROTOCOLS, Result
 from rgbd_edge.bench.reference import Comparison
 from rgbd_edge.bench.report import Report
+from rgbd_edge.bench.saved import SavedReport
 from rgbd_edge.bench.scoring import Scores
 from rgbd_edge.runtime.outputs.text import printable
 
@@ -40,9 +42,46 @@ def report_table(report: Report) -> Table:
     _row(table, "peak memory, MB", models, lambda model: f"{model.peak_memory_mb:.0f}")
     if scores := [model.accuracy for model in models if model.accuracy]:
         _accuracy_rows(table, scores)
+    if report.protocol != COCO:  # whose figures stand above
+        _result_rows(table, report.protocol, [model.result for model in models if model.result])
+    if grids := [model.degradation for model in models if model.degradation]:
+        _degradation_rows(table, report.protocol, grids)
     if any(model.parity for model in models):
         _parity_rows(table, [model.parity for model in models])
     return table
+
+
+def saved_table(report: SavedReport) -> Table:
+    table = Table("", box=box.SIMPLE_HEAD)
+    table.add_column(Text(printable(report.detections)), justify="right", overflow="fold")
+    table.add_row("labelled frames", str(report.frames))
+    _result_rows(table, report.protocol, [report.result])
+    return table
+
+
+def _result_rows(table: Table, protocol: str, results: list[Result]) -> None:
+    for index, (key, title) in enumerate(PROTOCOLS[protocol].titles.items()):
+        _row(table, title, [one.figures[key] for one in results], "{:.3f}".format)
+        if index == 0 and len(results[0].per_class) > 1:
+            for label in results[0].per_class:
+                _row(
+                    table, f"  {printable(label)}", [one.per_class[label] for one in results], "{:.3f}".format
+                )
+
+
+def _degradation_rows(table: Table, protocol: str, grids: list[dict[str, Result]]) -> None:
+    titles = PROTOCOLS[protocol].titles
+
+    def figures(result: Result) -> str:
+        values = ("-" if (value := result.figures[key]) is None else f"{value:.3f}" for key in titles)
+        return " ".join(
+            f"{value:>{max(5, len(title))}}" for value, title in zip(values, titles.values(), strict=True)
+        )
+
+    table.add_row()
+    _row(table, "degradation", grids, lambda _: " ".join(f"{title:>5}" for title in titles.values()))
+    for condition in grids[0]:
+        _row(table, f"  {condition}", [grid[condition] for grid in grids], figures)
 
 
 def _accuracy_rows(table: Table, scores: list[Scores]) -> None:

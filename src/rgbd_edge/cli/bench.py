@@ -9,13 +9,15 @@ import msgspec
 from rich.console import Console
 from typer import Argument, Option
 
-from rgbd_edge.bench.report import DEFAULT_FRAMES, run_bench
-from rgbd_edge.bench.table import report_table
+from rgbd_edge.bench.protocols import COCO, PROTOCOLS
+from rgbd_edge.bench.report import DEFAULT_FRAMES, Report, run_bench
+from rgbd_edge.bench.saved import SavedReport, score_saved
+from rgbd_edge.bench.table import report_table, saved_table
 from rgbd_edge.capture.sources import SIMULATED, open_source
 from rgbd_edge.cli import options
 from rgbd_edge.cli.shell import new_app, run_app, say_each_message_once
 from rgbd_edge.core.atomic import atomic_path
-from rgbd_edge.core.errors import ParityError
+from rgbd_edge.core.errors import InputError, ParityError
 from rgbd_edge.core.model_files import STARTER, results_path
 from rgbd_edge.datasets.formats import open_dataset
 from rgbd_edge.runtime.backends import AUTO
@@ -33,6 +35,13 @@ def bench(
     source: options.SourceOption = SIMULATED,
     data: Annotated[str | None, Option(metavar="DATASET", help="Labelled frames to measure AP on.")] = None,
     split: Annotated[str, Option(help="The split of --data.")] = "test",
+    protocol: Annotated[str, Option(help=f"How to score: {', '.join(PROTOCOLS)}.")] = COCO,
+    degradation: Annotated[
+        bool, Option("--degradation", help="Also score with missing data, darkness, glare and misalignment.")
+    ] = False,
+    detections: Annotated[
+        Path | None, Option(metavar="PATH", help="Score saved JSON lines or COCO results, with no model.")
+    ] = None,
     reference: Annotated[
         str | None, Option(metavar="MODEL", help="The checkpoint or ONNX file that each model must match.")
     ] = None,
@@ -44,25 +53,40 @@ def bench(
 ) -> None:
     """Measure latency, memory, accuracy and parity. The status is non-zero when parity fails."""
     say_each_message_once()
+    if detections:
+        detections = detections.expanduser()
+        if not data or models or reference or degradation:
+            raise InputError("--detections needs --data, and takes no model, --reference or --degradation.")
+        if json and results_path(json, "--json").resolve() == detections.resolve():
+            raise InputError(f"--json would write over the detections {detections}. Give it another file.")
     units = source_options["depth_units_per_meter"]
     if data and source == SIMULATED:  # simulated frames have no stored units, so it is meant for the dataset
         del source_options["depth_units_per_meter"]
     open_frames = partial(open_source, source, **source_options)
     dataset = None if data is None else open_dataset(data, split, depth_units_per_meter=units)
     with atomic_path(results_path(json, "--json")) if json else nullcontext() as scratch:
-        report = run_bench(
-            models or [STARTER],
-            open_frames,
-            dataset=dataset,
-            reference=reference,
-            backend=backend,
-            frames=frames,
-            threads=threads,
-        )
+        report: Report | SavedReport
+        if detections and data and dataset is not None:
+            report = score_saved(detections, dataset, data, split, protocol)
+        else:
+            report = run_bench(
+                models or [STARTER],
+                open_frames,
+                dataset=dataset,
+                protocol=protocol,
+                degradation=degradation,
+                reference=reference,
+                backend=backend,
+                frames=frames,
+                threads=threads,
+            )
         if scratch:
             scratch.write_bytes(msgspec.json.format(msgspec.json.encode(report)) + b"\n")
     # In a file or a pipe, no figure should be folded to fit a screen.
     console = Console() if Console().is_terminal else Console(width=_UNLIMITED_COLUMNS)
+    if isinstance(report, SavedReport):
+        console.print(saved_table(report))
+        return
     console.print(report_table(report))
     failures = [
         f"{model.model} differs from {model.parity.reference}: " + "\n".join(model.parity.faults)

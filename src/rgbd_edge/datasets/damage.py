@@ -24,7 +24,7 @@ class Damage:
         no_color: The share of the picture that is black, in patches.
         no_depth: The share of the depth map that is missing, in patches of its own.
         darkness: Color is scaled by (1 - darkness) squared, and gains noise.
-        glare: The share of the picture that one light turns white. A halo surrounds it.
+        glare: The share of the picture that one light turns white. Its halo saturates more.
         misalignment: Depth slides against color and the labels, at 1 by a tenth of the frame's width.
     """
 
