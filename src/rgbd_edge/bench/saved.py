@@ -69,6 +69,11 @@ def score_saved(path: Path, dataset: Dataset, location: str, split: str, protoco
     else:
         rows = _json_lines(path, text, names)
     class_names = tuple(dict.fromkeys(one.label.strip() for row in rows for one in row)) or dataset.labels
+    if others := [name for name in class_names if name not in dataset.labels]:
+        _log.warning(
+            "The dataset has no class %s, so those detections are left out.",
+            ", ".join(map(repr, others[:10])),
+        )
     class_ids = {name: index for index, name in enumerate(class_names)}
     detections = [
         _detections(row, class_ids, class_names, f"{path}, frame {name!r},")
