@@ -8,6 +8,7 @@ import numpy as np
 from rgbd_edge.core.spec import ModelSpec
 
 OUTPUT_NAMES = ("boxes", "scores", "class_ids")
+ALL_OUTPUT_NAMES = (*OUTPUT_NAMES, "contributions")  # the last is (1, K, 2), and only gated models have it
 Tensors = Mapping[str, np.ndarray]
 
 

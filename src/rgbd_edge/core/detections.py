@@ -24,6 +24,7 @@ class Detections:
         track_ids: (n,) integers from 1, or 0 for a detection that has no track yet. Set by a tracker.
         velocities_m_s: (n, 3) in `coordinate_frame`, NaN where unknown. Set by a tracker.
         coordinate_frame: The camera's optical frame (x right, y down, z forward), or the robot's.
+        contributions: (n, 2) the shares of color and of depth in each score. Set by a gated model.
     """
 
     boxes: np.ndarray
@@ -36,6 +37,7 @@ class Detections:
     track_ids: np.ndarray | None = None
     velocities_m_s: np.ndarray | None = None
     coordinate_frame: str = OPTICAL_FRAME
+    contributions: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.scores)

@@ -25,4 +25,7 @@ def select(outputs: Tensors, placement: Placement, spec: ModelSpec, threshold: f
         # On the boxes as predicted: clipping would make those that cross the frame's edge look more alike.
         kept = suppress(outputs["boxes"][0, rows], scores, class_ids, spec.nms_iou)
     positions = np.full((len(kept), 3), np.nan, np.float32)
-    return Detections(boxes[kept], scores[kept], class_ids[kept], positions, spec.labels)
+    shares = outputs["contributions"][0, rows[kept]] if "contributions" in outputs else None
+    return Detections(
+        boxes[kept], scores[kept], class_ids[kept], positions, spec.labels, contributions=shares
+    )

@@ -4,18 +4,36 @@ import logging
 import warnings
 from collections import Counter
 from collections.abc import Callable
+from typing import cast
 
 import onnx
 import torch
 
-from rgbd_edge.core.backend import OUTPUT_NAMES, blank_inputs
+from rgbd_edge.core.backend import ALL_OUTPUT_NAMES, OUTPUT_NAMES, blank_inputs
 from rgbd_edge.export.onnx_file import OPSET, describe
+from rgbd_edge.export.splice import splice, with_sockets
 from rgbd_edge.export.wiring import Wiring
+from rgbd_edge.models.experts import OnnxNetwork
+from rgbd_edge.models.gated import Gated
 from rgbd_edge.models.network import Network
 
 
 def trace(network: Network, fp32_nodes: Callable[[Wiring], tuple[str, ...]] | None = None) -> onnx.ModelProto:
     """Batch norm comes out folded into the convolutions. `fp32_nodes` replaces the rule for our networks."""
+    if isinstance(network, OnnxNetwork):
+        return network.graph()
+    if isinstance(network, Gated):
+        experts: dict[str, onnx.ModelProto] = {
+            one.spec.inputs: trace(cast(Network, one.network)) for one in (network.color, network.depth)
+        }
+        gates = _convert(with_sockets(network, experts), ALL_OUTPUT_NAMES)
+        return splice(describe(gates, network.spec), experts)
+    model = _convert(network, OUTPUT_NAMES)
+    _name_layers(model)
+    return describe(model, network.spec.replace(fp32_nodes=(fp32_nodes or _fp32_nodes)(Wiring(model))))
+
+
+def _convert(network: Network, output_names: tuple[str, ...]) -> onnx.ModelProto:
     inputs = {name: torch.from_numpy(array) for name, array in blank_inputs(network.spec).items()}
     for library in "torch.onnx", "onnxscript", "onnx_ir":  # their notes are for their own developers
         logging.getLogger(library).setLevel(logging.ERROR)
@@ -25,15 +43,13 @@ def trace(network: Network, fp32_nodes: Callable[[Wiring], tuple[str, ...]] | No
             network,
             kwargs=inputs,
             input_names=list(inputs),
-            output_names=OUTPUT_NAMES,
+            output_names=output_names,
             opset_version=OPSET,
             dynamo=True,
             verbose=False,
         )
     assert program is not None
-    model = program.model_proto
-    _name_layers(model)
-    return describe(model, network.spec.replace(fp32_nodes=(fp32_nodes or _fp32_nodes)(Wiring(model))))
+    return program.model_proto
 
 
 def _name_layers(model: onnx.ModelProto) -> None:

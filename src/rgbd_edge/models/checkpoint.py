@@ -11,10 +11,16 @@ from torch import Tensor
 from rgbd_edge.core.atomic import write_atomic
 from rgbd_edge.core.errors import InputError, ModelError
 from rgbd_edge.core.spec import ModelSpec
+from rgbd_edge.models.combo_hod import ComboHod
 from rgbd_edge.models.compact import Compact
+from rgbd_edge.models.gated import Gated
 from rgbd_edge.models.network import Network
 
-ARCHITECTURES: dict[str, Callable[[ModelSpec, bool], Network]] = {"compact": Compact}
+ARCHITECTURES: dict[str, Callable[[ModelSpec, bool], Network]] = {
+    "compact": Compact,
+    "gated": Gated,
+    "combo-hod": ComboHod,
+}
 
 
 def build_network(spec: ModelSpec, pretrained: bool = False) -> Network:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rgbd_edge.core.backend import OUTPUT_NAMES, Tensors, blank_inputs
+from rgbd_edge.core.backend import ALL_OUTPUT_NAMES, Tensors, blank_inputs
 from rgbd_edge.core.extras import require_torch
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class TorchBackend:
 
     def run(self) -> Tensors:
         outputs = self._forward(**self._views)
-        return {name: output.numpy() for name, output in zip(OUTPUT_NAMES, outputs, strict=False)}
+        return {name: output.numpy() for name, output in zip(ALL_OUTPUT_NAMES, outputs, strict=False)}
 
     def close(self) -> None:
         self._views = {}

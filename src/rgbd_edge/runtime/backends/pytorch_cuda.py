@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rgbd_edge.core.backend import OUTPUT_NAMES, Tensors, blank_inputs
+from rgbd_edge.core.backend import ALL_OUTPUT_NAMES, Tensors, blank_inputs
 from rgbd_edge.core.errors import BackendError
 from rgbd_edge.runtime.backends.pytorch import read_network
 
@@ -44,7 +44,7 @@ class TorchCudaBackend:
     def run(self) -> Tensors:
         with self._precision():
             outputs = self._forward(**{name: view.to(DEVICE) for name, view in self._views.items()})
-        return {name: output.cpu().numpy() for name, output in zip(OUTPUT_NAMES, outputs, strict=False)}
+        return {name: output.cpu().numpy() for name, output in zip(ALL_OUTPUT_NAMES, outputs, strict=False)}
 
     def close(self) -> None:
         self._views, self._forward = {}, None

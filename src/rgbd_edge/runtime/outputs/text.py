@@ -27,6 +27,9 @@ def json_line(result: Result) -> str:
         "depth_share": _rounded(found.depth_shares, count, 3),
         "velocity": _rounded(found.velocities_m_s, count),
     }
+    if found.contributions is not None:
+        shares = found.contributions.astype(float).round(3).tolist()
+        columns["contributions"] = [{"color": color, "depth": depth} for color, depth in shares]
     line = {
         "frame": result.index,
         "name": result.frame.name,
