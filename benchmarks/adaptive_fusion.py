@@ -23,6 +23,7 @@ from rgbd_edge.core.selection import EVALUATION_THRESHOLD, select
 from rgbd_edge.datasets.damage import Damage
 from rgbd_edge.datasets.formats import open_dataset
 from rgbd_edge.models.checkpoint import load_checkpoint
+from rgbd_edge.models.gates import FUSED
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from rgbd_edge.train.gates import evidence_of
 
@@ -36,6 +37,7 @@ DAMAGED = [name for name in GRID if name not in (CLEAN, NAMES[Damage(1, 1)])]
 def contenders(network):
     """A detector for each expert and rule. They share one run of the experts on each frame."""
     latest = {}
+    network.gates.platt[FUSED] = torch.tensor([1.0, 0.0])  # it suits one rule only, and changes no rank
     for expert in network.color, network.depth:
         expert.network.register_forward_hook(
             lambda net, _, outputs: latest.update({net.spec.inputs: outputs})

@@ -48,6 +48,9 @@ def test_the_gates_learn_to_trust_the_sensor_that_has_data():
     assert no_color[0] < 0.4 < 0.7 < no_color[1]
     assert no_depth[1] < 0.4 < 0.7 < no_depth[0]
     assert no_depth[2] < 0.2 < 0.8 < no_color[2]
+    fresh = [observe(rng, False) for _ in range(100)]
+    best = [network.gates(*one.evidence)[1].max() for one in fresh]
+    assert np.mean(best) > 0.55  # three in four of these objects are found by an expert
 
 
 def test_too_few_samples_say_how_many_are_needed():

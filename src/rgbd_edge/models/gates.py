@@ -12,6 +12,7 @@ from rgbd_edge.core.rules import Rule
 from rgbd_edge.models.cues import Cues, ramp
 
 KNOTS = 5  # of each gate's table along each cue
+FUSED = 2  # the last row of `Gates.platt`
 _SAME_OBJECT_IOU = (0.35, 0.6)  # from not at all to wholly
 _TINY = 1e-6
 _FAINT = 2e-3  # weaker candidates keep their boxes, which rounding would otherwise move
@@ -29,7 +30,7 @@ class Gates(nn.Module):
     """Pairs are in the order color, depth.
 
     Attributes:
-        platt: Each expert's slope and offset, on the logit of its score.
+        platt: Each expert's slope and offset, on the logit of its score, then those of the fused score.
         tables: Over the three cues: the precision gate of each expert, then the importance of depth.
         depth_importance: That importance over all cues, for the rules that do not adapt it.
         tightness: Each expert's weight in a shared box.
@@ -44,7 +45,7 @@ class Gates(nn.Module):
         super().__init__()
         self.size_px, self.rule = size_px, rule
         self.cues = Cues(class_count)
-        self.register_buffer("platt", torch.tensor([[1.0, 0.0], [1.0, 0.0]]))
+        self.register_buffer("platt", torch.tensor([[1.0, 0.0]] * 3))
         self.register_buffer("tables", torch.tensor([1.0, 1.0, 0.5]).repeat(KNOTS, KNOTS, KNOTS, 1))
         self.register_buffer("depth_importance", torch.tensor(0.5))
         self.register_buffer("tightness", torch.ones(2))
@@ -62,7 +63,7 @@ class Gates(nn.Module):
 
         fused, parts = self._mix(scores, maps, boxes, class_ids)
         # Of the candidates that share a partner, NMS should keep the one that its own expert likes best.
-        fused = fused * (0.99 + 0.01 * torch.cat(own))
+        fused = self.calibrated(fused * (0.99 + 0.01 * torch.cat(own)), FUSED)
         # Moving toward the partner also lets NMS drop the weak candidates that only borrow its score.
         pulls = parts * self.tightness
         count = len(color.scores)
@@ -71,8 +72,8 @@ class Gates(nn.Module):
         shares = parts / parts.sum(1, keepdim=True).clamp(min=_TINY**2)
         return boxes[None], fused[None], class_ids.int()[None], shares[None]
 
-    def calibrated(self, scores: Tensor, expert: int) -> Tensor:
-        return (logit(scores) * self.platt[expert, 0] + self.platt[expert, 1]).sigmoid()
+    def calibrated(self, scores: Tensor, row: int) -> Tensor:
+        return (logit(scores) * self.platt[row, 0] + self.platt[row, 1]).sigmoid()
 
     def look_up(self, cues: Tensor) -> Tensor:
         """The three gates at (n, 3) cues, linear between the knots."""

@@ -1,6 +1,6 @@
 """Every parameter of `Gates`, from what the experts made of labelled frames."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from rgbd_edge.core.detections import Truth
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.models.cues import log_scale, sample
 from rgbd_edge.models.gated import Evidence, Gated
-from rgbd_edge.models.gates import Candidates, Gates, logit
+from rgbd_edge.models.gates import FUSED, Candidates, Gates, logit
 from rgbd_edge.train.gate_tables import fit_table
 
 SENSORS = ("color", "depth")
@@ -45,8 +45,7 @@ def fit_parameters(network: Gated, observations: Sequence[Observation]) -> None:
     _fit_ranges(gates, [one for one in observations if one.clean])
     tables, found, errors = [], [], []
     for index, sensor in enumerate(SENSORS):
-        frames = [_judge(network, one, one.evidence[1:][index]) for one in observations]
-        judged = _Judged(*map(np.concatenate, zip(*frames, strict=True)))
+        judged = _joined(_judge(network, one, one.evidence[1:][index]) for one in observations)
         gates.platt[index] = _platt(sensor, judged)
         chances, object_chances = (
             gates.calibrated(torch.from_numpy(scores), index).numpy()
@@ -66,6 +65,13 @@ def fit_parameters(network: Gated, observations: Sequence[Observation]) -> None:
     gates.tables.copy_(torch.from_numpy(np.stack(tables, axis=3)))
     gates.depth_importance.fill_(float(only_depth.sum() / (only_color + only_depth).sum()))
     gates.tightness.copy_(torch.tensor([min(errors) / error for error in errors]))
+    # Gates only ever lower a score, so a sensor's loss would drop right boxes under a user's threshold.
+    fused = ((one, Candidates(*(rows[0] for rows in gates(*one.evidence)[:3]))) for one in observations)
+    gates.platt[FUSED] = _platt("fused", _joined(_judge(network, *pair) for pair in fused))
+
+
+def _joined(frames: Iterable[_Judged]) -> _Judged:
+    return _Judged(*map(np.concatenate, zip(*frames, strict=True)))
 
 
 def _quality(ious: np.ndarray) -> np.ndarray:
