@@ -32,7 +32,7 @@ class Curve:
 
 def overlapping(over_iou: float) -> IgnoreRule:
     """Excuse the boxes that would have matched an ignored region."""
-    return lambda boxes, regions: (box_iou(boxes, regions) > over_iou).any(axis=1)
+    return lambda boxes, regions: box_iou(boxes, regions).max(axis=1, initial=0) > over_iou
 
 
 def match(boxes: np.ndarray, objects: np.ndarray, over_iou: float) -> np.ndarray:

@@ -24,7 +24,7 @@ MAX_CLASSES = 100_000
 UNDIVIDED = ""  # the only key of `splits` where the dataset states none
 _SUFFIXES = (".yaml", ".yml", ".data")
 _USUAL_STEMS = ("data", "dataset", "obj")
-_NOTHING = ("", "~", "null", "None", [])
+_NOTHING: tuple[object, ...] = ("", "~", "null", "None", [])
 
 
 @dataclass(frozen=True)

@@ -21,10 +21,8 @@ def paste_group(
         return truth
     rows = _group(donor.truth.boxes, int(rng.integers(len(donor.truth.boxes))))
     boxes = donor.truth.boxes[rows]
-    left, top, right, bottom = (
-        *boxes[:, :2].min(axis=0).astype(int),
-        *np.ceil(boxes[:, 2:].max(axis=0)).astype(int),
-    )
+    left, top = map(int, boxes[:, :2].min(axis=0))
+    right, bottom = map(int, np.ceil(boxes[:, 2:].max(axis=0)))
     if left < _BESIDE_PX or right + _BESIDE_PX > depth.shape[1]:
         return truth
     boxes = boxes - np.array([left, top] * 2, np.float32)
