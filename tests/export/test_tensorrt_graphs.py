@@ -16,6 +16,7 @@ from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from rgbd_edge.runtime.backends.tensorrt.builder import build_plan
 
 SPECS = {
+    "combo-hod": ModelSpec(architecture="combo-hod", labels=("a", "b"), size_px=(96, 64)),
     "compact": ModelSpec(architecture="compact", labels=("a",), size_px=(96, 64)),
     "compact-late": ModelSpec(
         architecture="compact", labels=("a", "b"), size_px=(96, 64), options={"fuse_at": 4}
@@ -54,6 +55,7 @@ def test_it_holds_nothing_that_only_that_builder_accepts(graphs, precision):
             assert not wiring.value(node.input[2]).any()
 
 
+@pytest.mark.parametrize("graphs", ["compact"], indirect=True)
 def test_depth_and_boxes_stay_fp32_around_an_fp16_body(graphs):
     wiring = Wiring(graphs["fp16"])
     kinds = {

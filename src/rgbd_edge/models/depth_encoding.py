@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 _NEAREST_M = 0.01
+_WHITE_M = 10.0  # a Kinect's range; farther surfaces keep their gradients, above 255
 _SLOPE_GAIN = 40.0  # a 45 degree surface comes to about 0.3, and a 5% step to 0.96
 
 
@@ -27,3 +28,13 @@ class LogSlope(nn.Module):
         down = (log_depth[:, :, 1:] - log_depth[:, :, :-1]) * (valid[:, :, 1:] * valid[:, :, :-1])
         slopes = torch.cat([F.pad(across, (0, 1)), F.pad(down, (0, 0, 0, 1))], dim=1)
         return torch.cat([(log_depth * valid * 0.4), valid, (slopes * _SLOPE_GAIN).tanh()], dim=1)
+
+
+def depth_as_intensity(depth_m: Tensor) -> Tensor:
+    """(N, H, W) meters to (N, 1, H, W) gray levels, linear from 0 to 255 at 10 m.
+
+    Small holes take the farthest surface near them, or their rims would be the strongest edges.
+    """
+    depth_m = depth_m[:, None]
+    filled_m = torch.where(depth_m > _NEAREST_M, depth_m, F.max_pool2d(depth_m, 5, 1, 2))
+    return filled_m * (255 / _WHITE_M)

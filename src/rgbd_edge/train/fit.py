@@ -14,6 +14,7 @@ import torch
 
 from rgbd_edge.bench.accuracy import Accuracy
 from rgbd_edge.core.errors import BackendError, InputError
+from rgbd_edge.core.extras import import_sdk
 from rgbd_edge.core.model_files import STARTER_CHECKPOINT, is_checkpoint, model_path
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.datasets.dataset import Dataset
@@ -27,6 +28,7 @@ from rgbd_edge.models.checkpoint import (
 )
 from rgbd_edge.models.network import Network
 from rgbd_edge.train.batches import Batches
+from rgbd_edge.train.gray_as_depth import GrayAsDepth
 from rgbd_edge.train.settings import Recipe
 from rgbd_edge.train.trainer import Trainer
 from rgbd_edge.train.transfer import transfer_weights
@@ -64,9 +66,13 @@ def fit(
     *,
     device: str = "auto",
     resume: bool = False,
+    color_source: Dataset | None = None,
     report: Callable[[Status], None] = lambda status: None,
 ) -> Status:
-    """Train, and write the averaged weights to `output`. Until the end, the state is kept beside it."""
+    """Train, and write the averaged weights to `output`. Until the end, the state is kept beside it.
+
+    `color_source` holds color images from which `combo-hod` learns to read depth.
+    """
     state_path = resume_path(output)
     if not is_checkpoint(output):
         raise InputError(f"The checkpoint's name must end in .safetensors, and {output} does not.")
@@ -79,6 +85,13 @@ def fit(
     for split, dataset in ("train", training), ("val", validation):
         if dataset is not None and not any(len(dataset[index].truth.boxes) for index in range(len(dataset))):
             raise InputError(f"The {split} split has no labelled object. Label some of its frames.")
+    if recipe.architecture == "combo-hod":
+        return _fit_svms(training, validation, output, recipe, color_source)
+    if color_source is not None:
+        raise InputError("--adapt-from is for --model combo-hod. For compact, use --gray-as-depth.")
+    if recipe.gray_as_depth:
+        require_sensors(training, "train", "color")
+        training, validation = GrayAsDepth(training), GrayAsDepth(validation) if validation else None
     where = _device(device)
     torch.manual_seed(recipe.seed)
     network = _initial_network(recipe, training.labels, resume)
@@ -125,6 +138,22 @@ def fit(
     return status
 
 
+def _fit_svms(
+    training: Dataset, validation: Dataset | None, output: Path, recipe: Recipe, color_source: Dataset | None
+) -> Status:
+    """There are no steps and no loss, and nothing to resume."""
+    import_sdk("sklearn", "combo-hod", 'In the rgbd-edge checkout, run: pip install ".[train]"')
+    from rgbd_edge.train.combo_hod import fit_combo_hod
+
+    started_s = time.monotonic()
+    if validation:
+        require_sensors(validation, "val", recipe.inputs or "both")
+    network = fit_combo_hod(training, recipe, color_source)
+    save_checkpoint(network, output)
+    accuracy = validate(network, validation) if validation else None
+    return Status(0, 1.0, time.monotonic() - started_s, float("nan"), accuracy)
+
+
 def _device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
@@ -137,6 +166,10 @@ def _initial_network(recipe: Recipe, labels: tuple[str, ...], resume: bool) -> N
     source = None
     if recipe.init not in (None, "random"):
         source = load_checkpoint(model_path(str(recipe.init), STARTER_CHECKPOINT))
+        if source.spec.architecture != "compact":
+            raise InputError(
+                f"--init needs a compact model, and {recipe.init} is {source.spec.architecture}."
+            )
     base = source.spec if source else ModelSpec(architecture="compact", labels=labels)
     spec = base.resized(recipe.size_px or base.size_px).replace(
         architecture=recipe.architecture or base.architecture,

@@ -1,12 +1,13 @@
 """What a training run is asked to do. Imports no torch, so that the command can show its help without it."""
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from rgbd_edge.core.spec import Inputs
 
 DEFAULT_MINUTES = 15.0
+Adaptation = Literal["mixed", "pooled"]
 
 
 class Recipe(msgspec.Struct, frozen=True, kw_only=True):
@@ -27,6 +28,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     learning_rate: float = 3e-3
     drop_depth: float = 0.3  # the share of pictures without it; color has more to learn than depth
     seed: int = 0
+    gray_as_depth: bool = False  # the depth stream is shown the color image instead
+    adaptation: Adaptation = "mixed"  # how combo-hod uses color images for depth, if it is given some
 
     @property
     def budget_s(self) -> float:

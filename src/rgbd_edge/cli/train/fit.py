@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from rgbd_edge.cli.train.progress import ProgressLine
+from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.extras import require_torch
 from rgbd_edge.core.spec import Inputs, parse_size_px
 from rgbd_edge.datasets.formats import dataset_splits, open_dataset
-from rgbd_edge.train.settings import DEFAULT_MINUTES, Recipe
+from rgbd_edge.train.settings import DEFAULT_MINUTES, Adaptation, Recipe
 
 if TYPE_CHECKING:
     from rgbd_edge.train.fit import Status
@@ -22,7 +23,7 @@ _DEFAULTS = Recipe()
 def fit(
     dataset: Annotated[str, typer.Argument(help="A dataset folder, or simulated:N for N simulated scenes.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The .safetensors checkpoint to write.")],
-    model: Annotated[str | None, typer.Option(help="The architecture. [default: compact]")] = None,
+    model: Annotated[str | None, typer.Option(help="compact or combo-hod. [default: compact]")] = None,
     inputs: Annotated[Inputs | None, typer.Option(help="The sensors to use. [default: both]")] = None,
     fuse_at: Annotated[
         int | None, typer.Option(help="The stage after which to fuse, 0-4. [default: 3]")
@@ -44,6 +45,15 @@ def fit(
     drop_depth: Annotated[
         float, typer.Option(min=0, max=0.8, help="The share of pictures shown without depth.")
     ] = _DEFAULTS.drop_depth,
+    gray_as_depth: Annotated[
+        bool, typer.Option("--gray-as-depth", help="Show brightness as depth, to make a start for --init.")
+    ] = False,
+    adapt_from: Annotated[
+        str | None, typer.Option(metavar="DATASET", help="Color images that help combo-hod to read depth.")
+    ] = None,
+    adaptation: Annotated[
+        Adaptation | None, typer.Option(help="How --adapt-from is used. [default: mixed]")
+    ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Of the first weights and the augmentation.")] = 0,
     device: Annotated[Literal["auto", "cpu", "cuda"], typer.Option(help="Where to train.")] = "auto",
     resume: Annotated[bool, typer.Option("--resume", help="Go on with an interrupted run.")] = False,
@@ -51,6 +61,8 @@ def fit(
 ) -> None:
     """Train a detector on the `train` split, and validate it on `val`."""
     require_torch("Training")
+    if adaptation and not adapt_from:
+        raise InputError("--adaptation needs color images. Name their dataset with --adapt-from.")
     recipe = Recipe(
         architecture=model,
         options={} if fuse_at is None else {"fuse_at": fuse_at},
@@ -63,8 +75,13 @@ def fit(
         learning_rate=learning_rate,
         drop_depth=drop_depth,
         seed=seed,
+        gray_as_depth=gray_as_depth,
+        adaptation=adaptation or _DEFAULTS.adaptation,
     )
     training = open_dataset(dataset, "train", depth_units_per_meter=depth_units_per_meter)
+    color_source = None
+    if adapt_from:
+        color_source = open_dataset(adapt_from, "train", depth_units_per_meter=depth_units_per_meter)
     validation = None
     if "val" in dataset_splits(dataset):
         validation = open_dataset(dataset, "val", depth_units_per_meter=depth_units_per_meter)
@@ -78,7 +95,16 @@ def fit(
 
     with ProgressLine() as line:
         try:
-            last = run.fit(training, validation, output, recipe, device=device, resume=resume, report=show)
+            last = run.fit(
+                training,
+                validation,
+                output,
+                recipe,
+                device=device,
+                resume=resume,
+                color_source=color_source,
+                report=show,
+            )
         except KeyboardInterrupt:
             if run.resume_path(output).exists():
                 logger.warning("Interrupted. Add --resume to the same command to go on.")
@@ -87,7 +113,9 @@ def fit(
 
 
 def _describe(status: "Status") -> str:
-    text = f"step {status.step}, {status.elapsed_s / 60:.1f} min, loss {status.loss:.3f}"
+    text = f"{status.elapsed_s / 60:.1f} min"
+    if status.step:
+        text = f"step {status.step}, {text}, loss {status.loss:.3f}"
     if status.accuracy:
         text += f", val AP {status.accuracy.ap:.3f}, AP50 {status.accuracy.ap50:.3f}"
     return text
