@@ -146,5 +146,5 @@ def _require_objects(views: list[View], what: str, label: str) -> None:
     if (count := sum(bool(len(view.positives) and len(view.negatives)) for view in views)) < 2:
         raise InputError(
             f"{what} shows a {label} and some background in {count} frames, and combo-hod needs 2. "
-            f"Label more frames, or raise --size if the objects are under {_SMALLEST_PX:g} pixels in the input."
+            f"Label more frames, or raise --size if objects are under {_SMALLEST_PX:g} px in the input."
         )

@@ -98,7 +98,7 @@ def mine(views: Sequence[View], rng: np.random.Generator) -> Samples:
 
 
 def held_out_svms(views: Sequence[View], samples: Samples) -> list[np.ndarray]:
-    """For each view, an SVM fitted without it. Folds are runs of frames, as neighbors in a video are alike."""
+    """For each view, an SVM fitted without it. Folds are runs of frames, as neighbors are alike."""
     occupied = np.flatnonzero([len(view.positives) for view in views])
     starts = [part[0] for part in np.array_split(occupied, min(_FOLDS, len(occupied)))[1:]]
     svms = []
