@@ -37,6 +37,10 @@ class Batch(NamedTuple):
     def size_px(self) -> tuple[int, int]:
         return self.depth.shape[2], self.depth.shape[1]
 
+    def images(self, spec: ModelSpec) -> tuple[Tensor | None, Tensor | None]:
+        """Color and depth, with None for a sensor that the model does not use."""
+        return self.color if spec.uses_color else None, self.depth if spec.uses_depth else None
+
     def to(self, device: torch.device) -> "Batch":
         return Batch(*(tensor.to(device, non_blocking=True) for tensor in self))
 

@@ -29,6 +29,7 @@ from rgbd_edge.models.checkpoint import (
 from rgbd_edge.models.network import Network
 from rgbd_edge.train.batches import Batches
 from rgbd_edge.train.gray_as_depth import GrayAsDepth
+from rgbd_edge.train.objectives import OBJECTIVES, objective_of
 from rgbd_edge.train.settings import Recipe
 from rgbd_edge.train.trainer import Trainer
 from rgbd_edge.train.transfer import transfer_weights
@@ -94,7 +95,7 @@ def fit(
         training, validation = GrayAsDepth(training), GrayAsDepth(validation) if validation else None
     where = _device(device)
     torch.manual_seed(recipe.seed)
-    network = _initial_network(recipe, training.labels, resume)
+    network = _initial_network(recipe, training, resume)
     require_sensors(training, "train", network.spec.inputs)
     if validation:
         require_sensors(validation, "val", network.spec.inputs)
@@ -162,13 +163,13 @@ def _device(name: str) -> torch.device:
     return torch.device(name)
 
 
-def _initial_network(recipe: Recipe, labels: tuple[str, ...], resume: bool) -> Network:
-    source = None
+def _initial_network(recipe: Recipe, training: Dataset, resume: bool) -> Network:
+    source, labels = None, training.labels
     if recipe.init not in (None, "random"):
         source = load_checkpoint(model_path(str(recipe.init), STARTER_CHECKPOINT))
-        if source.spec.architecture != "compact":
+        if source.spec.architecture not in OBJECTIVES:
             raise InputError(
-                f"--init needs a compact model, and {recipe.init} is {source.spec.architecture}."
+                f"--init needs a {' or '.join(OBJECTIVES)} model, and {recipe.init} is {source.spec.architecture}."
             )
     base = source.spec if source else ModelSpec(architecture="compact", labels=labels)
     spec = base.resized(recipe.size_px or base.size_px).replace(
@@ -177,6 +178,7 @@ def _initial_network(recipe: Recipe, labels: tuple[str, ...], resume: bool) -> N
         inputs=recipe.inputs or base.inputs,
         labels=labels,
     )
+    spec = objective_of(spec.architecture).prepare(spec, training)
     # A checkpoint of another shape leaves color layers unfilled; those get ImageNet's weights.
     covered = source is not None and (source.spec.uses_color or source.spec.inputs == spec.inputs)
     network = build_network(spec, pretrained=not (resume or covered or recipe.init == "random"))

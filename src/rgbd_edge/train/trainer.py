@@ -10,7 +10,7 @@ from torch import Tensor
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.models.network import Network
 from rgbd_edge.train.batches import Batch
-from rgbd_edge.train.loss import dense_loss
+from rgbd_edge.train.objectives import objective_of
 from rgbd_edge.train.optimizer import build_optimizers
 
 _WARMUP_STEPS = 40
@@ -29,6 +29,7 @@ class Trainer:
         self.network = network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.averaged = copy.deepcopy(network).eval().requires_grad_(False)
         self.step = 0
+        self._loss = objective_of(network.spec.architecture).loss
         self._device, self._learning_rate = device, learning_rate
         for layer in network.generic_layers() if freeze else []:
             layer.requires_grad_(False).eval()
@@ -40,11 +41,7 @@ class Trainer:
 
     def learn(self, batch: Batch, progress: float) -> float:
         """Take one step, at `progress` (0 to 1) through the run, and return the loss."""
-        batch, spec = batch.to(self._device), self.network.spec
-        boxes, logits = self.network.dense(
-            batch.color if spec.uses_color else None, batch.depth if spec.uses_depth else None
-        )
-        loss = dense_loss(boxes, logits, batch)
+        loss = self._loss(self.network, batch.to(self._device))
         self.network.zero_grad()
         loss.backward()
         if not math.isfinite(torch.nn.utils.clip_grad_norm_(self.network.parameters(), _MAX_GRADIENT_NORM)):

@@ -23,11 +23,21 @@ _DEFAULTS = Recipe()
 def fit(
     dataset: Annotated[str, typer.Argument(help="A dataset folder, or simulated:N for N simulated scenes.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The .safetensors checkpoint to write.")],
-    model: Annotated[str | None, typer.Option(help="compact or combo-hod. [default: compact]")] = None,
+    model: Annotated[
+        str | None, typer.Option(help="compact, yolov2 or combo-hod. [default: compact]")
+    ] = None,
     inputs: Annotated[Inputs | None, typer.Option(help="The sensors to use. [default: both]")] = None,
     fuse_at: Annotated[
-        int | None, typer.Option(help="The stage after which to fuse, 0-4. [default: 3]")
+        int | None, typer.Option(help="Where to fuse: 0-4 in compact, 0-27 in yolov2. [default: 3, 14]")
     ] = None,
+    width: Annotated[float | None, typer.Option(help="Scales yolov2's channels. [default: 1]")] = None,
+    gray: Annotated[bool, typer.Option("--gray", help="yolov2 reads color as one gray channel.")] = False,
+    fuse_activation: Annotated[
+        bool, typer.Option("--fuse-activation", help="Put an activation after the fuse layer.")
+    ] = False,
+    depth_colors: Annotated[
+        bool, typer.Option("--depth-colors", help="yolov2 reads depth as three colorized channels.")
+    ] = False,
     size: Annotated[str | None, typer.Option(metavar="WxH", help="Input size. [default: 320x256]")] = None,
     init: Annotated[
         str | None,
@@ -63,9 +73,12 @@ def fit(
     require_torch("Training")
     if adaptation and not adapt_from:
         raise InputError("--adaptation needs color images. Name their dataset with --adapt-from.")
+    numbers = {"fuse_at": fuse_at, "width": width}
+    switches = {"gray": gray, "fuse_activation": fuse_activation, "depth_colors": depth_colors}
     recipe = Recipe(
         architecture=model,
-        options={} if fuse_at is None else {"fuse_at": fuse_at},
+        options={name: value for name, value in numbers.items() if value is not None}
+        | {name: True for name, on in switches.items() if on},
         inputs=inputs,
         size_px=parse_size_px(size) if size else None,
         init=init,
