@@ -15,11 +15,13 @@ from rgbd_edge.models.combo_hod import ComboHod
 from rgbd_edge.models.compact import Compact
 from rgbd_edge.models.gated import Gated
 from rgbd_edge.models.network import Network
+from rgbd_edge.models.yolov2 import YoloV2
 
 ARCHITECTURES: dict[str, Callable[[ModelSpec, bool], Network]] = {
     "compact": Compact,
     "gated": Gated,
     "combo-hod": ComboHod,
+    "yolov2": YoloV2,
 }
 
 

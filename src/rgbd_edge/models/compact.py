@@ -12,13 +12,13 @@ from torch.nn import functional as F
 from rgbd_edge.core.errors import InputError, ModelError
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.models.dense_head import STRIDES_PX, Decoder, Pyramid
-from rgbd_edge.models.depth_encoding import LogSlope
+from rgbd_edge.models.depth_encoding import LogColors, LogSlope
 from rgbd_edge.models.layers import Fuse, conv_block
 from rgbd_edge.models.network import Network
 
 _BACKBONE = "mobilenetv4_conv_small.e2400_r224_in1k"
 _COLOR_CHANNELS = (3, 32, 32, 64, 96)  # after each stage; stage n has stride 2**n
-_DEPTH_CHANNELS = (LogSlope.channels, LogSlope.channels, 16, 32, 64)
+_DEPTH_CHANNELS = (16, 32, 64)  # after stages 2 to 4; before them, depth is only encoded
 _COLOR_SCALE = 1 / 255
 _GENERIC_STAGES = 2
 _FINE_STAGE = 3
@@ -27,6 +27,8 @@ LEVELS = range(len(_COLOR_CHANNELS))
 
 class Options(msgspec.Struct, forbid_unknown_fields=True):
     fuse_at: int = 3
+    fuse_activation: bool = False
+    depth_colors: bool = False
 
 
 class Compact(Network):
@@ -39,7 +41,8 @@ class Compact(Network):
 
     def __init__(self, spec: ModelSpec, pretrained: bool = False) -> None:
         options = msgspec.convert(spec.options, Options)
-        super().__init__(spec.replace(options=msgspec.structs.asdict(options)))
+        encoding = "log-colors" if options.depth_colors else "log-slope"
+        super().__init__(spec.replace(options=msgspec.structs.asdict(options), depth_encoding=encoding))
         self.fuse_at = level = options.fuse_at
         if level not in LEVELS:
             raise InputError(f"compact fuses at a level from 0 to {LEVELS[-1]}, not {level}.")
@@ -51,12 +54,17 @@ class Compact(Network):
         self.depth_stages = nn.ModuleDict()
         self.joins = nn.ModuleDict()
         if spec.uses_depth:
-            self.encode_depth = LogSlope()
-            self.depth_stages.update({str(n): _depth_stage(n) for n in LEVELS[2 : level + 1]})
+            self.encode_depth = LogColors() if options.depth_colors else LogSlope()
+            widths = (self.encode_depth.channels,) * 2 + _DEPTH_CHANNELS
+            self.depth_stages.update({str(n): _depth_stage(n, widths) for n in LEVELS[2 : level + 1]})
             # The pyramid taps stride 8, so a later fusion joins there as well.
             for n in sorted({min(level, _FINE_STAGE), level}):
-                color, depth = _COLOR_CHANNELS[n], _DEPTH_CHANNELS[n]
-                self.joins[str(n)] = Fuse(color, depth) if spec.uses_color else conv_block(depth, color, 1)
+                color, depth = _COLOR_CHANNELS[n], widths[n]
+                self.joins[str(n)] = (
+                    Fuse(color, depth, options.fuse_activation)
+                    if spec.uses_color
+                    else conv_block(depth, color, 1)
+                )
         self.pyramid = Pyramid(*_COLOR_CHANNELS[_FINE_STAGE:])
         self.decode = Decoder(len(spec.labels))
 
@@ -105,8 +113,8 @@ def _color_stages(pretrained: bool) -> list[nn.Module]:
     return [nn.Sequential(backbone.conv_stem, backbone.bn1), *backbone.blocks[:3]]
 
 
-def _depth_stage(n: int) -> nn.Module:
-    halve = conv_block(_DEPTH_CHANNELS[n - 1], _DEPTH_CHANNELS[n], stride=2)
+def _depth_stage(n: int, widths: tuple[int, ...]) -> nn.Module:
+    halve = conv_block(widths[n - 1], widths[n], stride=2)
     if n < _FINE_STAGE:
         return halve
-    return nn.Sequential(halve, conv_block(_DEPTH_CHANNELS[n], _DEPTH_CHANNELS[n]))
+    return nn.Sequential(halve, conv_block(widths[n], widths[n]))

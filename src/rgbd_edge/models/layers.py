@@ -2,6 +2,9 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
+
+LEAK = 0.1
 
 
 def conv_block(
@@ -19,15 +22,29 @@ def separable_block(channels: int) -> nn.Sequential:
     return nn.Sequential(conv_block(channels, channels, groups=channels), conv_block(channels, channels, 1))
 
 
+class CellLinear(nn.Conv2d):
+    """A 1x1 convolution that exports as a matrix product, which stays FP32 after the last convolution."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.linear(input.permute(0, 2, 3, 1), self.weight.flatten(1), self.bias).permute(0, 3, 1, 2)
+
+
 class Fuse(nn.Module):
     """The fuse layer of Ophoff et al. (2019): stack both streams, and mix them back to the width of color."""
 
-    def __init__(self, color_channels: int, depth_channels: int) -> None:
+    def __init__(
+        self,
+        color_channels: int,
+        depth_channels: int,
+        activation: bool = False,
+        mixer: type[nn.Conv2d] = nn.Conv2d,
+    ) -> None:
         super().__init__()
-        self.mix = nn.Conv2d(color_channels + depth_channels, color_channels, 1, bias=False)
+        self.mix = mixer(color_channels + depth_channels, color_channels, 1, bias=False)
+        self.activation = nn.LeakyReLU(LEAK, inplace=True) if activation else nn.Identity()
         with torch.no_grad():
             # Color starts unchanged, so pretrained layers downstream get the features that they know.
             self.mix.weight[:, :color_channels, 0, 0] = torch.eye(color_channels)
 
     def forward(self, color: Tensor, depth: Tensor) -> Tensor:
-        return self.mix(torch.cat([color, depth], dim=1))
+        return self.activation(self.mix(torch.cat([color, depth], dim=1)))
