@@ -40,7 +40,7 @@ def _cells_inside(batch: Batch) -> Tensor:
 
 def _assign(boxes: Tensor, logits: Tensor, batch: Batch, eligible: Tensor) -> tuple[Tensor, Tensor]:
     """For each cell, the object that owns it and its target score, which is 0 for background."""
-    overlaps = _iou(batch.boxes[:, :, None], boxes[:, None]).clamp(min=1e-3) * eligible
+    overlaps = paired_iou(batch.boxes[:, :, None], boxes[:, None]).clamp(min=1e-3) * eligible
     scores = logits.transpose(1, 2).gather(1, batch.class_ids[..., None].expand_as(overlaps)).sigmoid()
     alignment = scores.sqrt() * overlaps**_OVERLAP_POWER
     best = alignment.topk(min(_CELLS_PER_OBJECT, alignment.shape[2])).indices
@@ -53,7 +53,7 @@ def _assign(boxes: Tensor, logits: Tensor, batch: Batch, eligible: Tensor) -> tu
     return owner, (relative * overlaps.amax(dim=2, keepdim=True).clamp(min=0.1)).amax(dim=1)
 
 
-def _iou(first: Tensor, second: Tensor) -> Tensor:
+def paired_iou(first: Tensor, second: Tensor) -> Tensor:
     (ax1, ay1, ax2, ay2), (bx1, by1, bx2, by2) = first.unbind(-1), second.unbind(-1)
     shared = (ax2.minimum(bx2) - ax1.maximum(bx1)).relu() * (ay2.minimum(by2) - ay1.maximum(by1)).relu()
     return shared / ((ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1).relu() * (by2 - by1).relu() - shared + 1e-9)
