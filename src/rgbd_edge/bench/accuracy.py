@@ -14,10 +14,12 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from rgbd_edge.bench.curve import Envelope, envelope
 from rgbd_edge.core.detections import Detections, Truth
 from rgbd_edge.core.errors import InputError
 
 RESAMPLES = 1000
+NO_OBJECTS = "These frames hold no labelled object, so they have no AP. Choose another split."
 _RECALL_STEPS = np.linspace(0, 1, 101)
 _VALUES_PER_BATCH = 2_000_000  # bounds the memory of a bootstrap
 
@@ -52,9 +54,9 @@ class _Matches:
             found = (row_weights * hits[rows]).cumsum(axis=1)
             claimed = counted[:, rows] - (row_weights * ignored[rows]).cumsum(axis=1)
             precision = found / np.maximum(claimed, 1)
-            envelope = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
+            best = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
             steps = np.searchsorted(_RECALL_STEPS, found / np.maximum(objects, 1), side="right")
-            result[:, threshold] = (np.diff(steps, axis=1, prepend=0) * envelope).sum(axis=1)
+            result[:, threshold] = (np.diff(steps, axis=1, prepend=0) * best).sum(axis=1)
         return np.where(objects > 0, result / len(_RECALL_STEPS), np.nan)
 
 
@@ -68,6 +70,14 @@ class Accuracy:
     frames: int
     by_threshold: np.ndarray = field(repr=False)  # AP at IoU 0.5, 0.55 and so on to 0.95
     _matches: list[_Matches] = field(repr=False)
+
+    def curves(self) -> dict[str, Envelope]:
+        """Each class's curve at IoU 0.5."""
+        curves = {}
+        for label, one in zip(self.per_class, self._matches, strict=True):
+            found = one.hits[0, ~one.ignored[0]].cumsum()
+            curves[label] = envelope(found, np.arange(1, len(found) + 1), int(one.objects_per_frame.sum()))
+        return curves
 
     def intervals(self, resamples: int = RESAMPLES, seed: int = 0) -> tuple[Interval, Interval]:
         """AP and AP50. Frames are taken as independent, so the frames of one video give too narrow ones."""
@@ -120,7 +130,7 @@ def evaluate(detections: Sequence[Detections], truths: Sequence[Truth], labels: 
     check_pairs(detections, truths, labels)
     matches = _match(detections, truths, labels)
     if not matches:
-        raise InputError("These frames hold no labelled object, so they have no AP. Choose another split.")
+        raise InputError(NO_OBJECTS)
     once = np.ones((1, len(truths)), np.int64)
     table = np.concatenate([one.average_precision(once) for one in matches.values()])
     per_class = dict(zip(matches, table.mean(axis=1).tolist(), strict=True))

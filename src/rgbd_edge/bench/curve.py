@@ -30,6 +30,22 @@ class Curve:
         return self.found / max(self.objects, 1)
 
 
+@dataclass(frozen=True)
+class Envelope:
+    """A falling staircase: each precision is the best at that recall or more, and holds back to the last."""
+
+    recall: list[float]
+    precision: list[float]
+
+
+def envelope(found: np.ndarray, claimed: np.ndarray, objects: int) -> Envelope:
+    """From the running counts of hits and of detections."""
+    precision = found / claimed
+    best_later = np.maximum.accumulate(np.append(precision, 0)[::-1])[::-1][1:]
+    corners = (precision > best_later) & (np.diff(found, prepend=0) > 0)
+    return Envelope((found[corners] / objects).tolist(), precision[corners].tolist())
+
+
 def overlapping(over_iou: float) -> IgnoreRule:
     """Excuse the boxes that would have matched an ignored region."""
     return lambda boxes, regions: box_iou(boxes, regions).max(axis=1, initial=0) > over_iou

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from rgbd_edge.bench.accuracy import check_pairs
-from rgbd_edge.bench.curve import overlapping, precision_recall
+from rgbd_edge.bench.curve import Envelope, envelope, overlapping, precision_recall
 from rgbd_edge.core.detections import Detections, Truth
 from rgbd_edge.core.errors import InputError
 
@@ -27,6 +27,7 @@ class EqualError:
     precision: np.ndarray = field(repr=False)
     recall: np.ndarray = field(repr=False)
     scores: np.ndarray = field(repr=False)
+    curve: Envelope = field(repr=False)
 
 
 def evaluate_eer(
@@ -44,4 +45,5 @@ def evaluate_eer(
     if curve.claimed.max(initial=0) >= curve.objects:
         eer = float(np.interp(curve.objects, np.r_[0, curve.claimed], np.r_[0, curve.recall]))
     f_score = float((2 * curve.found / (curve.claimed + curve.objects)).max(initial=0))
-    return EqualError(eer, f_score, curve.precision, curve.recall, curve.scores)
+    best = envelope(curve.found, curve.claimed, curve.objects)
+    return EqualError(eer, f_score, curve.precision, curve.recall, curve.scores, best)

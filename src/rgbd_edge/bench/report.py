@@ -69,6 +69,8 @@ def run_bench(
     rules = protocol_named(protocol)
     if dataset is None and (degradation or protocol != COCO):
         raise InputError("--degradation and --protocol need labelled frames. Add --data DATASET.")
+    if dataset is not None and len(dataset) and rules.check_truth:
+        rules.check_truth(dataset[0].truth)
     threads = threads or default_threads()
     files = [resolve(model, backend) for model in models]
     references = [

@@ -19,7 +19,7 @@ from rgbd_edge.runtime.detector import DEFAULT_THRESHOLD
 
 _log = logging.getLogger(__name__)
 _Box = tuple[float, float, float, float]
-_MAX_VALUE = 1e9  # areas stay finite in float32
+MAX_VALUE = 1e9  # areas stay finite in float32
 
 
 class _Found(msgspec.Struct, gc=False):
@@ -69,11 +69,7 @@ def score_saved(path: Path, dataset: Dataset, location: str, split: str, protoco
     else:
         rows = _json_lines(path, text, names)
     class_names = tuple(dict.fromkeys(one.label.strip() for row in rows for one in row)) or dataset.labels
-    if others := [name for name in class_names if name not in dataset.labels]:
-        _log.warning(
-            "The dataset has no class %s, so those detections are left out.",
-            ", ".join(map(repr, others[:10])),
-        )
+    warn_of_other_classes(class_names, dataset.labels)
     class_ids = {name: index for index, name in enumerate(class_names)}
     detections = [
         _detections(row, class_ids, class_names, f"{path}, frame {name!r},")
@@ -84,6 +80,14 @@ def score_saved(path: Path, dataset: Dataset, location: str, split: str, protoco
             "%s has no score under %s. If a threshold cut it, it scores too low.", path, DEFAULT_THRESHOLD
         )
     return SavedReport(str(path), protocol, len(truths), score(detections, truths, dataset.labels))
+
+
+def warn_of_other_classes(class_names: tuple[str, ...], labels: tuple[str, ...]) -> None:
+    if others := [name for name in class_names if name not in labels]:
+        _log.warning(
+            "The dataset has no class %s, so those detections are left out.",
+            ", ".join(map(repr, others[:10])),
+        )
 
 
 def _names_and_truths(dataset: Dataset) -> tuple[list[str | None], list[Truth]]:
@@ -155,7 +159,7 @@ def _detections(
 ) -> Detections:
     row = sorted(row, key=lambda one: -one.score)
     values = np.array([(*one.box, one.score) for one in row]).reshape(-1, 5)
-    if not (np.abs(values) < _MAX_VALUE).all() or (values[:, 2:4] < values[:, :2]).any():
+    if not (np.abs(values) < MAX_VALUE).all() or (values[:, 2:4] < values[:, :2]).any():
         raise InputError(
             f"{where} has a box of negative size, or a value that is not finite. Boxes are x1, y1, x2, y2 in "
             "JSON lines, and x, y, width, height in COCO results."

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from rgbd_edge.bench.accuracy import Interval
 from rgbd_edge.bench.latency import Timing
-from rgbd_edge.bench.protocols import COCO, PROTOCOLS, Result
+from rgbd_edge.bench.protocols import COCO, KITTI, PROTOCOLS, Result
 from rgbd_edge.bench.reference import Comparison
 from rgbd_edge.bench.report import Report
 from rgbd_edge.bench.saved import SavedReport
@@ -67,6 +67,12 @@ def _result_rows(table: Table, protocol: str, results: list[Result]) -> None:
                 _row(
                     table, f"  {printable(label)}", [one.per_class[label] for one in results], "{:.3f}".format
                 )
+    if protocol == KITTI:  # in percent, as KITTI publishes them
+        table.add_row()
+        _row(table, "AP, %", results, lambda _: "11 points 40 points")
+        for name in results[0].details:
+            parts = [one.details[name] for one in results]
+            _row(table, f"  {name}", parts, lambda one: f"{100 * one['ap11']:9.3f} {100 * one['ap40']:9.3f}")
 
 
 def _degradation_rows(table: Table, protocol: str, grids: list[dict[str, Result]]) -> None:

@@ -8,6 +8,7 @@ ImageSets/, the frames are divided as `splitting` says.
 """
 
 import logging
+from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -20,7 +21,7 @@ from rgbd_edge.core.detections import Truth
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.text_files import read_text
 from rgbd_edge.datasets.file_dataset import FileDataset, checked_truth
-from rgbd_edge.datasets.kitti_labels import CLASSES, DONT_CARE, KittiObject, read_objects
+from rgbd_edge.datasets.kitti_labels import CLASSES, DONT_CARE, KittiObject, KittiTruth, read_objects
 from rgbd_edge.datasets.problems import report
 from rgbd_edge.datasets.splitting import block_of, blocks, in_order, split_name
 from rgbd_edge.datasets.stereo_reader import StereoReader
@@ -30,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 def splits(location: str) -> list[str]:
     root = kitti_folder(Path(location).expanduser())
-    if root is None or not (label_files := _text_files(root / "label_2")):
+    if root is None or not (label_files := text_files(root / "label_2")):
         return []
     return in_order(_image_sets(root) or blocks(len(label_files)))
 
@@ -38,14 +39,11 @@ def splits(location: str) -> list[str]:
 def open_split(location: str, split: str, depth_units_per_meter: float | None) -> FileDataset:
     root = kitti_folder(Path(location).expanduser())
     assert root is not None
-    label_files, calibrations = _text_files(root / "label_2"), _text_files(root / "calib")
+    label_files, calibrations = text_files(root / "label_2"), text_files(root / "calib")
     stated = _image_sets(root)
     stems = stated[split] if stated else block_of(label_files, split, root)
     objects = {stem: read_objects(path) for stem, path in label_files.items()}
-    used = {one.label for found in objects.values() for one in found} - {DONT_CARE}
-    labels = (*(name for name in CLASSES if name in used), *sorted(used - set(CLASSES), key=natural_key))
-    if not labels:
-        raise InputError(f"{root / 'label_2'} labels no objects. Export the labels again.")
+    labels = used_labels(objects.values(), root / "label_2")
     left, right = (images_by_stem(root / side) for side in ("image_2", "image_3"))
     if not stated and (bare := sorted(left.keys() - label_files.keys())):
         logger.warning(
@@ -68,21 +66,46 @@ def open_split(location: str, split: str, depth_units_per_meter: float | None) -
         except InputError as error:
             report(error)
             continue
-        truths.append(_truth(label_files[stem], objects[stem], labels, size_px))
+        truths.append(truth_of(label_files[stem], objects[stem], labels, size_px))
         files.append(FrameFiles(stem, left[stem], None))
         pairs[stem] = PairFiles(0.0, stem, left[stem], right.get(stem), calibrations.get(stem))
     reader = StereoReader(pairs) if right else FrameReader.for_folder(root, files)
     return FileDataset(labels, reader, files, truths)
 
 
-def _text_files(folder: Path) -> dict[str, Path]:
+def label_folder(location: str) -> Path:
+    """The labels of a KITTI folder, with or without images, or the label folder itself."""
+    root = Path(location).expanduser()
+    for folder in (root / "label_2", root / "training" / "label_2", root):
+        if text_files(folder):
+            return folder
+    raise InputError(f"{location} has no KITTI label files. Give label_2/, or the folder that holds it.")
+
+
+def split_stems(labels: Path, split: str) -> list[str]:
+    """The frames of a split, given the label folder."""
+    root, files = labels.resolve().parent, text_files(labels)
+    stated = _image_sets(root)
+    if split not in (known := in_order(stated or blocks(len(files)))):
+        raise InputError(f"{root} has no split {split!r}. Choose from: {', '.join(known)}.")
+    return stated[split] if stated else block_of(files, split, root)
+
+
+def used_labels(frames: Iterable[list[KittiObject]], folder: Path) -> tuple[str, ...]:
+    used = {one.label for found in frames for one in found} - {DONT_CARE}
+    if not used:
+        raise InputError(f"{folder} labels no objects. Export the labels again.")
+    return (*(name for name in CLASSES if name in used), *sorted(used - set(CLASSES), key=natural_key))
+
+
+def text_files(folder: Path) -> dict[str, Path]:
     return {path.stem: path for path in folder.glob("[!.]*.[tT][xX][tT]")}
 
 
 def _image_sets(root: Path) -> dict[str, list[str]]:
     top = root.resolve().parent if root.resolve().name == "training" else root
     sets = {}
-    for name, path in (_text_files(root / "ImageSets") or _text_files(top / "ImageSets")).items():
+    for name, path in (text_files(root / "ImageSets") or text_files(top / "ImageSets")).items():
         lines = (line.strip() for line in read_text(path).splitlines())
         if stems := list(dict.fromkeys(PureWindowsPath(line).stem for line in lines if line)):
             sets[split_name(name)] = stems
@@ -93,16 +116,18 @@ def _image_sets(root: Path) -> dict[str, list[str]]:
     return sets
 
 
-def _truth(
-    path: Path, objects: list[KittiObject], labels: tuple[str, ...], size_px: tuple[int, int]
-) -> Truth:
-    truth = checked_truth(
-        [one.box for one in objects],
-        [0 if one.label == DONT_CARE else labels.index(one.label) for one in objects],
-        [one.label == DONT_CARE for one in objects],
-        size_px,
-        [f"{path}, line {one.line}: the {one.label}" for one in objects],
-    )
+def truth_of(
+    path: Path, objects: list[KittiObject], labels: tuple[str, ...], size_px: tuple[int, int] | None = None
+) -> KittiTruth:
+    """With the image's size, the boxes are checked against it."""
+    boxes = np.array([one.box for one in objects]).reshape(-1, 4)
+    ids = [0 if one.label == DONT_CARE else labels.index(one.label) for one in objects]
+    regions = [one.label == DONT_CARE for one in objects]
+    if size_px:
+        names = [f"{path}, line {one.line}: the {one.label}" for one in objects]
+        truth = checked_truth(boxes, ids, regions, size_px, names)
+    else:
+        truth = Truth(boxes.astype(np.float32), np.array(ids, np.int64), np.array(regions, bool))
     # AP matches class by class, so each class gets its own copy of a region.
     rows = [
         (row, class_id)
@@ -110,4 +135,4 @@ def _truth(
         for class_id in (range(len(labels)) if ignored else [truth.class_ids[row]])
     ]
     kept, class_ids = np.array(rows, np.int64).reshape(-1, 2).T
-    return Truth(truth.boxes[kept], class_ids.copy(), truth.ignored[kept])
+    return KittiTruth(truth.boxes[kept], class_ids.copy(), truth.ignored[kept], tuple(objects))

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
+from rgbd_edge.core.detections import Truth
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.text_files import read_text
 from rgbd_edge.datasets.problems import report
@@ -33,6 +34,13 @@ class KittiObject:
     box: tuple[float, float, float, float]
     location_m: tuple[float, float, float]
     score: float | None
+
+
+@dataclass(frozen=True, eq=False)
+class KittiTruth(Truth):
+    """Also the lines as written, from which KITTI's protocol takes each object's difficulty."""
+
+    objects: tuple[KittiObject, ...]
 
 
 def read_objects(path: Path) -> list[KittiObject]:
