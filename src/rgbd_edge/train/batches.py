@@ -1,26 +1,21 @@
 """Training batches. Each depends on the seed and its step alone, which is what makes a resume exact."""
 
-import os
 from functools import lru_cache
 from itertools import chain, repeat
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
-from rgbd_edge.core.detections import LabelledFrame, Truth
-from rgbd_edge.core.frame import Frame
-from rgbd_edge.core.resize import place, resize_depth
+from rgbd_edge.core.detections import LabelledFrame
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.datasets.dataset import Dataset
 from rgbd_edge.train.augment import augmented_sample
+from rgbd_edge.train.frame_cache import MEMORY_SHARE, FrameCache
 from rgbd_edge.train.settings import Recipe
 
-_CACHE_MEMORY_SHARE = 0.35
 _FEW_FRAMES = 500  # larger datasets bring their own variety, with exact labels
-_DETAIL = 2  # frames are kept at up to this many times the model's scale, for zooming in
 
 
 class Batch(NamedTuple):
@@ -46,13 +41,12 @@ class Batch(NamedTuple):
 
 
 class Batches(torch.utils.data.Dataset):
-    """Maps (step, picture size) to a batch. Decoded frames are cached while they fit; the rest stream."""
+    """Maps (step, picture size) to a batch."""
 
     def __init__(self, dataset: Dataset, spec: ModelSpec, recipe: Recipe, processes: int) -> None:
+        if not isinstance(dataset, FrameCache):
+            dataset = FrameCache(dataset, spec, MEMORY_SHARE / processes)
         self._dataset, self._spec, self._recipe = dataset, spec, recipe
-        self._cache: dict[int, LabelledFrame] = {}
-        memory_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        self._room_bytes = int(memory_bytes * _CACHE_MEMORY_SHARE / processes)
 
     def __getitem__(self, key: tuple[int, tuple[int, int]]) -> Batch:
         step, size_px = key
@@ -68,41 +62,15 @@ class Batches(torch.utils.data.Dataset):
         indices = chain(
             [_epoch_order(self._recipe.seed, epoch, count)[position]], map(rng.integers, repeat(count))
         )
-        frames = (self._load(int(index)) for index in indices)
+        frames = (self._dataset[int(index)] for index in indices)
         return augmented_sample(
             frames.__next__, self._spec, size_px, rng, self._recipe.drop_depth, clutter=count < _FEW_FRAMES
         )
-
-    def _load(self, index: int) -> LabelledFrame:
-        if index in self._cache:
-            return self._cache[index]
-        sample = _shrink(self._dataset[index], self._spec)
-        size_bytes = sum(
-            image.nbytes for image in (sample.frame.color, sample.frame.depth) if image is not None
-        )
-        if size_bytes <= self._room_bytes:
-            self._room_bytes -= size_bytes
-            self._cache[index] = sample
-        return sample
 
 
 @lru_cache(maxsize=2)
 def _epoch_order(seed: int, epoch: int, count: int) -> np.ndarray:
     return np.random.default_rng([seed, 1, epoch]).permutation(count)
-
-
-def _shrink(sample: LabelledFrame, spec: ModelSpec) -> LabelledFrame:
-    frame, truth = sample.frame, sample.truth
-    scale = min(1.0, _DETAIL * float(place(frame.size_px, spec.size_px, spec.resize).scale.max()))
-    width, height = (max(1, round(side * scale)) for side in frame.size_px)
-    color = depth = None
-    if frame.color is not None:
-        color = cv2.resize(frame.color, (width, height), interpolation=cv2.INTER_AREA)
-    if frame.depth is not None:
-        depth = np.empty((height, width), np.float32)
-        resize_depth(frame.depth, depth)
-    boxes = truth.boxes * np.tile(np.array([width, height], np.float32) / frame.size_px, 2)
-    return LabelledFrame(Frame(color, depth), Truth(boxes, truth.class_ids, truth.ignored))
 
 
 def _collate(samples: list[LabelledFrame]) -> Batch:

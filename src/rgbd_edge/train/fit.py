@@ -13,26 +13,23 @@ import msgspec
 import torch
 
 from rgbd_edge.bench.accuracy import Accuracy
-from rgbd_edge.core.errors import BackendError, InputError
+from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.extras import import_sdk
-from rgbd_edge.core.model_files import STARTER_CHECKPOINT, is_checkpoint, model_path
+from rgbd_edge.core.model_files import is_checkpoint
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.datasets.dataset import Dataset
 from rgbd_edge.datasets.sensors import require_sensors
 from rgbd_edge.models.checkpoint import (
-    build_network,
-    load_checkpoint,
     read_tensors,
     save_checkpoint,
     write_tensors,
 )
-from rgbd_edge.models.network import Network
 from rgbd_edge.train.batches import Batches
 from rgbd_edge.train.gray_as_depth import GrayAsDepth
-from rgbd_edge.train.objectives import OBJECTIVES, objective_of
+from rgbd_edge.train.initial_network import initial_network
+from rgbd_edge.train.ranks import pick_device
 from rgbd_edge.train.settings import Recipe
 from rgbd_edge.train.trainer import Trainer
-from rgbd_edge.train.transfer import transfer_weights
 from rgbd_edge.train.validation import validate
 
 logger = logging.getLogger(__name__)
@@ -84,8 +81,8 @@ def fit(
             else f"{state_path} holds an unfinished run. Go on with --resume, or delete it to start over."
         )
     for split, dataset in ("train", training), ("val", validation):
-        if dataset is not None and not any(len(dataset[index].truth.boxes) for index in range(len(dataset))):
-            raise InputError(f"The {split} split has no labelled object. Label some of its frames.")
+        if dataset is not None:
+            require_objects(dataset, split)
     if recipe.architecture == "combo-hod":
         return _fit_svms(training, validation, output, recipe, color_source)
     if color_source is not None:
@@ -93,9 +90,9 @@ def fit(
     if recipe.gray_as_depth:
         require_sensors(training, "train", "color")
         training, validation = GrayAsDepth(training), GrayAsDepth(validation) if validation else None
-    where = _device(device)
+    where = pick_device(device)
     torch.manual_seed(recipe.seed)
-    network = _initial_network(recipe, training, resume)
+    network = initial_network(recipe, training, resume)
     require_sensors(training, "train", network.spec.inputs)
     if validation:
         require_sensors(validation, "val", network.spec.inputs)
@@ -139,6 +136,11 @@ def fit(
     return status
 
 
+def require_objects(dataset: Dataset, split: str) -> None:
+    if not any(len(dataset[index].truth.boxes) for index in range(len(dataset))):
+        raise InputError(f"The {split} split has no labelled object. Label some of its frames.")
+
+
 def _fit_svms(
     training: Dataset, validation: Dataset | None, output: Path, recipe: Recipe, color_source: Dataset | None
 ) -> Status:
@@ -153,38 +155,6 @@ def _fit_svms(
     save_checkpoint(network, output)
     accuracy = validate(network, validation) if validation else None
     return Status(0, 1.0, time.monotonic() - started_s, float("nan"), accuracy)
-
-
-def _device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    if name == "cuda" and not torch.cuda.is_available():
-        raise BackendError("PyTorch sees no CUDA device. Install a CUDA build of torch, or use --device cpu.")
-    return torch.device(name)
-
-
-def _initial_network(recipe: Recipe, training: Dataset, resume: bool) -> Network:
-    source, labels = None, training.labels
-    if recipe.init not in (None, "random"):
-        source = load_checkpoint(model_path(str(recipe.init), STARTER_CHECKPOINT))
-        if source.spec.architecture not in OBJECTIVES:
-            raise InputError(
-                f"--init needs a {' or '.join(OBJECTIVES)} model, and {recipe.init} is {source.spec.architecture}."
-            )
-    base = source.spec if source else ModelSpec(architecture="compact", labels=labels)
-    spec = base.resized(recipe.size_px or base.size_px).replace(
-        architecture=recipe.architecture or base.architecture,
-        options=base.options | recipe.options,
-        inputs=recipe.inputs or base.inputs,
-        labels=labels,
-    )
-    spec = objective_of(spec.architecture).prepare(spec, training)
-    # A checkpoint of another shape leaves color layers unfilled; those get ImageNet's weights.
-    covered = source is not None and (source.spec.uses_color or source.spec.inputs == spec.inputs)
-    network = build_network(spec, pretrained=not (resume or covered or recipe.init == "random"))
-    if source:
-        transfer_weights(source, network)
-    return network
 
 
 def _restore(trainer: Trainer, state_path: Path, identity: dict) -> float:

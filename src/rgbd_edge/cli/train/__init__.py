@@ -1,10 +1,10 @@
 """rgbd-train, with one file a subcommand."""
 
 from rgbd_edge.cli.shell import new_app, run_app
-from rgbd_edge.cli.train import check, fit, gates, label
+from rgbd_edge.cli.train import check, fit, gates, label, sweep
 
 app = new_app("Label recordings, check datasets and train RGB-D detectors.")
-for _command in (label.label, check.check, fit.fit, gates.gates):
+for _command in (label.label, check.check, fit.fit, sweep.sweep, gates.gates):
     app.command()(_command)
 
 

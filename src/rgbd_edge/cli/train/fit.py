@@ -38,7 +38,9 @@ def fit(
     depth_colors: Annotated[
         bool, typer.Option("--depth-colors", help="yolov2 reads depth as three colorized channels.")
     ] = False,
-    size: Annotated[str | None, typer.Option(metavar="WxH", help="Input size. [default: 320x256]")] = None,
+    size: Annotated[
+        str | None, typer.Option(metavar="WxH", help="[default: 320x256; yolov2: 416x416]")
+    ] = None,
     init: Annotated[
         str | None,
         typer.Option(help="Start from a checkpoint, 'starter' or 'random'. [default: ImageNet weights]"),

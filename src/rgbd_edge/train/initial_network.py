@@ -1,0 +1,55 @@
+"""The network that a recipe starts from."""
+
+import msgspec
+
+from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.model_files import STARTER_CHECKPOINT, model_path
+from rgbd_edge.core.spec import ModelSpec
+from rgbd_edge.datasets.dataset import Dataset
+from rgbd_edge.models.checkpoint import build_network, load_checkpoint
+from rgbd_edge.models.network import Network
+from rgbd_edge.train.objectives import OBJECTIVES, objective_of
+from rgbd_edge.train.settings import Recipe
+from rgbd_edge.train.transfer import transfer_weights
+
+
+def initial_network(recipe: Recipe, training: Dataset, resume: bool) -> Network:
+    source = starting_checkpoint(recipe)
+    spec = requested_spec(recipe, training.labels, source)
+    spec = objective_of(spec.architecture).prepare(spec, training)
+    # A checkpoint of another shape leaves color layers unfilled; those get ImageNet's weights.
+    covered = source is not None and (source.spec.uses_color or source.spec.inputs == spec.inputs)
+    network = build_requested(spec, pretrained=not (resume or covered or recipe.init == "random"))
+    if source:
+        transfer_weights(source, network)
+    return network
+
+
+def starting_checkpoint(recipe: Recipe) -> Network | None:
+    if recipe.init is None or recipe.init == "random":
+        return None
+    source = load_checkpoint(model_path(recipe.init, STARTER_CHECKPOINT))
+    found, wanted = source.spec.architecture, [recipe.architecture] if recipe.architecture else OBJECTIVES
+    if found not in wanted:
+        raise InputError(f"--init needs a {' or '.join(wanted)} model, and {recipe.init} is {found}.")
+    return source
+
+
+def requested_spec(recipe: Recipe, labels: tuple[str, ...], source: Network | None) -> ModelSpec:
+    architecture = recipe.architecture or "compact"
+    defaults = objective_of(architecture).spec_defaults
+    base = source.spec if source else ModelSpec(architecture=architecture, labels=labels, **defaults)
+    return base.resized(recipe.size_px or base.size_px).replace(
+        options=base.options | recipe.options,
+        inputs=recipe.inputs or base.inputs,
+        labels=labels,
+    )
+
+
+def build_requested(spec: ModelSpec, pretrained: bool = False) -> Network:
+    try:
+        return build_network(spec, pretrained)
+    except msgspec.ValidationError as error:
+        raise InputError(
+            f"An option does not suit --model {spec.architecture} ({error}). Change it or leave it out."
+        ) from error
