@@ -1,5 +1,6 @@
 """rgbd-export"""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,11 +11,13 @@ from rgbd_edge.cli.shell import new_app, run_app
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.model_files import STARTER
 from rgbd_edge.core.spec import Precision, Target, parse_size_px
+from rgbd_edge.models.lightnet_settings import ChannelOrder, LightnetSettings, parse_anchors
 
 if TYPE_CHECKING:
     from rgbd_edge.export.exporter import Exported
 
 app = new_app()
+_lightnet_option = partial(Option, rich_help_panel="For a Lightnet .pt file")
 
 
 @app.command()
@@ -24,7 +27,7 @@ def export(
         str,
         Argument(
             help="A checkpoint, an FP32 export, an Ultralytics .onnx file, a Hugging Face detector's folder "
-            "or OWNER/NAME, or 'starter'."
+            "or OWNER/NAME, a Lightnet YoloFusion .pt file, or 'starter'."
         ),
     ] = STARTER,
     output: Annotated[Path | None, Option("--output", "-o", help="The .onnx file to write.")] = None,
@@ -40,6 +43,18 @@ def export(
     engine: Annotated[
         bool, Option("--engine", help="Build and check the TensorRT engine, on this GPU.")
     ] = False,
+    labels: Annotated[str | None, _lightnet_option(metavar="A,B", help="The classes, in order.")] = None,
+    depth_range: Annotated[
+        tuple[float, float] | None,
+        _lightnet_option(metavar="MIN MAX", help="The meters that map to 0 and 1."),
+    ] = None,
+    anchors: Annotated[
+        str | None, _lightnet_option(metavar="W,H,...", help="In cells of 32 pixels, if not Lightnet's own.")
+    ] = None,
+    channel_order: Annotated[
+        ChannelOrder | None, _lightnet_option(help="Of the training images, if not rgb.")
+    ] = None,
+    fuse_at: Annotated[int | None, _lightnet_option(help="The level, where the file leaves it open.")] = None,
     **source_options: Any,
 ) -> None:
     """Write a model as one ONNX file, after checking that it gives the same detections."""
@@ -58,6 +73,13 @@ def export(
             data=data,
             size_px=parse_size_px(size) if size else None,
             max_ap_drop_points=max_ap_drop,
+            lightnet=LightnetSettings(
+                labels=None if labels is None else tuple(name.strip() for name in labels.split(",")),
+                depth_range_m=depth_range,
+                anchors=None if anchors is None else parse_anchors(anchors),
+                channel_order=channel_order,
+                fuse_at=fuse_at,
+            ),
             **source_options,
         )
         _print_export(output, done)

@@ -16,6 +16,7 @@ from rgbd_edge.export.hub import fetch, is_hub_name
 from rgbd_edge.export.onnx_file import describe, spec_of
 from rgbd_edge.export.originals import open_original
 from rgbd_edge.export.samples import MAX_FRAMES, read_samples
+from rgbd_edge.models.lightnet_settings import LightnetSettings
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
 _FP32_FRAMES = 12  # rounding errors show on any frame, so a few will do
@@ -40,6 +41,7 @@ def export(
     data: str | Path | None = None,
     size_px: tuple[int, int] | None = None,
     max_ap_drop_points: float = 1.0,
+    lightnet: LightnetSettings | None = None,
     **source_options: object,
 ) -> Exported:
     """Convert or import a model, or lower an FP32 export's precision. `data` is a dataset or a source."""
@@ -61,7 +63,7 @@ def export(
         )
     if not max_ap_drop_points >= 0:
         raise InputError(f"--max-ap-drop is in AP points, 0 or more, not {max_ap_drop_points}.")
-    original = open_original(fetch(str(model)) if is_hub_name(model) else path, size_px)
+    original = open_original(fetch(str(model)) if is_hub_name(model) else path, size_px, lightnet)
     count = 2 * _FP32_FRAMES if precision == "fp32" else MAX_FRAMES
     samples = read_samples(data or "simulated", original.spec, count, **source_options)
     graph = original.float_graph()

@@ -10,6 +10,7 @@ import onnx
 import torch
 
 from rgbd_edge.core.backend import ALL_OUTPUT_NAMES, OUTPUT_NAMES, blank_inputs
+from rgbd_edge.export.folding import fold_linear_layers
 from rgbd_edge.export.onnx_file import OPSET, describe
 from rgbd_edge.export.splice import splice, with_sockets
 from rgbd_edge.export.wiring import Wiring
@@ -19,7 +20,7 @@ from rgbd_edge.models.network import Network
 
 
 def trace(network: Network, fp32_nodes: Callable[[Wiring], tuple[str, ...]] | None = None) -> onnx.ModelProto:
-    """Batch norm comes out folded into the convolutions. `fp32_nodes` replaces the rule for our networks."""
+    """Batch norm and linear layers come out folded. `fp32_nodes` replaces the rule for our networks."""
     if isinstance(network, OnnxNetwork):
         return network.graph()
     if isinstance(network, Gated):
@@ -30,6 +31,7 @@ def trace(network: Network, fp32_nodes: Callable[[Wiring], tuple[str, ...]] | No
         return splice(describe(gates, network.spec), experts)
     model = _convert(network, OUTPUT_NAMES)
     _name_layers(model)
+    model = fold_linear_layers(model)
     return describe(model, network.spec.replace(fp32_nodes=(fp32_nodes or _fp32_nodes)(Wiring(model))))
 
 

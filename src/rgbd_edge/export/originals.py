@@ -19,7 +19,10 @@ from rgbd_edge.export.imported import compare_with_original, decoding_nodes
 from rgbd_edge.export.onnx_file import read_onnx, spec_of
 from rgbd_edge.export.ultralytics_file import UltralyticsFile, is_ultralytics
 from rgbd_edge.export.ultralytics_graph import wrap
+from rgbd_edge.models.lightnet_settings import LightnetSettings
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
+
+_PICKLE_SUFFIXES = (".pt", ".pth")
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,16 @@ class Original:
     compare: Callable[[Backend, Sequence[Frame]], Parity] | None = None
 
 
-def open_original(path: Path, size_px: tuple[int, int] | None) -> Original:
+def open_original(
+    path: Path, size_px: tuple[int, int] | None, lightnet: LightnetSettings | None = None
+) -> Original:
+    if path.is_file() and path.suffix.lower() in _PICKLE_SUFFIXES:
+        return _checkpoint(path, size_px, lightnet or LightnetSettings())
+    if lightnet not in (None, LightnetSettings()):
+        raise InputError(
+            f"{path.name} describes itself. Leave out --labels, --depth-range, --anchors, --channel-order "
+            "and --fuse-at, which are for Lightnet's .pt files."
+        )
     if path.is_dir():
         return _hugging_face(path, size_px)
     if is_checkpoint(path):
@@ -48,13 +60,16 @@ def open_original(path: Path, size_px: tuple[int, int] | None) -> Original:
     return Original(path.name, OnnxRuntimeBackend(path).spec, lambda: graph)
 
 
-def _checkpoint(path: Path, size_px: tuple[int, int] | None) -> Original:
+def _checkpoint(
+    path: Path, size_px: tuple[int, int] | None, lightnet: LightnetSettings | None = None
+) -> Original:
     require_torch(f"Exporting the checkpoint {path.name}")
     from rgbd_edge.export.graph import trace
     from rgbd_edge.models.checkpoint import load_checkpoint
+    from rgbd_edge.models.lightnet_import import import_lightnet
     from rgbd_edge.runtime.backends.pytorch import TorchBackend
 
-    network = load_checkpoint(path, size_px)
+    network = import_lightnet(path, lightnet, size_px) if lightnet else load_checkpoint(path, size_px)
 
     def compare(backend: Backend, frames: Sequence[Frame]) -> Parity:
         return compare_backends(TorchBackend(network), backend, with_sensors_out(frames, network.spec))
