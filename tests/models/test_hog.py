@@ -1,26 +1,39 @@
 import cv2
 import numpy as np
+import pytest
 import torch
 from skimage.feature import hog
 
+from rgbd_edge.models.depth_encoding import depth_as_intensity
 from rgbd_edge.models.hog import Hog, mirrored
 
-IMAGE = cv2.resize(
-    np.random.default_rng(0).uniform(0, 255, (12, 16)), (64, 48), interpolation=cv2.INTER_CUBIC
-)
-IMAGE[[0, -1]] = 0  # the outer rows have no vertical gradient, which would put every vote on a tie
+IMAGE = cv2.GaussianBlur(np.random.default_rng(0).uniform(0, 255, (48, 64)), (0, 0), 1.5)
 
 
-def blocks(module, image):
-    return module(torch.tensor(image.copy(), dtype=torch.float32)[None, None])
+def reference(cell_px):
+    blocks = hog(IMAGE, 9, (cell_px, cell_px), (2, 2), "L2-Hys", feature_vector=False)
+    return blocks.reshape(*blocks.shape[:2], 36).transpose(2, 0, 1)
 
 
-def test_the_descriptor_is_that_of_scikit_image():
-    """scikit-image gives each vote to one bin, and has next to no floor."""
-    expected = hog(IMAGE, 9, (8, 8), (2, 2), "L2-Hys", feature_vector=False)
-    found = blocks(Hog(8, floor=1e-5, blend=1e-4), IMAGE)[0].permute(1, 2, 0).reshape(expected.shape)
-    np.testing.assert_allclose(found, expected, atol=0.01)
+@pytest.mark.parametrize("cell_px", [4, 8])
+def test_with_hard_bins_it_is_scikit_images_descriptor(cell_px):
+    ours = Hog(cell_px, floor=1e-5, blend=1e-9)(torch.from_numpy(IMAGE)[None, None])[0].numpy()
+    # Only the image's top and bottom rows, whose gradients lie exactly between two bins, are split otherwise.
+    np.testing.assert_allclose(ours[:, 1:-1], reference(cell_px)[:, 1:-1], atol=1e-5)
 
 
-def test_a_mirrored_descriptor_is_that_of_the_mirrored_image():
-    np.testing.assert_allclose(mirrored(blocks(Hog(8), IMAGE)), blocks(Hog(8), IMAGE[:, ::-1]), atol=1e-4)
+def test_with_interpolated_bins_it_stays_close():
+    ours = Hog(8)(torch.from_numpy(IMAGE)[None, None])[0].numpy()
+    assert np.corrcoef(ours.ravel(), reference(8).ravel())[0, 1] > 0.9
+
+
+def test_mirroring_a_descriptor_is_describing_the_mirror_image():
+    image = torch.from_numpy(IMAGE)[None, None]
+    torch.testing.assert_close(mirrored(Hog(8)(image)), Hog(8)(image.flip(3)), atol=1e-4, rtol=0)
+
+
+def test_a_flat_wall_with_a_small_hole_has_no_gradient():
+    depth_m = torch.full((1, 32, 32), 2.0)
+    depth_m[0, 10:13, 10:13] = 0
+    assert depth_as_intensity(depth_m).unique().tolist() == [51.0]
+    assert not Hog(8)(depth_as_intensity(depth_m)).any()
