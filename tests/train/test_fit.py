@@ -10,7 +10,8 @@ from rgbd_edge.core.model_files import STARTER_CHECKPOINT
 from rgbd_edge.datasets.folder_writer import write_dataset
 from rgbd_edge.datasets.simulated import SimulatedDataset
 from rgbd_edge.models.checkpoint import load_checkpoint
-from rgbd_edge.train.fit import fit, resume_path
+from rgbd_edge.train.fit import fit
+from rgbd_edge.train.run_state import resume_path
 from rgbd_edge.train.settings import Recipe
 
 SCENES = SimulatedDataset(range(6), (128, 96))

@@ -13,6 +13,7 @@ from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.datasets.dataset import Dataset
 from rgbd_edge.train.augment import augmented_sample
 from rgbd_edge.train.frame_cache import MEMORY_SHARE, FrameCache
+from rgbd_edge.train.ranks import ALONE, Ranks
 from rgbd_edge.train.settings import Recipe
 
 _FEW_FRAMES = 500  # larger datasets bring their own variety, with exact labels
@@ -41,19 +42,20 @@ class Batch(NamedTuple):
 
 
 class Batches(torch.utils.data.Dataset):
-    """Maps (step, picture size) to a batch."""
+    """Maps (step, picture size) to this rank's share of a batch."""
 
-    def __init__(self, dataset: Dataset, spec: ModelSpec, recipe: Recipe, processes: int) -> None:
+    def __init__(
+        self, dataset: Dataset, spec: ModelSpec, recipe: Recipe, processes: int, ranks: Ranks = ALONE
+    ) -> None:
         if not isinstance(dataset, FrameCache):
-            dataset = FrameCache(dataset, spec, MEMORY_SHARE / processes)
-        self._dataset, self._spec, self._recipe = dataset, spec, recipe
+            dataset = FrameCache(dataset, spec, MEMORY_SHARE / processes / ranks.count_here)
+        self._dataset, self._spec, self._recipe, self._ranks = dataset, spec, recipe, ranks
 
     def __getitem__(self, key: tuple[int, tuple[int, int]]) -> Batch:
         step, size_px = key
         first = step * self._recipe.batch_size
-        return _collate(
-            [self._sample(number, size_px) for number in range(first, first + self._recipe.batch_size)]
-        )
+        numbers = range(first + self._ranks.rank, first + self._recipe.batch_size, self._ranks.count)
+        return _collate([self._sample(number, size_px) for number in numbers])
 
     def _sample(self, number: int, size_px: tuple[int, int]) -> LabelledFrame:
         count = len(self._dataset)

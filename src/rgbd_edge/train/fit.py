@@ -1,7 +1,6 @@
 """A training run from start to checkpoint: schedule, validation, saving and resuming."""
 
 import itertools
-import json
 import logging
 import os
 import time
@@ -19,15 +18,12 @@ from rgbd_edge.core.model_files import is_checkpoint
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.datasets.dataset import Dataset
 from rgbd_edge.datasets.sensors import require_sensors
-from rgbd_edge.models.checkpoint import (
-    read_tensors,
-    save_checkpoint,
-    write_tensors,
-)
+from rgbd_edge.models.checkpoint import save_checkpoint
 from rgbd_edge.train.batches import Batches
 from rgbd_edge.train.gray_as_depth import GrayAsDepth
 from rgbd_edge.train.initial_network import initial_network
-from rgbd_edge.train.ranks import pick_device
+from rgbd_edge.train.ranks import ALONE, Ranks, pick_device
+from rgbd_edge.train.run_state import check_resume, load_state, resume_path, save_state
 from rgbd_edge.train.settings import Recipe
 from rgbd_edge.train.trainer import Trainer
 from rgbd_edge.train.validation import validate
@@ -52,10 +48,6 @@ class Status:
         return self.elapsed_s * max(0.0, 1 / self.progress - 1)
 
 
-def resume_path(output: Path) -> Path:
-    return output.with_name(f"{output.name}.resume")
-
-
 def fit(
     training: Dataset,
     validation: Dataset | None,
@@ -65,21 +57,25 @@ def fit(
     device: str = "auto",
     resume: bool = False,
     color_source: Dataset | None = None,
+    ranks: Ranks = ALONE,
     report: Callable[[Status], None] = lambda status: None,
 ) -> Status:
     """Train, and write the averaged weights to `output`. Until the end, the state is kept beside it.
 
-    `color_source` holds color images from which `combo-hod` learns to read depth.
+    `color_source` holds color images from which `combo-hod` learns to read depth. Joined `ranks` split
+    each batch, and only their leader validates and touches files.
     """
     state_path = resume_path(output)
     if not is_checkpoint(output):
         raise InputError(f"The checkpoint's name must end in .safetensors, and {output} does not.")
-    if resume != state_path.exists():
+    if ranks.count > 1 and recipe.architecture == "combo-hod":
+        raise InputError("combo-hod trains in one process. Start it without torchrun.")
+    if recipe.batch_size % ranks.count or (ranks.count > 1 and recipe.batch_size < 2 * ranks.count):
         raise InputError(
-            f"There is no {state_path} to resume from. Leave out --resume."
-            if resume
-            else f"{state_path} holds an unfinished run. Go on with --resume, or delete it to start over."
+            f"{ranks.count} ranks split each batch. Make --batch-size a multiple of that, "
+            f"and at least {2 * ranks.count}."
         )
+    ranks.from_leader(lambda: check_resume(state_path, resume))
     for split, dataset in ("train", training), ("val", validation):
         if dataset is not None:
             require_objects(dataset, split)
@@ -96,24 +92,36 @@ def fit(
     require_sensors(training, "train", network.spec.inputs)
     if validation:
         require_sensors(validation, "val", network.spec.inputs)
-    trainer = Trainer(network, where, recipe.learning_rate, freeze=recipe.init != "random")
+    trainer = Trainer(network, where, recipe.learning_rate, freeze=recipe.init != "random", ranks=ranks)
     identity = msgspec.to_builtins(recipe) | {"labels": training.labels, "frames": len(training)}
-    started_s = time.monotonic() - (_restore(trainer, state_path, identity) if resume else 0.0)
+    elapsed_s = 0.0
+    if resume:
+        tensors, elapsed_s = ranks.from_leader(lambda: load_state(state_path, identity))
+        trainer.restore(tensors)
+        del tensors
+    elif ranks.count > 1:  # machines may draw other first weights from one seed
+        trainer.restore(ranks.from_leader(lambda: {key: one.cpu() for key, one in trainer.tensors().items()}))
+    started_s = time.monotonic() - elapsed_s
 
     def progress(step: int) -> float:
-        return recipe.progress(step, time.monotonic() - started_s)
+        return recipe.progress(step, elapsed_s)
 
-    def save_state() -> float:
-        metadata = {"run": json.dumps(identity), "elapsed_s": str(time.monotonic() - started_s)}
-        write_tensors(state_path, trainer.tensors(), metadata)
+    def save() -> float:
+        save_state(state_path, trainer.tensors(), identity, elapsed_s)
         return time.monotonic()
 
-    saved_s = save_state()  # an output folder that cannot be written is found now, not after the run
-    logger.info("Training %s on %d frames, on %s.", network.spec.architecture, len(training), where)
+    def finish() -> None:
+        save_checkpoint(trainer.averaged, output)
+        state_path.unlink()
+
+    saved_s = ranks.from_leader(save)  # a folder that cannot be written is found now, not after the run
+    if ranks.leads:
+        places = str(where) if ranks.count == 1 else f"{ranks.count} ranks ({where.type})"
+        logger.info("Training %s on %d frames, on %s.", network.spec.architecture, len(training), places)
     # On a CPU, workers would only take cores from the network.
-    workers = min(12, (os.cpu_count() or 1) - 1) if where.type == "cuda" else 0
+    workers = min(12, max(0, (os.cpu_count() or 1) // ranks.count_here - 1)) if where.type == "cuda" else 0
     loader = torch.utils.data.DataLoader(
-        Batches(training, network.spec, recipe, max(workers, 1)),
+        Batches(training, network.spec, recipe, max(workers, 1), ranks),
         batch_size=None,
         sampler=_batch_keys(trainer.step, network.spec, progress),
         num_workers=workers,
@@ -122,17 +130,18 @@ def fit(
     validations = int(progress(trainer.step) * _VALIDATIONS)
     for batch in loader:
         loss = trainer.learn(batch, min(1.0, progress(trainer.step)))
+        # One clock for all, or ranks would differ on the learning rate and on the last step.
+        elapsed_s = ranks.from_leader(lambda: time.monotonic() - started_s)
         done, accuracy = progress(trainer.step), None
-        if validation and (done >= 1 or int(done * _VALIDATIONS) > validations):
+        if validation and ranks.leads and (done >= 1 or int(done * _VALIDATIONS) > validations):
             validations, accuracy = int(done * _VALIDATIONS), validate(trainer.averaged, validation)
         status = Status(trainer.step, min(done, 1.0), time.monotonic() - started_s, loss, accuracy)
-        if done < 1 and (accuracy or time.monotonic() - saved_s > _SAVE_EVERY_S):
-            saved_s = save_state()
+        if done < 1 and ranks.leads and (accuracy or time.monotonic() - saved_s > _SAVE_EVERY_S):
+            saved_s = save()
         report(status)
         if done >= 1:
             break
-    save_checkpoint(trainer.averaged, output)
-    state_path.unlink()
+    ranks.from_leader(finish)
     return status
 
 
@@ -155,16 +164,6 @@ def _fit_svms(
     save_checkpoint(network, output)
     accuracy = validate(network, validation) if validation else None
     return Status(0, 1.0, time.monotonic() - started_s, float("nan"), accuracy)
-
-
-def _restore(trainer: Trainer, state_path: Path, identity: dict) -> float:
-    """Load the state, and return the seconds that the run has used."""
-    tensors, metadata = read_tensors(state_path)
-    before, now = json.loads(metadata.get("run", "{}")), json.loads(json.dumps(identity))
-    if changed := [f"{key} was {before.get(key)}" for key in now if now[key] != before.get(key)]:
-        raise InputError(f"{state_path} is from another run: {', '.join(changed)}. Repeat its options.")
-    trainer.restore(tensors)
-    return float(metadata["elapsed_s"])
 
 
 def _batch_keys(

@@ -1,11 +1,17 @@
 """The processes that torchrun starts. Without torchrun there is one, of rank 0."""
 
 import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import torch
+from torch import Tensor, distributed
 
-from rgbd_edge.core.errors import BackendError
+from rgbd_edge.core.errors import BackendError, RgbdError
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,42 @@ class Ranks:
     @property
     def leads(self) -> bool:
         return self.rank == 0
+
+    @contextmanager
+    def joined(self, device: str) -> Iterator[None]:
+        """Connect the ranks. `from_leader` and `average` need it, and every rank must call them alike."""
+        if self.count == 1:
+            yield
+            return
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if pick_device(device).type == "cuda" else "gloo")
+        try:
+            yield
+        finally:
+            distributed.destroy_process_group()
+
+    def from_leader(self, work: Callable[[], T]) -> T:
+        """Only the leader does `work`. Every rank gets its result, or its complaint."""
+        if self.count == 1:
+            return work()
+        outcome: list[Any] = [None, None]
+        if self.leads:
+            try:
+                outcome[0] = work()
+            except (RgbdError, OSError) as error:
+                outcome[1] = error
+        distributed.broadcast_object_list(outcome, device=torch.device("cpu"))
+        if outcome[1] is not None:
+            raise outcome[1]
+        return outcome[0]
+
+    def average(self, tensors: list[Tensor]) -> None:
+        """Replace each tensor by its mean over the ranks, in one exchange."""
+        if self.count == 1:
+            return
+        flat = torch.cat([tensor.flatten() for tensor in tensors]) / self.count
+        distributed.all_reduce(flat)
+        for tensor, mean in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
+            tensor.copy_(mean.view(tensor.shape))
 
 
 ALONE = Ranks()

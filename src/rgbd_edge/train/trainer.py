@@ -12,6 +12,7 @@ from rgbd_edge.models.network import Network
 from rgbd_edge.train.batches import Batch
 from rgbd_edge.train.objectives import objective_of
 from rgbd_edge.train.optimizer import build_optimizers
+from rgbd_edge.train.ranks import ALONE, Ranks
 
 _WARMUP_STEPS = 40
 _DECAY_SHARE = 0.7  # of the run, at its end, over which the learning rate falls to nearly 0
@@ -25,12 +26,14 @@ class Trainer:
         averaged: A moving average of the weights. This is what is validated and saved.
     """
 
-    def __init__(self, network: Network, device: torch.device, learning_rate: float, freeze: bool) -> None:
+    def __init__(
+        self, network: Network, device: torch.device, learning_rate: float, freeze: bool, ranks: Ranks = ALONE
+    ) -> None:
         self.network = network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.averaged = copy.deepcopy(network).eval().requires_grad_(False)
         self.step = 0
         self._loss = objective_of(network.spec.architecture).loss
-        self._device, self._learning_rate = device, learning_rate
+        self._device, self._learning_rate, self._ranks = device, learning_rate, ranks
         for layer in network.generic_layers() if freeze else []:
             layer.requires_grad_(False).eval()
         self._optimizers = build_optimizers(network)
@@ -44,6 +47,9 @@ class Trainer:
         loss = self._loss(self.network, batch.to(self._device))
         self.network.zero_grad()
         loss.backward()
+        loss = loss.detach()
+        gradients = [one.grad for one in self.network.parameters() if one.grad is not None]
+        self._ranks.average([loss, *gradients])
         if not math.isfinite(torch.nn.utils.clip_grad_norm_(self.network.parameters(), _MAX_GRADIENT_NORM)):
             raise InputError(f"Training diverged at step {self.step}. Lower --learning-rate.")
         self.step += 1

@@ -36,7 +36,7 @@ def fit(
         bool, typer.Option("--fuse-activation", help="Put an activation after the fuse layer.")
     ] = False,
     depth_colors: Annotated[
-        bool, typer.Option("--depth-colors", help="yolov2 reads depth as three colorized channels.")
+        bool, typer.Option("--depth-colors", help="Read depth as three colorized channels.")
     ] = False,
     size: Annotated[
         str | None, typer.Option(metavar="WxH", help="[default: 320x256; yolov2: 416x416]")
@@ -104,11 +104,16 @@ def fit(
         logger.warning("%s has no val split, so accuracy is not measured.", dataset)
 
     from rgbd_edge.train import fit as run
+    from rgbd_edge.train.ranks import Ranks
+    from rgbd_edge.train.run_state import resume_path
+
+    ranks = Ranks.launched()
 
     def show(status: "Status") -> None:
-        line.show(_describe(status), status.progress, status.left_s, keep=status.accuracy is not None)
+        if ranks.leads:
+            line.show(_describe(status), status.progress, status.left_s, keep=status.accuracy is not None)
 
-    with ProgressLine() as line:
+    with ranks.joined(device), ProgressLine(hidden=not ranks.leads) as line:
         try:
             last = run.fit(
                 training,
@@ -118,13 +123,15 @@ def fit(
                 device=device,
                 resume=resume,
                 color_source=color_source,
+                ranks=ranks,
                 report=show,
             )
         except KeyboardInterrupt:
-            if run.resume_path(output).exists():
+            if ranks.leads and resume_path(output).exists():
                 logger.warning("Interrupted. Add --resume to the same command to go on.")
             raise
-    print(f"{output}: {_describe(last)}")
+    if ranks.leads:
+        print(f"{output}: {_describe(last)}")
 
 
 def _describe(status: "Status") -> str:

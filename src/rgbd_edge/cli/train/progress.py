@@ -12,10 +12,10 @@ _LOG_EVERY_S = 60.0
 class ProgressLine(Progress):
     """A bar on a terminal, and a line now and then in a log."""
 
-    def __init__(self) -> None:
+    def __init__(self, hidden: bool = False) -> None:
         console = Console(stderr=True)
         columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
-        super().__init__(*columns, console=console, transient=True, disable=not console.is_terminal)
+        super().__init__(*columns, console=console, transient=True, disable=hidden or not console.is_terminal)
         self._task = self.add_task("starting", total=1.0)
         self._logged_s = self._counting_since_s = time.monotonic()
 

@@ -34,9 +34,7 @@ def sweep(
     ] = None,
     seeds: Annotated[int, typer.Option(min=1, max=100, help="Runs of each level and baseline.")] = 3,
     steps: Annotated[int, typer.Option(min=1, help="Of each run.")] = 1000,
-    variants: Annotated[
-        str, typer.Option(help="For yolov2, any of plain,fuse-activation,depth-colors.")
-    ] = "plain",
+    variants: Annotated[str, typer.Option(help="Any of plain,fuse-activation,depth-colors.")] = "plain",
     size: Annotated[
         str | None, typer.Option(metavar="WxH", help="[default: 320x256; yolov2: 416x416]")
     ] = None,
@@ -84,7 +82,7 @@ def sweep(
     if not report:
         training = open_dataset(dataset, "train", depth_units_per_meter=depth_units_per_meter)
         logging.getLogger("rgbd_edge.train.fit").setLevel(logging.WARNING)
-        with ProgressLine() as line:
+        with ProgressLine(hidden=ranks.count > 1) as line:
             try:
                 run_sweep(
                     training,

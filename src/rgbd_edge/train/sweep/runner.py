@@ -13,10 +13,11 @@ from rgbd_edge.datasets.dataset import Dataset, spread
 from rgbd_edge.datasets.sensors import sensors_in
 from rgbd_edge.models import compact, yolov2
 from rgbd_edge.models.checkpoint import load_checkpoint
-from rgbd_edge.train.fit import Status, fit, require_objects, resume_path
+from rgbd_edge.train.fit import Status, fit, require_objects
 from rgbd_edge.train.frame_cache import MEMORY_SHARE, FrameCache
 from rgbd_edge.train.initial_network import build_requested, requested_spec, starting_checkpoint
 from rgbd_edge.train.ranks import ALONE, Ranks, pick_device
+from rgbd_edge.train.run_state import resume_path
 from rgbd_edge.train.settings import Recipe
 from rgbd_edge.train.sweep.folder import COLOR_ONLY, DEPTH_ONLY, Candidate, Conditions, Run, SweepFolder
 from rgbd_edge.train.validation import validate
