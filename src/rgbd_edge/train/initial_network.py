@@ -1,5 +1,7 @@
 """The network that a recipe starts from."""
 
+from pathlib import Path
+
 import msgspec
 
 from rgbd_edge.core.errors import InputError
@@ -11,17 +13,31 @@ from rgbd_edge.models.network import Network
 from rgbd_edge.train.objectives import OBJECTIVES, objective_of
 from rgbd_edge.train.settings import Recipe
 from rgbd_edge.train.transfer import transfer_weights
+from rgbd_edge.train.yolov2_start import load_darknet, load_depth_stream, open_depth_only
 
 
 def initial_network(recipe: Recipe, training: Dataset, resume: bool) -> Network:
     source = starting_checkpoint(recipe)
     spec = requested_spec(recipe, training.labels, source)
+    if source and (recipe.darknet or recipe.depth_from):
+        raise InputError(
+            "--init already gives the first weights. Leave out --darknet and --depth-from, or it."
+        )
+    if recipe.darknet and (spec.architecture != "yolov2" or spec.options.get("width", 1) != 1):
+        raise InputError("Darknet-19's weights fit only --model yolov2 at --width 1. Leave out --darknet.")
+    depth_only = None
+    if recipe.depth_from:
+        depth_only, spec = open_depth_only(Path(recipe.depth_from), spec)
     spec = objective_of(spec.architecture).prepare(spec, training)
     # A checkpoint of another shape leaves color layers unfilled; those get ImageNet's weights.
     covered = source is not None and (source.spec.uses_color or source.spec.inputs == spec.inputs)
     network = build_requested(spec, pretrained=not (resume or covered or recipe.init == "random"))
     if source:
         transfer_weights(source, network)
+    if recipe.darknet:
+        load_darknet(network, Path(recipe.darknet))
+    if depth_only:
+        load_depth_stream(network, depth_only)
     return network
 
 

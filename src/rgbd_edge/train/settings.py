@@ -22,6 +22,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     inputs: Inputs | None = None
     size_px: tuple[int, int] | None = None
     init: str | None = None  # a checkpoint, "starter", or "random" for no pretrained weights
+    darknet: str | None = None  # Darknet-19's weights, for yolov2
+    depth_from: str | None = None  # a depth-only yolov2 checkpoint, for the depth stream of a fused one
     steps: int | None = None
     minutes: float | None = None
     batch_size: int = 16

@@ -45,6 +45,15 @@ def fit(
         str | None,
         typer.Option(help="Start from a checkpoint, 'starter' or 'random'. [default: ImageNet weights]"),
     ] = None,
+    darknet: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE", help="Darknet-19's weights, from which yolov2 trains by the paper's recipe."
+        ),
+    ] = None,
+    depth_from: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A depth-only yolov2, to start the depth stream from.")
+    ] = None,
     minutes: Annotated[
         float | None,
         typer.Option(min=0.01, help=f"Time budget. [default: {DEFAULT_MINUTES:g} without --steps]"),
@@ -84,6 +93,8 @@ def fit(
         inputs=inputs,
         size_px=parse_size_px(size) if size else None,
         init=init,
+        darknet=darknet,
+        depth_from=depth_from,
         steps=steps,
         minutes=minutes,
         batch_size=batch_size,
@@ -103,7 +114,7 @@ def fit(
     else:
         logger.warning("%s has no val split, so accuracy is not measured.", dataset)
 
-    from rgbd_edge.train import fit as run
+    from rgbd_edge.train.paper_recipe import depth_only_path, fit_in_stages
     from rgbd_edge.train.ranks import Ranks
     from rgbd_edge.train.run_state import resume_path
 
@@ -115,7 +126,7 @@ def fit(
 
     with ranks.joined(device), ProgressLine(hidden=not ranks.leads) as line:
         try:
-            last = run.fit(
+            last = fit_in_stages(
                 training,
                 validation,
                 output,
@@ -127,7 +138,7 @@ def fit(
                 report=show,
             )
         except KeyboardInterrupt:
-            if ranks.leads and resume_path(output).exists():
+            if ranks.leads and any(resume_path(path).exists() for path in (output, depth_only_path(output))):
                 logger.warning("Interrupted. Add --resume to the same command to go on.")
             raise
     if ranks.leads:
