@@ -21,6 +21,19 @@ SPECS = {
     "compact-late": ModelSpec(
         architecture="compact", labels=("a", "b"), size_px=(96, 64), options={"fuse_at": 4}
     ),
+} | {
+    f"yolov2-{level}": ModelSpec(
+        architecture="yolov2",
+        labels=("a", "b"),
+        size_px=(96, 64),
+        options={"fuse_at": level, "width": 0.03} | more,
+    )
+    for level, more in {
+        0: {"gray": True},
+        14: {},
+        18: {"fuse_activation": True, "depth_colors": True},
+        27: {"bgr": True},
+    }.items()
 }
 
 
@@ -63,6 +76,12 @@ def test_depth_and_boxes_stay_fp32_around_an_fp16_body(graphs):
         for op in ("Log", "Exp", "Conv")
     }
     assert kinds == {"Log": {TensorProto.FLOAT}, "Exp": {TensorProto.FLOAT}, "Conv": {TensorProto.FLOAT16}}
+
+
+def test_logits_and_scores_stay_fp32(graphs):
+    wiring = Wiring(graphs["int8"])
+    heads = [node.output[0] for node in wiring.nodes if node.op_type in ("MatMul", "Sigmoid", "Softmax")]
+    assert {wiring.types[name] for name in heads} == {TensorProto.FLOAT}
 
 
 @pytest.mark.parametrize("graphs", ["compact-late"], indirect=True)
