@@ -1,55 +1,73 @@
-import cv2
 import numpy as np
 import pytest
+import torch
 
 from rgbd_edge.core.detections import LabelledFrame, Truth
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.export.exporter import export
+from rgbd_edge.models.checkpoint import load_checkpoint
+from rgbd_edge.train.adaptation import mixed
+from rgbd_edge.train.combo_hod import describe, fit_combo_hod, untrained, views_of
 from rgbd_edge.train.fit import fit
 from rgbd_edge.train.gray_as_depth import GrayAsDepth
 from rgbd_edge.train.settings import Recipe
-
-
-class Discs(list):
-    labels = ("disc",)
-
-    def __init__(self, seeds):
-        for rng in map(np.random.default_rng, seeds):
-            x, y, radius = (int(rng.integers(*limits)) for limits in ((24, 104), (24, 72), (14, 20)))
-            mask = cv2.circle(np.zeros((96, 128), np.uint8), (x, y), radius, 1, -1)
-            color = (rng.integers(30, 50, (96, 128, 3)) + 150 * mask[..., None]).astype(np.uint8)
-            frame = Frame(color, rng.normal(3, 0.01, mask.shape) - mask)
-            boxes = np.array([[x - radius, y - radius, x + radius, y + radius]], np.float32)
-            self.append(LabelledFrame(frame, Truth(boxes, np.zeros(1, int), np.zeros(1, bool))))
+from rgbd_edge.train.validation import validate
+from rgbd_edge.train.window_svm import mine
 
 
 def recipe(**changes):
-    return Recipe(architecture="combo-hod", size_px=(128, 96), **changes)
+    return Recipe(architecture="combo-hod", size_px=(96, 64), **changes)
 
 
-def test_it_learns_and_exports_with_parity(tmp_path):
-    last = fit(Discs(range(6)), Discs(range(10, 16)), tmp_path / "a.safetensors", recipe())
-    assert last.accuracy.ap50 > 0.9
-    assert export(tmp_path / "a.safetensors", tmp_path / "a.onnx").parity.total.compared > 100
+class Shapes(list):
+    labels = ("square", "disk")
+
+    def __init__(self, count, seed=0, sensors=("color", "depth")):
+        rng, (rows, columns) = np.random.default_rng(seed), np.mgrid[:64, :96]
+        for _ in range(count):
+            (x, y), (u, v) = centers = rng.integers([[14, 14], [62, 14]], [[34, 50], [82, 50]])
+            mask = (np.maximum(abs(columns - x), abs(rows - y)) < 12) | (np.hypot(columns - u, rows - v) < 12)
+            color = (rng.integers(40, 50, (64, 96, 3)) + 150 * mask[..., None]).astype(np.uint8)
+            images = {"color": color, "depth": (2 - mask).astype(np.float32)}
+            frame = Frame(*(image if sensor in sensors else None for sensor, image in images.items()))
+            boxes = np.hstack([centers - 12, centers + 12]).astype(np.float32)
+            self.append(LabelledFrame(frame, Truth(boxes, np.arange(2), np.zeros(2, bool))))
+
+
+def test_it_learns_two_classes_and_keeps_them_when_a_sensor_is_out(tmp_path):
+    path = tmp_path / "a.safetensors"
+    assert fit(Shapes(6), Shapes(4, 1), path, recipe()).accuracy.ap50 > 0.9
+    for sensor in "color", "depth":
+        assert validate(load_checkpoint(path), Shapes(4, 1, [sensor])).ap50 > 0.9
+    assert export(path, tmp_path / "a.onnx").parity.total.compared > 100
 
 
 @pytest.mark.parametrize("adaptation", ["mixed", "pooled"])
-def test_color_images_change_what_few_depth_frames_teach(tmp_path, adaptation):
-    few, unseen = Discs(range(2)), Discs(range(10, 16))
-    fit(few, None, tmp_path / "plain.safetensors", recipe(inputs="depth"))
-    adapted = recipe(inputs="depth", adaptation=adaptation)
-    last = fit(few, unseen, tmp_path / "a.safetensors", adapted, color_source=Discs(range(20, 28)))
-    assert last.accuracy.ap50 > 0.8
-    assert (tmp_path / "a.safetensors").read_bytes() != (tmp_path / "plain.safetensors").read_bytes()
+def test_color_images_alone_can_be_the_source(adaptation):
+    settings = recipe(inputs="depth", adaptation=adaptation)
+    adapted = fit_combo_hod(Shapes(2, 0, ["depth"]), settings, Shapes(4, 2, ["color"]))
+    alone = fit_combo_hod(Shapes(2, 0, ["depth"]), settings)
+    assert not torch.equal(adapted.svms["depth"].weight, alone.svms["depth"].weight)
+    assert validate(adapted, Shapes(4, 1)).ap50 > 0.9
 
 
-def test_too_few_frames_are_named(tmp_path):
-    with pytest.raises(InputError, match="needs 2"):
-        fit(Discs([0]), None, tmp_path / "a.safetensors", recipe())
+def test_beta_rejects_a_misleading_source():
+    network = untrained(Shapes(4), recipe())
+    views = views_of(network, describe(network, Shapes(4), "depth"), 0)
+    samples = mine(views, np.random.default_rng(0))
+    assert mixed(views, samples, -100 * samples.fit()).beta == 0
 
 
-def test_brighter_is_shown_as_nearer():
-    sample = GrayAsDepth(Discs([0]))[0].frame
-    bright = sample.color[..., 0] > 100
-    assert sample.depth[bright].max() < sample.depth[~bright].min()
+def test_one_frame_is_too_few():
+    with pytest.raises(InputError, match="in 1 frames, and combo-hod needs 2"):
+        fit_combo_hod(Shapes(1), recipe())
+
+
+def test_gray_as_depth_needs_no_depth_and_puts_bright_things_nearer(tmp_path):
+    shapes = Shapes(2, 0, ["color"])
+    sample = GrayAsDepth(shapes)[0]
+    x, y = sample.truth.boxes[0, :2].astype(int) + 12
+    assert 0 < sample.frame.depth[y, x] < 0.9 * sample.frame.depth[0, 0]
+    short = Recipe(inputs="depth", size_px=(96, 64), init="random", steps=1, batch_size=2, gray_as_depth=True)
+    assert np.isfinite(fit(shapes, None, tmp_path / "a.safetensors", short).loss)
