@@ -25,7 +25,7 @@ _UNMARKED_POOLS = (4, 8, 12)  # fusing before or after one of these gives the sa
 def import_lightnet(path: Path, settings: LightnetSettings, size_px: tuple[int, int] | None = None) -> YoloV2:
     """The network in evaluation mode."""
     state = _read(path)
-    weights = {_our_name(key): value for key, value in state.items() if _our_name(key)}
+    weights = {name: value for key, value in state.items() if (name := _our_name(key))}
     if not {"fuse.weight", "color.1.weight", "color.27.bias"} <= weights.keys():
         raise ModelError(
             f"{path} does not hold the weights of Lightnet's YoloFusion, the only .pt file that is imported. "
