@@ -21,7 +21,8 @@ def fit_to_data(spec: ModelSpec, training: Dataset) -> ModelSpec:
     """Options that `spec` already has, as from a starting checkpoint, are kept."""
     if {"anchors", "depth_range_m"} <= spec.options.keys():
         return spec
-    sizes_px, depths_m = [], [np.empty(0)]
+    sizes_px: list[np.ndarray] = []
+    depths_m = [np.empty(0)]
     sampled = spread(len(training), _SAMPLED_FRAMES)
     for count, index in enumerate([*sampled, *range(len(training))]):
         if count >= len(sampled) and sizes_px:  # only sparsely labelled data goes on, to its first object
