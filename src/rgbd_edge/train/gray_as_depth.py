@@ -31,4 +31,6 @@ class GrayAsDepth:
         color = sample.frame.color
         if color is None:
             return sample
-        return LabelledFrame(Frame(color, _DEPTHS_M[cv2.cvtColor(color, cv2.COLOR_RGB2GRAY)]), sample.truth)
+        return LabelledFrame(
+            Frame(color, cv2.LUT(cv2.cvtColor(color, cv2.COLOR_RGB2GRAY), _DEPTHS_M)), sample.truth
+        )
