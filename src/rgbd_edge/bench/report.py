@@ -78,17 +78,16 @@ def run_bench(
     ]
     with ExitStack() as stack:
         detectors = [stack.enter_context(Detector(path, name, threads=threads)) for path, name in files]
-        for detector, (own, _), other in zip(detectors, files, references, strict=True):
+        for row, (own, name) in enumerate(files):
+            other = references[row]
             # On another back end than the reference's, one file can give two answers.
-            if (
-                other
-                and other.samefile(own)
-                and (is_checkpoint(own) or detector.backend.name == "onnxruntime")
-            ):
-                raise InputError(
-                    f"--reference is the model {own} itself, so parity could not fail. "
-                    "Give the checkpoint or ONNX file that it was made from, or leave it out of the models."
-                )
+            if other and other.samefile(own) and (is_checkpoint(own) or name == "onnxruntime"):
+                references[row] = None
+        if reference is not None and not any(references):
+            raise InputError(
+                f"--reference is the model {reference} itself, so parity could not fail. "
+                "Give the checkpoint or ONNX file that it was made from."
+            )
         if dataset is not None:
             for detector in detectors:
                 check_labels(detector.labels, dataset.labels)
