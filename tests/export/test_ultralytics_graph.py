@@ -7,9 +7,9 @@ from onnx import TensorProto, numpy_helper
 
 from rgbd_edge import Detector, Frame
 from rgbd_edge.core.errors import ParityError, RgbdError
+from rgbd_edge.core.onnx_file import describe, spec_of
 from rgbd_edge.export import originals, ultralytics_graph
 from rgbd_edge.export.exporter import export
-from rgbd_edge.export.onnx_file import describe, spec_of
 from rgbd_edge.runtime.backends.tensorrt.builder import build_plan
 
 # Each 16 px cell of a 96x64 input scores its mean red and green, and predicts itself as the box.

@@ -9,11 +9,11 @@ from rgbd_edge.core.atomic import write_atomic
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.extras import has_torch
 from rgbd_edge.core.model_files import STARTER, STARTER_CHECKPOINT, STARTER_FP32, model_path
+from rgbd_edge.core.onnx_file import describe, spec_of
 from rgbd_edge.core.parity import Parity
 from rgbd_edge.core.spec import ModelSpec, Precision, Target
 from rgbd_edge.export.guard import Lowered, lower
 from rgbd_edge.export.hub import fetch, is_hub_name
-from rgbd_edge.export.onnx_file import describe, spec_of
 from rgbd_edge.export.originals import open_original
 from rgbd_edge.export.samples import MAX_FRAMES, read_samples
 from rgbd_edge.models.lightnet_settings import LightnetSettings

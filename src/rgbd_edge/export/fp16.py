@@ -9,7 +9,7 @@ from onnx import NodeProto, TensorProto
 
 from rgbd_edge.calibrate.ranges import activations, collect_extremes
 from rgbd_edge.core.backend import Tensors
-from rgbd_edge.export.onnx_file import describe, spec_of
+from rgbd_edge.core.onnx_file import describe, spec_of
 from rgbd_edge.export.wiring import Rewrite, Wiring, attribute
 
 FLOAT, HALF = TensorProto.FLOAT, TensorProto.FLOAT16

@@ -10,8 +10,8 @@ import onnx
 import torch
 
 from rgbd_edge.core.backend import ALL_OUTPUT_NAMES, OUTPUT_NAMES, blank_inputs
+from rgbd_edge.core.onnx_file import OPSET, describe
 from rgbd_edge.export.folding import fold_linear_layers
-from rgbd_edge.export.onnx_file import OPSET, describe
 from rgbd_edge.export.splice import splice, with_sockets
 from rgbd_edge.export.wiring import Wiring
 from rgbd_edge.models.experts import OnnxNetwork

@@ -11,6 +11,7 @@ import onnx
 from rgbd_edge.calibrate.ranges import ESTIMATORS, collect_histograms
 from rgbd_edge.core.backend import Backend
 from rgbd_edge.core.errors import InputError, ParityError
+from rgbd_edge.core.onnx_file import spec_of
 from rgbd_edge.core.parity import Agreement, compare_backends
 from rgbd_edge.core.resize import frame_inputs
 from rgbd_edge.core.spec import Precision, Target
@@ -19,7 +20,6 @@ from rgbd_edge.export.fp16 import emulated, to_fp16, unsafe_nodes
 from rgbd_edge.export.int8 import quantize
 from rgbd_edge.export.int8_layout import lay_out
 from rgbd_edge.export.judge import Judge, Verdict
-from rgbd_edge.export.onnx_file import spec_of
 from rgbd_edge.export.samples import Samples
 from rgbd_edge.export.wiring import Wiring
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend

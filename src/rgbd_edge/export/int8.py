@@ -8,9 +8,9 @@ import onnx
 from onnx import NodeProto
 
 from rgbd_edge.calibrate.ranges import Range
+from rgbd_edge.core.onnx_file import describe, spec_of
 from rgbd_edge.core.spec import Target
 from rgbd_edge.export.int8_layout import lay_out
-from rgbd_edge.export.onnx_file import describe, spec_of
 from rgbd_edge.export.wiring import Rewrite, Wiring, attribute
 
 # Without VNNI, x86 adds pairs of products in 16 bits, which full 8-bit weights would overflow.

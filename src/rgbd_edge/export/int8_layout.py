@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from onnx import NodeProto
 
+from rgbd_edge.core.onnx_file import spec_of
 from rgbd_edge.core.spec import Target
-from rgbd_edge.export.onnx_file import spec_of
 from rgbd_edge.export.wiring import Wiring
 
 _MOVES_VALUES = ("MaxPool", "Resize")  # these keep their input's scale

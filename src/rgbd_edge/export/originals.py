@@ -12,11 +12,11 @@ from rgbd_edge.core.errors import InputError, ModelError
 from rgbd_edge.core.extras import require_torch
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.model_files import is_checkpoint
+from rgbd_edge.core.onnx_file import read_onnx, spec_of
 from rgbd_edge.core.parity import Parity, compare_backends
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.datasets.damage import with_sensors_out
 from rgbd_edge.export.imported import compare_with_original, decoding_nodes
-from rgbd_edge.export.onnx_file import read_onnx, spec_of
 from rgbd_edge.export.ultralytics_file import UltralyticsFile, is_ultralytics
 from rgbd_edge.export.ultralytics_graph import wrap
 from rgbd_edge.models.lightnet_settings import LightnetSettings

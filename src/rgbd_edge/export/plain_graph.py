@@ -9,7 +9,7 @@ import onnxruntime as ort
 from onnx import TensorProto, numpy_helper
 
 from rgbd_edge.core.errors import ModelError
-from rgbd_edge.export.onnx_file import OPSET, read_onnx
+from rgbd_edge.core.onnx_file import OPSET, read_onnx
 from rgbd_edge.runtime.backends.onnx_runtime import open_session
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rgbd_edge.core.backend import OUTPUT_NAMES, blank_inputs
-from rgbd_edge.export.onnx_file import describe, spec_of
+from rgbd_edge.core.onnx_file import describe, spec_of
 from rgbd_edge.models.gated import Gated
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 

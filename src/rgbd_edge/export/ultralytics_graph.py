@@ -6,8 +6,8 @@ from onnx import TensorProto
 from onnx.helper import make_tensor_value_info
 
 from rgbd_edge.core.errors import ModelError
+from rgbd_edge.core.onnx_file import describe
 from rgbd_edge.export.imported import decoding_nodes
-from rgbd_edge.export.onnx_file import describe
 from rgbd_edge.export.plain_graph import plain_graph
 from rgbd_edge.export.ultralytics_file import UltralyticsFile
 from rgbd_edge.export.wiring import Rewrite, Wiring

@@ -1,5 +1,6 @@
 """ONNX models that carry their `ModelSpec`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,15 @@ IR_VERSION = 9  # that of this opset; newer files are refused by the ONNX Runtim
 
 
 def read_onnx(path: Path) -> onnx.ModelProto:
-    try:
-        # Weights kept in other files are not followed: a model is one file.
-        return onnx.load_model_from_string(path.read_bytes())
-    except DecodeError as error:
-        raise ModelError(f"{path} is truncated or is not an ONNX file. Copy or export it again.") from error
+    return parse_onnx(path.read_bytes(), path)
+
+
+def parse_onnx(data: bytes, path: Path) -> onnx.ModelProto:
+    if data:  # protobuf reads nothing as an empty model
+        with suppress(DecodeError):
+            # Weights kept in other files are not followed: a model is one file.
+            return onnx.load_model_from_string(data)
+    raise ModelError(f"{path} is truncated or is not an ONNX file. Copy or export it again.")
 
 
 def spec_of(model: onnx.ModelProto, path: Path = Path("the graph")) -> ModelSpec:
