@@ -10,10 +10,11 @@ class Network(nn.Module):
     """A detector whose `forward` is the graph contract, and whose `dense` is what a loss reads.
 
     Attributes:
-        class_layers: Submodules whose parameters have one row for each label.
+        class_layers: Submodules whose parameters have blocks of `rows_before_classes` and a row for each label.
     """
 
     class_layers: tuple[str, ...] = ()
+    rows_before_classes = 0
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()

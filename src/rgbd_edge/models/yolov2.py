@@ -48,6 +48,9 @@ class YoloV2(Network):
     Darknet-19's weights come from a file of the user's.
     """
 
+    class_layers = (f"color.{LAST}.", f"depth.{LAST}.")
+    rows_before_classes = OBJECTNESS + 1
+
     def __init__(self, spec: ModelSpec, pretrained: bool = False) -> None:
         options = msgspec.convert(spec.options, Options)
         _check(options, spec.size_px)

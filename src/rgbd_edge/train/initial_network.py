@@ -19,10 +19,8 @@ from rgbd_edge.train.yolov2_start import load_darknet, load_depth_stream, open_d
 def initial_network(recipe: Recipe, training: Dataset, resume: bool) -> Network:
     source = starting_checkpoint(recipe)
     spec = requested_spec(recipe, training.labels, source)
-    if source and (recipe.darknet or recipe.depth_from):
-        raise InputError(
-            "--init already gives the first weights. Leave out --darknet and --depth-from, or it."
-        )
+    if source and recipe.darknet:
+        raise InputError("--init already gives the first weights. Leave out --darknet, or it.")
     if recipe.darknet and (spec.architecture != "yolov2" or spec.options.get("width", 1) != 1):
         raise InputError("Darknet-19's weights fit only --model yolov2 at --width 1. Leave out --darknet.")
     depth_only = None

@@ -2,6 +2,8 @@
 
 import logging
 
+from torch import Tensor
+
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.models.network import Network
 
@@ -15,18 +17,26 @@ def transfer_weights(source: Network, target: Network) -> None:
             f"--init is a {source.spec.architecture} model, not a {target.spec.architecture} one."
         )
     known, state = source.state_dict(), target.state_dict()
-    old_labels, copied = source.spec.labels, 0
+    copied = 0
     for name, tensor in state.items():
         if name not in known:
             continue
         if name.startswith(target.class_layers):
-            for row, label in enumerate(target.spec.labels):
-                # What a one-class model learned is "an object is here", which helps every new class.
-                if label in old_labels or len(old_labels) == 1:
-                    tensor[row] = known[name][old_labels.index(label) if label in old_labels else 0]
+            copied += _copy_class_rows(known[name], tensor, source.spec.labels, target)
         elif known[name].shape == tensor.shape:
             tensor.copy_(known[name])
-        else:
-            continue
-        copied += 1
+            copied += 1
     logger.info("Took %d of %d tensors from the starting checkpoint.", copied, len(state))
+
+
+def _copy_class_rows(old: Tensor, new: Tensor, old_labels: tuple[str, ...], target: Network) -> bool:
+    shared, labels = target.rows_before_classes, target.spec.labels
+    old, new = old.unflatten(0, (-1, shared + len(old_labels))), new.unflatten(0, (-1, shared + len(labels)))
+    if old[:, 0].shape != new[:, 0].shape:
+        return False
+    new[:, :shared] = old[:, :shared]
+    for row, label in enumerate(labels):
+        # What a one-class model learned is "an object is here", which helps every new class.
+        if label in old_labels or len(old_labels) == 1:
+            new[:, shared + row] = old[:, shared + (old_labels.index(label) if label in old_labels else 0)]
+    return True

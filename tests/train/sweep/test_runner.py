@@ -6,7 +6,7 @@ from rgbd_edge.datasets.simulated import SimulatedDataset
 from rgbd_edge.models.checkpoint import load_checkpoint
 from rgbd_edge.train.fit import fit
 from rgbd_edge.train.settings import Recipe
-from rgbd_edge.train.sweep.folder import Candidate, SweepFolder
+from rgbd_edge.train.sweep.folder import COLOR_ONLY, DEPTH_ONLY, Candidate, SweepFolder
 from rgbd_edge.train.sweep.runner import run_sweep
 
 SCENES = SimulatedDataset(range(3), (128, 96))
@@ -59,3 +59,20 @@ def test_mistakes_are_refused_before_any_training(tmp_path, mistake, message):
     with pytest.raises(InputError, match=message):
         sweep(tmp_path, **mistake)
     assert not list(tmp_path.iterdir())
+
+
+def test_every_run_starts_from_the_streams_that_were_trained_once(tmp_path):
+    # At a learning rate of 0, a run ends with the kernels that it began with.
+    still = msgspec.structs.replace(TINY, architecture="yolov2", options={"width": 0.0625}, learning_rate=0.0)
+    folder, titles = SweepFolder(tmp_path), []
+    run_sweep(
+        SCENES, SCENES, folder, still, [8], ["plain"], 2, stream_steps=1, report=lambda t, _: titles.append(t)
+    )
+    assert [title for title in titles if "stream" in title] == ["The color stream", "The depth stream"]
+    for baseline in COLOR_ONLY, DEPTH_ONLY:
+        name = f"{baseline.inputs}.7.0.weight"
+        stream = load_checkpoint(folder.stream(baseline)).get_parameter(name)
+        for candidate in baseline, Candidate("both", 8):
+            assert load_checkpoint(folder.checkpoint(candidate, 1)).get_parameter(name).equal(stream)
+    with pytest.raises(InputError, match="stream_steps was 1"):
+        sweep(tmp_path, still)

@@ -34,6 +34,10 @@ def sweep(
     ] = None,
     seeds: Annotated[int, typer.Option(min=1, max=100, help="Runs of each level and baseline.")] = 3,
     steps: Annotated[int, typer.Option(min=1, help="Of each run.")] = 1000,
+    stream_steps: Annotated[
+        int,
+        typer.Option(min=0, help="yolov2: train each sensor alone first, and start every run from those."),
+    ] = 0,
     variants: Annotated[str, typer.Option(help="Any of plain,fuse-activation,depth-colors.")] = "plain",
     size: Annotated[
         str | None, typer.Option(metavar="WxH", help="[default: 320x256; yolov2: 416x416]")
@@ -92,6 +96,7 @@ def sweep(
                     chosen_levels,
                     chosen_variants,
                     seeds,
+                    stream_steps=stream_steps,
                     device=device,
                     ranks=ranks,
                     report=show,

@@ -62,6 +62,7 @@ class Conditions(msgspec.Struct, frozen=True):
     train_frames: int
     val_frames: int
     data_digest: str
+    stream_steps: int = 0
 
     def by_name(self) -> dict[str, Any]:
         named = msgspec.to_builtins(self)
@@ -92,9 +93,13 @@ class SweepFolder:
     def checkpoint(self, candidate: Candidate, seed: int) -> Path:
         return self._runs_path / f"{candidate.name}-seed-{seed}.safetensors"
 
-    def lock(self, candidate: Candidate, seed: int) -> FileLock:
-        """Held while a process trains the run. The system frees it if that process dies."""
-        return FileLock(self._runs_path / f".{self.checkpoint(candidate, seed).stem}.lock")
+    def stream(self, baseline: Candidate) -> Path:
+        """The one-sensor network from which that sensor's stream starts in every run."""
+        return self._runs_path / f"{baseline.inputs}-stream.safetensors"
+
+    def lock(self, checkpoint: Path) -> FileLock:
+        """Held while a process trains it. The system frees it if that process dies."""
+        return FileLock(self._runs_path / f".{checkpoint.stem}.lock")
 
     def is_finished(self, candidate: Candidate, seed: int) -> bool:
         return self._record(candidate, seed).exists()

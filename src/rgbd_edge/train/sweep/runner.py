@@ -4,8 +4,10 @@ import hashlib
 import logging
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 
 from filelock import Timeout
+from msgspec.structs import replace
 
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.spec import ModelSpec
@@ -38,16 +40,22 @@ def run_sweep(
     variants: Sequence[str],
     seeds: int,
     *,
+    stream_steps: int = 0,
     device: str = "auto",
     ranks: Ranks = ALONE,
     report: Callable[[str, Status], None] = lambda name, status: None,
 ) -> None:
-    """Train what is missing, a whole seed at a time. On the leading rank, all is finished on return."""
+    """Train what is missing, a whole seed at a time. On the leading rank, all is finished on return.
+
+    With `stream_steps`, each sensor is first trained alone, once, and every run's streams start from those.
+    """
     where = pick_device(device)
     spec = requested_spec(recipe, training.labels, starting_checkpoint(recipe))
     candidates = _candidates(spec, recipe, levels, variants)
+    if stream_steps and (spec.architecture != "yolov2" or "depth-colors" in variants):
+        raise InputError("--stream-steps is for --model yolov2, and not with depth-colors. Leave it out.")
     digest = _check_and_digest({"train": training, "val": validation})
-    folder.begin(Conditions(recipe, training.labels, len(training), len(validation), digest))
+    folder.begin(Conditions(recipe, training.labels, len(training), len(validation), digest, stream_steps))
     plan = [(candidate, seed) for seed in range(seeds) for candidate in candidates]
     if all(folder.is_finished(*run) for run in plan):
         return
@@ -55,12 +63,21 @@ def run_sweep(
     validation = FrameCache(validation, None, _VAL_MEMORY_SHARE / ranks.count_here)
     frames.fill()
 
-    def train(candidate: Candidate, seed: int, title: str) -> None:
-        path = folder.checkpoint(candidate, seed)
+    def fit_or_resume(path: Path, chosen: Recipe, title: str) -> Status:
         resume, show = resume_path(path).exists(), partial(report, title)
-        last = fit(
-            frames, None, path, candidate.recipe(recipe, seed), device=device, resume=resume, report=show
-        )
+        return fit(frames, None, path, chosen, device=device, resume=resume, report=show)
+
+    if stream_steps:
+        # Neighboring ranks begin with different sensors, and then wait for each other.
+        for baseline in (COLOR_ONLY, DEPTH_ONLY)[:: -1 if ranks.rank % 2 else 1]:
+            with folder.lock(path := folder.stream(baseline)):
+                if not path.exists():
+                    alone = replace(baseline.recipe(recipe, 0), steps=stream_steps)
+                    fit_or_resume(path, alone, f"The {baseline.inputs} stream")
+
+    def train(candidate: Candidate, seed: int, title: str) -> None:
+        path, chosen = folder.checkpoint(candidate, seed), candidate.recipe(recipe, seed)
+        last = fit_or_resume(path, _from_streams(chosen, folder) if stream_steps else chosen, title)
         accuracy = validate(load_checkpoint(path).to(where), validation)
         folder.finish(Run(candidate, seed, accuracy.ap, accuracy.ap50, accuracy.frames, last.elapsed_s))
         logger.info("%s: val AP %.3f, AP50 %.3f, %.0f s", title, accuracy.ap, accuracy.ap50, last.elapsed_s)
@@ -69,7 +86,7 @@ def run_sweep(
     for wait in (False, True) if ranks.leads else (False,):
         for number, (candidate, seed) in enumerate(plan, 1):
             try:
-                held = folder.lock(candidate, seed)
+                held = folder.lock(folder.checkpoint(candidate, seed))
                 held.acquire(blocking=wait)
             except Timeout:
                 continue
@@ -78,6 +95,13 @@ def run_sweep(
                     train(candidate, seed, f"Run {number} of {len(plan)}, {candidate.name}, seed {seed}")
             finally:
                 held.release()
+
+
+def _from_streams(recipe: Recipe, folder: SweepFolder) -> Recipe:
+    color, depth = (str(folder.stream(baseline)) for baseline in (COLOR_ONLY, DEPTH_ONLY))
+    if recipe.inputs == "both":
+        return replace(recipe, init=color, depth_from=depth)
+    return replace(recipe, init=color if recipe.inputs == "color" else depth)
 
 
 def _candidates(
