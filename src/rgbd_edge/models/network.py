@@ -10,7 +10,7 @@ class Network(nn.Module):
     """A detector whose `forward` is the graph contract, and whose `dense` is what a loss reads.
 
     Attributes:
-        class_layers: Submodules whose parameters have blocks of `rows_before_classes` and a row for each label.
+        class_layers: Submodules whose rows come in blocks: `rows_before_classes`, then one for each label.
     """
 
     class_layers: tuple[str, ...] = ()
