@@ -61,7 +61,7 @@ def main() -> None:
             detectors[f"TensorRT {precision}"] = stack.enter_context(Detector(path, "tensorrt"))
         medians_ms = take_turns(detectors, frames, options.rounds)
     print(f"{device.gpu.name} through {device.adapter}. The goal for PyTorch eager is 5 times as long.\n")
-    print_ratios(medians_ms, f"TensorRT {options.precisions[0]}")
+    print_ratios("On the GPU", medians_ms, f"TensorRT {options.precisions[0]}")
 
 
 if __name__ == "__main__":

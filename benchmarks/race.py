@@ -2,24 +2,42 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import astuple
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
-# The peers report home, or install packages, unless told not to.
-OFFLINE = {
-    "YOLO_OFFLINE": "true",
-    "YOLO_AUTOINSTALL": "false",
-    "ORT_DISABLE_TELEMETRY": "1",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-}
+Command = Sequence[object]
 _TURN_S = 0.25
 _REST_S = 0.05  # lets the last contender's spinning threads fall asleep
+
+
+def offline(home: Path) -> dict[str, str]:
+    """An environment in which no peer reports home or installs anything. It makes `home` their home folder."""
+    (home / "intel").mkdir(parents=True, exist_ok=True)
+    (home / "intel/openvino_telemetry").write_text("0")
+    (home / ".config").mkdir(exist_ok=True)
+    switches = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "ORT_DISABLE_TELEMETRY": "1"}
+    switches["RGBD_EDGE_CACHE"] = str(home / "cache")
+    return os.environ | switches | {"HF_HUB_DISABLE_TELEMETRY": "1", "HOME": str(home)}
+
+
+def save_frames(path: Path, frames: Sequence) -> None:
+    cameras = [astuple(frame.intrinsics)[:4] for frame in frames]
+    np.savez(path, color=[one.color for one in frames], depth=[one.depth for one in frames], camera=cameras)
+
+
+def load_frames(path: str | Path) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Color, depth in meters, and fx, fy, cx, cy."""
+    with np.load(path) as stored:
+        return list(zip(stored["color"], stored["depth"], stored["camera"], strict=True))
 
 
 def serve(prepare: Callable[[], Callable[[int], object]]) -> None:
@@ -27,6 +45,8 @@ def serve(prepare: Callable[[], Callable[[int], object]]) -> None:
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # whatever a library prints must stay out of the replies
     work, number = prepare(), 0
+    work(number)
+    print("ready", file=replies)
     for _ in sys.stdin:
         times_ms: list[float] = []
         end_s = time.perf_counter() + _TURN_S
@@ -38,31 +58,49 @@ def serve(prepare: Callable[[], Callable[[int], object]]) -> None:
         print(json.dumps(times_ms[1:]), file=replies)  # the first one refills the caches
 
 
-def race(commands: Mapping[str, Sequence[object]], rounds: int, folder: Path) -> dict[str, np.ndarray]:
-    """Each contender's median milliseconds in each round, after two rounds of warm-up."""
-    medians: dict[str, list[float]] = {name: [] for name in commands}
+def race(commands: Mapping[str, Command], rounds: int, home: Path | None = None) -> dict[str, np.ndarray]:
+    """Each contender's median milliseconds in each round, after one round of warm-up."""
     with ExitStack() as stack:
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-        workers = {
-            name: stack.enter_context(
-                subprocess.Popen(list(map(str, command)), env=os.environ | OFFLINE, cwd=folder, **pipes)
-            )
-            for name, command in commands.items()
-        }
-        for _ in range(rounds + 2):
-            for name, worker in workers.items():
-                print(file=worker.stdin)
-                reply = worker.stdout.readline()
-                if not reply:
-                    raise SystemExit(f"{name} stopped; its own message is above.")
-                medians[name].append(float(np.median(json.loads(reply))))
-                time.sleep(_REST_S)
-    return {name: np.array(values[2:]) for name, values in medians.items()}
+        home = home or Path(stack.enter_context(TemporaryDirectory()))
+        workers = {name: stack.enter_context(_start(command, home)) for name, command in commands.items()}
+        medians_ms = [[np.median(_turn_ms(worker)) for worker in workers.values()] for _ in range(rounds + 1)]
+    return dict(zip(workers, np.transpose(medians_ms[1:]), strict=True))
 
 
-def print_ratios(medians_ms: Mapping[str, np.ndarray], ours: str) -> None:
+def race_starts(
+    commands: Mapping[str, Command], rounds: int, home: Path
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """By round: the seconds from a new process to its first result, and its peak MB after some more."""
+    figures = []
+    for command in [*commands.values()] * rounds:
+        start_s = time.perf_counter()
+        with _start(command, home) as worker:
+            ready_s = time.perf_counter() - start_s
+            _turn_ms(worker)
+            sizes_kb = re.findall(r"Vm(?:HWM|RSS):\s*(\d+)", Path(f"/proc/{worker.pid}/status").read_text())
+            figures.append((ready_s, max(map(int, sizes_kb)) * 1024 / 1e6))
+    seconds, megabytes = np.reshape(figures, (rounds, -1, 2)).T
+    return dict(zip(commands, seconds, strict=True)), dict(zip(commands, megabytes, strict=True))
+
+
+def print_ratios(title: str, figures: Mapping[str, np.ndarray], ours: str, unit: str = "ms") -> None:
     """Ratios are taken round by round, so that a slow moment of the machine cancels."""
-    print(f"| Contender | ms | Times as long as {ours} (quartiles) |\n|---|---|---|")
-    for name, times_ms in medians_ms.items():
-        low, middle, high = np.percentile(times_ms / medians_ms[ours], [25, 50, 75])
-        print(f"| {name} | {np.median(times_ms):.2f} | {middle:.2f} ({low:.2f} to {high:.2f}) |")
+    print(f"\n| {title} | {unit} | Times ours (quartiles) |\n|---|---|---|")
+    for name, values in figures.items():
+        low, middle, high = np.percentile(values / figures[ours], [25, 50, 75])
+        print(f"| {name} | {np.median(values):.3g} | {middle:.2f} ({low:.2f} to {high:.2f}) |", flush=True)
+
+
+def _start(command: Command, home: Path) -> subprocess.Popen:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    worker = subprocess.Popen(list(map(str, command)), env=offline(home), **pipes)
+    if not worker.stdout.readline():
+        raise SystemExit(f"{worker.args} stopped; its own message is above.")
+    return worker
+
+
+def _turn_ms(worker: subprocess.Popen) -> list[float]:
+    print(file=worker.stdin)
+    times_ms = json.loads(worker.stdout.readline())
+    time.sleep(_REST_S)
+    return times_ms

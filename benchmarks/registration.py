@@ -93,7 +93,7 @@ def main():
         serve(contenders[arguments.serve])
         return
     line = [sys.executable, Path(__file__).resolve(), "--detail", arguments.detail, "--serve"]
-    print_ratios(race({name: [*line, name] for name in contenders}, arguments.rounds, Path.cwd()), OURS)
+    print_ratios("Registration", race({name: [*line, name] for name in contenders}, arguments.rounds), OURS)
 
 
 if __name__ == "__main__":

@@ -88,7 +88,7 @@ def main():
         serve(lambda: lambda number: works[number % len(works)]())
         return
     command = [sys.executable, Path(__file__).resolve(), args.data, "--threads", args.threads, "--serve"]
-    print_ratios(race({name: [*command, name] for name in CONTENDERS}, args.rounds, Path.cwd()), "default")
+    print_ratios("Stereo", race({name: [*command, name] for name in CONTENDERS}, args.rounds), "default")
 
     reference_m = distances_m(PEER, args.data)
     print(f"\n| Contender | Objects located, of {len(reference_m)} | From {PEER}: median | 90th percentile |")

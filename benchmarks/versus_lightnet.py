@@ -3,13 +3,12 @@
 import argparse
 import sys
 from collections.abc import Callable
-from dataclasses import astuple
 from itertools import islice
 from pathlib import Path
 
 import cv2
 import numpy as np
-from race import print_ratios, race, serve
+from race import load_frames, print_ratios, race, save_frames, serve
 
 from rgbd_edge import open_source
 from rgbd_edge.core.resize import frame_inputs, place
@@ -18,7 +17,7 @@ from rgbd_edge.runtime.detector import DEFAULT_THRESHOLD
 
 HERE = Path(__file__).resolve().parent
 LEVEL, SIDE_PX = 14, 416
-OURS = "rgbd-edge, INT8"
+OURS = "rgbd-edge, INT8, `auto`"
 
 
 def build(folder: Path) -> None:
@@ -50,12 +49,7 @@ def build(folder: Path) -> None:
     ranges = {name: estimate(found, False) for name, found in histograms.items()}
     (folder / "fp32.onnx").write_bytes(graph.SerializeToString())
     (folder / "int8.onnx").write_bytes(quantize(graph, "cpu", ranges).SerializeToString())
-    np.savez(
-        folder / "frames.npz",
-        color=[frame.color for frame in frames],
-        depth=[frame.depth for frame in frames],
-        camera=[astuple(frame.intrinsics)[:4] for frame in frames],
-    )
+    save_frames(folder / "frames.npz", frames)
 
 
 def lightnet_contender(folder: Path, engine: str) -> Callable[[int], object]:
@@ -76,11 +70,11 @@ def lightnet_contender(folder: Path, engine: str) -> Callable[[int], object]:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = default_threads()
         session = onnxruntime.InferenceSession(folder / "lightnet.onnx", options)
-    stored = dict(np.load(folder / "frames.npz"))
+    frames = load_frames(folder / "frames.npz")
     near_m, far_m = SETTINGS.depth_range_m
 
     def work(number: int) -> object:
-        color, depth = (stored[name][number % len(stored[name])] for name in ("color", "depth"))
+        color, depth, _ = frames[number % len(frames)]
         placement = place(depth.shape[::-1], (SIDE_PX, SIDE_PX), "letterbox")
         planes = np.zeros((1, 4, SIDE_PX, SIDE_PX), np.float32)
         planes[0, :3] = 0.5
@@ -111,13 +105,14 @@ def main() -> None:
     ours = [sys.executable, HERE / "our_contender.py", folder / "frames.npz"]
     peer = [sys.executable, Path(__file__).resolve(), folder, "--serve"]
     commands = {
-        OURS: [*ours, folder / "int8.onnx", "onnxruntime"],
-        "rgbd-edge, FP32": [*ours, folder / "fp32.onnx", "onnxruntime"],
+        OURS: [*ours, folder / "int8.onnx", "auto"],
+        "rgbd-edge, INT8, ONNX Runtime": [*ours, folder / "int8.onnx", "onnxruntime"],
+        "rgbd-edge, FP32, `auto`": [*ours, folder / "fp32.onnx", "auto"],
         "Lightnet, ONNX Runtime": [*peer, "onnx"],
         "Lightnet, PyTorch": [*peer, "pytorch"],
     }
     if arguments.rounds:
-        print_ratios(race(commands, arguments.rounds, folder), OURS)
+        print_ratios("YOLOv2 at level 14, frame to boxes", race(commands, arguments.rounds, folder), OURS)
 
 
 if __name__ == "__main__":

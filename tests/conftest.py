@@ -13,9 +13,10 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
-    """Engines and other cached files stay out of the home folder."""
+    """Cached files stay out of the home folder, and no test hangs on which CPU back end wins a trial."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RGBD_EDGE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("RGBD_CPU_BACKEND", "onnxruntime")
         yield
 
 

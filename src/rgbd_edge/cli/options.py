@@ -20,7 +20,7 @@ BackendOption = Annotated[
     Option(
         "--backend",
         metavar="NAME",
-        help="auto; for .onnx, tensorrt, onnxruntime or onnxruntime-cuda; "
+        help="auto; for .onnx, tensorrt, openvino, onnxruntime or onnxruntime-cuda; "
         "for .safetensors, torch or torch-cuda.",
     ),
 ]

@@ -1,10 +1,12 @@
 """The contract between a detector and whatever runs its graph."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
+from rgbd_edge.core.errors import ModelError
 from rgbd_edge.core.spec import ModelSpec
 
 OUTPUT_NAMES = ("boxes", "scores", "class_ids")
@@ -39,3 +41,10 @@ def blank_inputs(spec: ModelSpec) -> dict[str, np.ndarray]:
     if spec.uses_depth:
         inputs["depth"] = np.zeros((1, height, width), np.float32)
     return inputs
+
+
+def require_outputs(outputs: Tensors, path: Path) -> None:
+    boxes, scores, class_ids = (outputs.get(name, np.empty(0)) for name in OUTPUT_NAMES)
+    rows = (1, scores.size)
+    if (boxes.shape, scores.shape, class_ids.shape) != ((*rows, 4), rows, rows) or class_ids.dtype.kind != "i":
+        raise ModelError(f"{path} does not give K boxes, scores and class_ids. Export it again with rgbd-export.")

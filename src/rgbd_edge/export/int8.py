@@ -29,10 +29,13 @@ def quantize(
     @cache
     def restored(tensor: str, source: str) -> tuple[str, np.float32]:
         name = f"{tensor}/as/{source}"
-        pixels = _pixels_behind(graph, wiring, tensor) if target == "cpu" else None
+        pixels = _pixels_behind(wiring, tensor) if target == "cpu" else None
         scale, zero = (pixels[1], np.uint8(0)) if pixels else _scale_and_zero(ranges[source], target)
         grid = [graph.constant(f"{name}/scale", scale), graph.constant(f"{name}/zero", zero)]
-        stored = pixels[0] if pixels else graph.add("QuantizeLinear", [tensor, *grid], f"{name}/int8")
+        if pixels:  # with the bytes transposed first, OpenVINO would run the layer in float
+            image = graph.add("DequantizeLinear", ["color", *grid], f"{name}/pixels")
+            return graph.add("Transpose", [image], name, perm=pixels[0]), scale
+        stored = graph.add("QuantizeLinear", [tensor, *grid], f"{name}/int8")
         return graph.add("DequantizeLinear", [stored, *grid], name), scale
 
     for node in wiring.nodes:
@@ -60,10 +63,10 @@ def _scale_and_zero(limits: Range, target: Target) -> tuple[np.float32, np.integ
     return np.float32(scale), np.uint8(round(-low / scale))
 
 
-def _pixels_behind(graph: Rewrite, wiring: Wiring, tensor: str) -> tuple[str, np.float32] | None:
-    """Where `tensor` is only the color input transposed and scaled, those bytes and that scale.
+def _pixels_behind(wiring: Wiring, tensor: str) -> tuple[object, np.float32] | None:
+    """Where `tensor` is only the color input transposed and scaled, that order of axes and that scale.
 
-    Reading them as they are is exact, and spares three passes over the full-size image.
+    Reading the bytes as they are is exact, and spares three passes over the full-size image.
     """
     cast = wiring.sole_reader("color", "Cast")
     transpose = cast and wiring.sole_reader(cast.output[0], "Transpose")
@@ -73,8 +76,7 @@ def _pixels_behind(graph: Rewrite, wiring: Wiring, tensor: str) -> tuple[str, np
     factor = wiring.value(scaling.input[1])
     if factor.size != 1 or factor.item() <= 0:
         return None
-    planes = graph.add("Transpose", ["color"], "color/planes", perm=attribute(transpose, "perm"))
-    return planes, np.float32(factor.item())
+    return attribute(transpose, "perm"), np.float32(factor.item())
 
 
 def _cpu_weights(graph: Rewrite, wiring: Wiring, conv: NodeProto, input_scale: np.float32) -> list[str]:

@@ -1,6 +1,7 @@
 """`compact`: a pretrained color backbone, a light depth stream, one fusion stage and a dense head."""
 
 import logging
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -13,8 +14,9 @@ from rgbd_edge.core.errors import InputError, ModelError
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.models.dense_head import STRIDES_PX, Decoder, Pyramid
 from rgbd_edge.models.depth_encoding import LogColors, LogSlope
-from rgbd_edge.models.layers import Fuse, conv_block
+from rgbd_edge.models.layers import Fuse, conv_block, scaled_channels
 from rgbd_edge.models.network import Network
+from rgbd_edge.models.thinning import Hidden, keep_channels
 
 _BACKBONE = "mobilenetv4_conv_small.e2400_r224_in1k"
 _COLOR_CHANNELS = (3, 32, 32, 64, 96)  # after each stage; stage n has stride 2**n
@@ -27,6 +29,7 @@ LEVELS = range(len(_COLOR_CHANNELS))
 
 class Options(msgspec.Struct, forbid_unknown_fields=True):
     fuse_at: int = 3
+    width: float = 1.0  # the share of the backbone's hidden channels
     fuse_activation: bool = False
     depth_colors: bool = False
 
@@ -48,9 +51,13 @@ class Compact(Network):
             raise InputError(f"compact fuses at a level from 0 to {LEVELS[-1]}, not {level}.")
         if any(side % STRIDES_PX[-1] for side in spec.size_px):
             raise InputError(f"compact needs sides that are multiples of 32, not {spec.size_px}.")
+        if not 0 < options.width <= 1:
+            raise InputError(f"compact's width must be above 0 and at most 1, not {options.width:g}.")
+        stages = {str(n): stage for n, stage in enumerate(_color_stages(pretrained), 1)}
+        for hidden in hidden_channels(stages):
+            keep_channels(hidden, torch.arange(scaled_channels(hidden.reader.in_channels, options.width)))
         first = 1 if spec.uses_color else level + 1
-        stages = _color_stages(pretrained)
-        self.stages = nn.ModuleDict({str(n): stages[n - 1] for n in LEVELS[first:]})
+        self.stages = nn.ModuleDict({str(n): stages[str(n)] for n in LEVELS[first:]})
         self.depth_stages = nn.ModuleDict()
         self.joins = nn.ModuleDict()
         if spec.uses_depth:
@@ -60,6 +67,8 @@ class Compact(Network):
             # The pyramid taps stride 8, so a later fusion joins there as well.
             for n in sorted({min(level, _FINE_STAGE), level}):
                 color, depth = _COLOR_CHANNELS[n], widths[n]
+                if n == 1:
+                    color = scaled_channels(color, options.width)
                 self.joins[str(n)] = (
                     Fuse(color, depth, options.fuse_activation)
                     if spec.uses_color
@@ -92,6 +101,17 @@ class Compact(Network):
                 trunk = tap
             taps.append(tap)
         return self.decode(self.pyramid(*taps[_FINE_STAGE:]))
+
+
+def hidden_channels(stages: Mapping[str, Any] | nn.ModuleDict) -> Iterator[Hidden]:
+    """The stem's, and those inside each block."""
+    by_number: dict[str, Any] = dict(stages.items())
+    if "1" in by_number:
+        yield Hidden([by_number["1"]], by_number["2"][0].conv)
+    for halve, mix in (by_number[key] for key in "23" if key in by_number):
+        yield Hidden([halve], mix.conv)
+    for block in by_number.get("4", ()):
+        yield Hidden([block.pw_exp, block.dw_mid], block.pw_proj.conv)
 
 
 def _color_stages(pretrained: bool) -> list[nn.Module]:

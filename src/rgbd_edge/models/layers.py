@@ -5,6 +5,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 LEAK = 0.1
+_CHANNEL_STEP = 8  # what vector units and tensor cores work in
+
+
+def scaled_channels(channels: int, width: float) -> int:
+    return max(1, round(channels * width / _CHANNEL_STEP)) * _CHANNEL_STEP
 
 
 def conv_block(

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from rgbd_edge.models.layers import LEAK, CellLinear
+from rgbd_edge.models.layers import LEAK, CellLinear, scaled_channels
 
 _POOL = (0, 0)
 # Layer number: (channels, kernel). Layer 27 is a 1x1 convolution to the logits.
@@ -19,7 +19,6 @@ LAYERS = {
 BRANCH, REJOIN, LAST = 17, 26, 27  # the passthrough leaves after one layer, and enters before another
 STRIDE_PX = 32
 _PASSTHROUGH_CHANNELS = 64
-_CHANNEL_STEP = 8  # what vector units and tensor cores work in
 
 
 class Stream(nn.ModuleDict):
@@ -35,7 +34,7 @@ class Stream(nn.ModuleDict):
         for n in range(1, last + 1):
             inputs = outputs = self.channels[-1]
             if n == REJOIN:
-                narrow = _scaled(_PASSTHROUGH_CHANNELS, width)
+                narrow = scaled_channels(_PASSTHROUGH_CHANNELS, width)
                 self["passthrough"] = _block(self.channels[BRANCH], narrow, 1)
                 inputs += 4 * narrow
             if n == LAST:
@@ -44,7 +43,7 @@ class Stream(nn.ModuleDict):
             elif LAYERS[n] == _POOL:
                 self[str(n)] = nn.MaxPool2d(2)
             else:
-                outputs = _scaled(LAYERS[n][0], width)
+                outputs = scaled_channels(LAYERS[n][0], width)
                 self[str(n)] = _block(inputs, outputs, LAYERS[n][1])
             self.channels.append(outputs)
 
@@ -66,10 +65,6 @@ def reorg(features: Tensor) -> Tensor:
     count, channels, rows, columns = features.shape
     blocks = features.reshape(count, channels // 4 * rows, 2, columns, 2).permute(0, 2, 4, 1, 3)
     return blocks.reshape(count, 4 * channels, rows // 2, columns // 2)
-
-
-def _scaled(channels: int, width: float) -> int:
-    return max(1, round(channels * width / _CHANNEL_STEP)) * _CHANNEL_STEP
 
 
 def _block(in_channels: int, out_channels: int, kernel: int) -> nn.Sequential:

@@ -9,9 +9,11 @@ from rgbd_edge.core.model_files import STARTER_CHECKPOINT, model_path
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.datasets.dataset import Dataset
 from rgbd_edge.models.checkpoint import build_network, load_checkpoint
+from rgbd_edge.models.compact import Compact
 from rgbd_edge.models.network import Network
 from rgbd_edge.train.objectives import OBJECTIVES, objective_of
 from rgbd_edge.train.settings import Recipe
+from rgbd_edge.train.thin_start import thinned_for, width_of
 from rgbd_edge.train.transfer import transfer_weights
 from rgbd_edge.train.yolov2_start import load_darknet, load_depth_stream, open_depth_only
 
@@ -29,9 +31,15 @@ def initial_network(recipe: Recipe, training: Dataset, resume: bool) -> Network:
     spec = objective_of(spec.architecture).prepare(spec, training)
     # A checkpoint of another shape leaves color layers unfilled; those get ImageNet's weights.
     covered = source is not None and (source.spec.uses_color or source.spec.inputs == spec.inputs)
-    network = build_requested(spec, pretrained=not (resume or covered or recipe.init == "random"))
-    if source:
-        transfer_weights(source, network)
+    imagenet = not (resume or covered or recipe.init == "random")
+    network = build_requested(spec, pretrained=imagenet)
+    if imagenet and isinstance(network, Compact) and width_of(network) < 1:
+        # A fusion at level 1 would stand between the stem and its reader.
+        whole = spec.options | {"width": 1.0, "fuse_at": max(network.fuse_at, 2)}
+        wide = build_requested(spec.replace(options=whole), pretrained=True)
+        transfer_weights(thinned_for(network, wide, training), network)
+    if source and not resume:
+        transfer_weights(thinned_for(network, source, training), network)
     if recipe.darknet:
         load_darknet(network, Path(recipe.darknet))
     if depth_only:

@@ -40,6 +40,7 @@ def write_onnx(folder, spec):
 WRITERS = {
     "onnxruntime": write_onnx,
     "onnxruntime-cuda": write_onnx,
+    "openvino": write_onnx,
     "tensorrt": write_onnx,
     "torch": write_checkpoint,
     "torch-cuda": write_checkpoint,
@@ -104,7 +105,7 @@ def test_auto_picks_by_file_and_says_so(name, tmp_path, caplog):
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"backend": "openvino"}, BackendError, "no back end 'openvino'.*onnxruntime"),
+        ({"backend": "hailo"}, BackendError, "no back end 'hailo'.*onnxruntime"),
         ({"backend": "torch"}, BackendError, "Use --backend onnxruntime"),
         ({"threads": 0}, InputError, "threads"),
     ],

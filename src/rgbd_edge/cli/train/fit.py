@@ -30,7 +30,9 @@ def fit(
     fuse_at: Annotated[
         int | None, typer.Option(help="Where to fuse: 0-4 in compact, 0-27 in yolov2. [default: 3, 14]")
     ] = None,
-    width: Annotated[float | None, typer.Option(help="Scales yolov2's channels. [default: 1]")] = None,
+    width: Annotated[
+        float | None, typer.Option(help="Scales the channels; less is faster. [default: 1, or --init's]")
+    ] = None,
     gray: Annotated[bool, typer.Option("--gray", help="yolov2 reads color as one gray channel.")] = False,
     fuse_activation: Annotated[
         bool, typer.Option("--fuse-activation", help="Put an activation after the fuse layer.")

@@ -42,7 +42,7 @@ def sweep(
     size: Annotated[
         str | None, typer.Option(metavar="WxH", help="[default: 320x256; yolov2: 416x416]")
     ] = None,
-    width: Annotated[float | None, typer.Option(help="Scales yolov2's channels. [default: 1]")] = None,
+    width: Annotated[float | None, typer.Option(help="Scales the channels, as in fit. [default: 1]")] = None,
     init: Annotated[str | None, typer.Option(help="What every run starts from, as in fit.")] = None,
     batch_size: Annotated[int, typer.Option(min=2, help="Pictures in a step.")] = _DEFAULTS.batch_size,
     learning_rate: Annotated[float, typer.Option(min=0, help="At its peak.")] = _DEFAULTS.learning_rate,

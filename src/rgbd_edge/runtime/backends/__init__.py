@@ -15,6 +15,8 @@ from rgbd_edge.core.model_files import (
     model_path,
 )
 from rgbd_edge.runtime.backends import auto
+from rgbd_edge.runtime.backends.cpu_choice import cpu_backend
+from rgbd_edge.runtime.backends.threads import default_threads
 
 AUTO = "auto"
 MAX_THREADS = 256
@@ -28,9 +30,10 @@ class _Row:
     starter: Path
 
 
-# `auto` takes TensorRT where it can, and otherwise the first row that reads the file.
+# `auto` takes TensorRT where it can. Otherwise it takes torch for a checkpoint, and asks `cpu_choice`.
 BACKENDS = {
     "onnxruntime": _Row("onnx_runtime", reads_checkpoints=False, starter=STARTER_INT8),
+    "openvino": _Row("open_vino", reads_checkpoints=False, starter=STARTER_INT8),
     "torch": _Row("pytorch", reads_checkpoints=True, starter=STARTER_CHECKPOINT),
     "tensorrt": _Row("tensorrt", reads_checkpoints=False, starter=STARTER_FP16),
     "onnxruntime-cuda": _Row("onnx_cuda", reads_checkpoints=False, starter=STARTER_FP16),
@@ -38,8 +41,10 @@ BACKENDS = {
 }
 
 
-def resolve(model: str | Path, backend: str = AUTO) -> tuple[Path, str]:
+def resolve(model: str | Path, backend: str = AUTO, threads: int | None = None) -> tuple[Path, str]:
     """The file that `model` names, and the back end that will run it."""
+    if threads is not None and not 1 <= threads <= MAX_THREADS:
+        raise InputError(f"Cannot run on {threads} threads. Give 1 to {MAX_THREADS}, or leave it out.")
     if backend != AUTO and backend not in BACKENDS:
         raise BackendError(
             f"This rgbd-edge has no back end {backend!r}. Choose from: {', '.join([AUTO, *BACKENDS])}."
@@ -51,14 +56,14 @@ def resolve(model: str | Path, backend: str = AUTO) -> tuple[Path, str]:
     if backend not in (AUTO, *able):
         export = ", or export it with rgbd-export" if is_checkpoint(path) else ""
         raise BackendError(f"The {backend} back end cannot run {path}. Use --backend {able[0]}{export}.")
-    return path, able[0] if backend == AUTO else backend
+    if backend == AUTO:
+        backend = able[0] if is_checkpoint(path) else cpu_backend(path, threads or default_threads())
+    return path, backend
 
 
 def open_backend(path: str | Path, backend: str = AUTO, threads: int | None = None) -> Backend:
     """Load a model file, or "starter". `threads` defaults to the cores that this process may use."""
-    if threads is not None and not 1 <= threads <= MAX_THREADS:
-        raise InputError(f"Cannot run on {threads} threads. Give 1 to {MAX_THREADS}, or leave it out.")
-    file, name = resolve(path, backend)
+    file, name = resolve(path, backend, threads)
     opened = import_module(f"{__name__}.{BACKENDS[name].module}").load(file, threads)
     if backend == AUTO:
         _log.info("Running %s (%s) on %s.", file.name, opened.spec.precision, opened.name)

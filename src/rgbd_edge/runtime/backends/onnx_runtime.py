@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime as ort
 from onnxruntime.capi import onnxruntime_pybind11_state as native
 
-from rgbd_edge.core.backend import OUTPUT_NAMES, Tensors, blank_inputs
+from rgbd_edge.core.backend import Tensors, blank_inputs, require_outputs
 from rgbd_edge.core.errors import ModelError
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.runtime.backends.threads import default_threads
@@ -65,11 +65,7 @@ class OnnxRuntimeBackend:
             raise ModelError(
                 f"{path} does not take the inputs that it describes ({cause}). {_REMEDY}"
             ) from error
-        boxes, scores, class_ids = (outputs.get(name, np.empty(0)) for name in OUTPUT_NAMES)
-        rows = (1, scores.size)
-        shapes = boxes.shape, scores.shape, class_ids.shape
-        if shapes != ((*rows, 4), rows, rows) or class_ids.dtype.kind != "i":
-            raise ModelError(f"{path} does not give K boxes, scores and class_ids. {_REMEDY}")
+        require_outputs(outputs, path)
         return {name: output.copy() for name, output in outputs.items()}
 
 

@@ -1,0 +1,57 @@
+"""Which CPU back end `auto` takes. Where both are installed, a trial decides, once for each model."""
+
+import logging
+import os
+import platform
+import re
+from contextlib import suppress
+from hashlib import sha256
+from importlib.util import find_spec
+from pathlib import Path
+
+from rgbd_edge.core.atomic import write_atomic
+from rgbd_edge.core.cache_folder import cache_folder
+from rgbd_edge.core.child import call_in_child
+from rgbd_edge.core.errors import BackendError
+from rgbd_edge.core.system_files import stated
+
+VARIABLE = "RGBD_CPU_BACKEND"
+BASE, RIVAL = NAMES = ("onnxruntime", "openvino")  # as both the back ends and their modules are called
+_log = logging.getLogger(__name__)
+
+
+def cpu_backend(path: Path, threads: int) -> str:
+    if named := os.environ.get(VARIABLE):
+        if named not in NAMES:
+            raise BackendError(f"{VARIABLE} is {named!r}. Set it to {' or '.join(NAMES)}, or unset it.")
+        return named
+    if not all(map(find_spec, NAMES)):
+        return BASE
+    record = cache_folder() / "choices" / _conditions_digest(path, threads)
+    if (known := stated(record)) in NAMES:
+        return known
+    _log.info("Trying %s on ONNX Runtime and on OpenVINO. This is done once.", path.name)
+    try:
+        chosen, reason = call_in_child(_trial, path, threads)
+    except (BackendError, OSError) as error:
+        _log.warning("OpenVINO is passed over, since its trial failed. %s", error)
+        return BASE
+    _log.info("%s", reason)
+    with suppress(OSError):  # on a read-only disk, each start has its trial
+        write_atomic(record, chosen.encode())
+    return chosen
+
+
+def _trial(path: Path, threads: int) -> tuple[str, str]:
+    from rgbd_edge.runtime.backends.cpu_trial import trial  # only the child loads both libraries
+
+    return trial(path, threads)
+
+
+def _conditions_digest(path: Path, threads: int) -> str:
+    """Of all that the outcome depends on. A library that is upgraded has a newer file."""
+    installed = [Path(spec.origin).stat().st_mtime_ns for spec in map(find_spec, NAMES) if spec and spec.origin]
+    cpu = re.findall(r"(?m)^(?:model name|flags|Features|CPU part)\s*:.*", stated(Path("/proc/cpuinfo")))
+    digest = sha256(path.read_bytes())
+    digest.update(repr([threads, installed, platform.machine(), sorted(set(cpu))]).encode())
+    return digest.hexdigest()[:32]
