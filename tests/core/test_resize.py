@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given
@@ -65,3 +66,10 @@ def test_reused_buffers_keep_nothing_of_earlier_frames(steps):
         assert all(
             np.array_equal(inputs[name], fresh) for name, fresh in frame_inputs(frame, SPEC)[0].items()
         )
+
+
+@pytest.mark.parametrize("step", [1, 2, 3, 4, 6])
+def test_a_whole_step_takes_the_depth_under_each_center(step):
+    depth_m = np.random.default_rng(0).uniform(0.5, 5, (12 * step, 16 * step)).astype(np.float32)
+    resize_depth(depth_m, small := np.empty((12, 16), np.float32))
+    assert np.array_equal(small, cv2.resize(depth_m, (16, 12), interpolation=cv2.INTER_NEAREST_EXACT))

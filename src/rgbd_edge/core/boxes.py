@@ -23,7 +23,7 @@ def suppress(boxes: np.ndarray, scores: np.ndarray, class_ids: np.ndarray, max_i
     """Greedy NMS within each class. Returns the rows to keep, best first."""
     corner_and_size = boxes.astype(np.float64)
     corner_and_size[:, 2:] -= boxes[:, :2]
-    if class_ids.any():
+    if np.count_nonzero(class_ids):
         # Side by side, boxes of different classes cannot overlap.
         corner_and_size[:, 0] += class_ids * (float(boxes.max() - boxes.min()) + 1)
     rows = cv2.dnn.NMSBoxes(corner_and_size, scores, 0.0, max_iou)  # type: ignore[arg-type]

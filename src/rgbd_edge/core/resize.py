@@ -51,7 +51,11 @@ def place(frame_size_px: tuple[int, int], input_size_px: tuple[int, int], resize
 
 def resize_depth(depth_m: np.ndarray, out: np.ndarray) -> None:
     """Resize into `out` by nearest neighbor, as blending would invent surfaces. Unusable values become 0."""
-    cv2.resize(depth_m, out.shape[::-1], dst=out, interpolation=cv2.INTER_NEAREST_EXACT)
+    step = len(depth_m) // len(out)
+    if depth_m.shape == (step * out.shape[0], step * out.shape[1]):  # the same pixels, in half the time
+        np.copyto(out, depth_m[step // 2 :: step, step // 2 :: step])
+    else:
+        cv2.resize(depth_m, out.shape[::-1], dst=out, interpolation=cv2.INTER_NEAREST_EXACT)
     cv2.patchNaNs(out, 0)
     cv2.threshold(out, MAX_DEPTH_M, 0, cv2.THRESH_TOZERO_INV, dst=out)
     cv2.threshold(out, 0, 0, cv2.THRESH_TOZERO, dst=out)

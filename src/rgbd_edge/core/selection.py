@@ -13,19 +13,26 @@ EVALUATION_THRESHOLD = 0.005  # AP needs the whole precision-recall curve
 
 def select(outputs: Tensors, placement: Placement, spec: ModelSpec, threshold: float) -> Detections:
     """Threshold, map to the frame and suppress. The result owns its arrays; positions are left NaN."""
-    rows = np.flatnonzero(outputs["scores"][0] >= threshold)
-    boxes = placement.to_frame(outputs["boxes"][0, rows])
+    boxes, scores, class_ids, shares = choose(outputs, placement, spec, threshold)
+    positions = np.full((len(boxes), 3), np.nan, np.float32)
+    return Detections(boxes, scores, class_ids, positions, spec.labels, contributions=shares)
+
+
+def choose(
+    outputs: Tensors, placement: Placement, spec: ModelSpec, threshold: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
+    """The boxes, scores, class ids and contributions of `select`."""
+    predicted, scores, class_ids = outputs["boxes"][0], outputs["scores"][0], outputs["class_ids"][0]
+    rows = (scores >= threshold).nonzero()[0]
+    boxes = placement.to_frame(predicted.take(rows, axis=0))
     # A box that lay wholly in the padding has no area left.
-    inside = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
-    rows, boxes = rows[inside], boxes[inside]
-    scores, class_ids = outputs["scores"][0, rows], outputs["class_ids"][0, rows]
+    inside = ((boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])).nonzero()[0]
+    rows = rows[inside]
     if spec.nms_iou is None:
-        kept = np.argsort(-scores, kind="stable")
+        kept = np.argsort(-scores[rows], kind="stable")
     else:
         # On the boxes as predicted: clipping would make those that cross the frame's edge look more alike.
-        kept = suppress(outputs["boxes"][0, rows], scores, class_ids, spec.nms_iou)
-    positions = np.full((len(kept), 3), np.nan, np.float32)
-    shares = outputs["contributions"][0, rows[kept]] if "contributions" in outputs else None
-    return Detections(
-        boxes[kept], scores[kept], class_ids[kept], positions, spec.labels, contributions=shares
-    )
+        kept = suppress(predicted.take(rows, axis=0), scores[rows], class_ids[rows], spec.nms_iou)
+    rows = rows[kept]
+    shares = outputs["contributions"][0, rows] if "contributions" in outputs else None
+    return boxes.take(inside[kept], axis=0), scores[rows], class_ids[rows], shares

@@ -2,18 +2,17 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 from rgbd_edge.core.backend import Backend
-from rgbd_edge.core.detections import Detections
+from rgbd_edge.core.detections import OPTICAL_FRAME, Detections
 from rgbd_edge.core.errors import InputError, RgbdError
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.model_files import STARTER
 from rgbd_edge.core.resize import InputWriter
-from rgbd_edge.core.selection import select
+from rgbd_edge.core.selection import choose
 from rgbd_edge.runtime.backends import AUTO, open_backend
-from rgbd_edge.runtime.locate import measure
+from rgbd_edge.runtime.locate import measure_inside
 from rgbd_edge.runtime.mount import Mount
 
 DEFAULT_THRESHOLD = 0.4
@@ -75,14 +74,20 @@ class Detector:
             after_stage("resize")
             outputs = self.backend.run()
             after_stage("network")
-            found = select(outputs, placement, self.spec, self._threshold)
+            boxes, scores, class_ids, shares = choose(outputs, placement, self.spec, self._threshold)
         after_stage("select")
-        positions, sizes_m, depth_shares = measure(frame, found.boxes)
-        found = replace(found, positions=positions, sizes_m=sizes_m, depth_shares=depth_shares)
-        if self.mount is not None:
-            found = replace(
-                found, positions=self.mount.apply(positions), coordinate_frame=self.mount.frame_name
-            )
+        positions, sizes_m, depth_shares = measure_inside(frame, boxes)
+        found = Detections(
+            boxes,
+            scores,
+            class_ids,
+            positions if self.mount is None else self.mount.apply(positions),
+            self.spec.labels,
+            sizes_m,
+            depth_shares,
+            coordinate_frame=OPTICAL_FRAME if self.mount is None else self.mount.frame_name,
+            contributions=shares,
+        )
         after_stage("locate")
         return found
 

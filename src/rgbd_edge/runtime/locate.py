@@ -12,8 +12,9 @@ from rgbd_edge.runtime.surface import surface_depths
 
 MAX_BOXES = 2000  # every pair is compared
 
-# A box's center, then the middles of its left, right, top and bottom sides.
-_POINTS = np.array([(0.5, 0.5), (0, 0.5), (1, 0.5), (0.5, 0), (0.5, 1)])
+# From a box's corners to x and y of its center, and of the middles of its left, right, top and bottom sides.
+_SHARES = np.array([(0.5, 0.5), (0, 0.5), (1, 0.5), (0.5, 0), (0.5, 1)])
+_TO_POINTS = np.concatenate([np.eye(2)[:, None] * part for part in (1 - _SHARES, _SHARES)]).reshape(4, -1)
 
 
 class Measurements(NamedTuple):
@@ -40,27 +41,32 @@ def measure(frame: Frame, boxes: ArrayLike) -> Measurements:
     if corners.size and (corners.ndim > 2 or corners.shape[-1:] != (4,)):
         raise InputError(f"Boxes must have shape (n, 4), as x1, y1, x2, y2, not {corners.shape}.")
     corners = np.minimum(np.maximum(corners.reshape(-1, 4), 0), np.array(frame.size_px * 2, np.float32))
-    count = len(corners)
+    usable = (corners[:, 2:] > corners[:, :2]).all(axis=1)
+    found = _unknown(len(corners))
+    for whole, part in zip(found, measure_inside(frame, corners[usable]), strict=True):
+        whole[usable] = part
+    return found
+
+
+def measure_inside(frame: Frame, boxes: np.ndarray) -> Measurements:
+    """`measure`, for float32 boxes that lie within the frame and have an area."""
+    count = len(boxes)
     if count > MAX_BOXES:
         raise InputError(f"{count} boxes are over the limit of {MAX_BOXES} a frame. Keep the best ones.")
-    found = Measurements(
-        np.full((count, 3), np.nan, np.float32),
-        np.full((count, 2), np.nan, np.float32),
-        np.zeros(count, np.float32),
-    )
-    usable = (corners[:, 2:] > corners[:, :2]).all(axis=1)
-    corners = corners[usable]
-    if frame.depth is None or not len(corners):
-        return found
-    z_m, found.depth_shares[usable] = surface_depths(frame.depth, corners)
+    if frame.depth is None or not count:
+        return _unknown(count)
+    z_m, shares = surface_depths(frame.depth, boxes)
     if frame.intrinsics is None:
-        return found
-    z_m[z_m == 0] = np.nan
+        return _unknown(count)._replace(depth_shares=shares)
     # Boxes count from the image's edge, intrinsics from the center of its first pixel.
-    pixels = (corners[:, None, :2] + _POINTS * (corners[:, None, 2:] - corners[:, None, :2])) - 0.5
-    points_m = rays(frame.intrinsics, pixels.reshape(-1, 2)).reshape(-1, len(_POINTS), 2) * z_m[:, None, None]
-    found.positions[usable, :2], found.positions[usable, 2] = points_m[:, 0], z_m
-    found.positions[np.isnan(found.positions[:, 0])] = np.nan  # outside the lens model
-    spans_m = points_m[:, 2::2] - points_m[:, 1::2]
-    found.sizes_m[usable] = np.hypot(spans_m[..., 0], spans_m[..., 1])
-    return found
+    slopes = rays(frame.intrinsics, (boxes @ _TO_POINTS - 0.5).reshape(-1, 2)).reshape(count, -1, 2)
+    # A center outside the lens model has NaN slopes, which leaves its depth unknown as well.
+    z_m = np.where(z_m > 0, z_m + 0 * slopes[:, 0, 0], np.nan)[:, None]
+    spans = slopes[:, 2::2] - slopes[:, 1::2]
+    positions = np.concatenate([slopes[:, 0] * z_m, z_m], axis=1, dtype=np.float32)
+    return Measurements(positions, (np.hypot(spans[..., 0], spans[..., 1]) * z_m).astype(np.float32), shares)
+
+
+def _unknown(count: int) -> Measurements:
+    positions, sizes_m = (np.full((count, columns), np.nan, np.float32) for columns in (3, 2))
+    return Measurements(positions, sizes_m, np.zeros(count, np.float32))

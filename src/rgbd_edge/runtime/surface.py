@@ -27,6 +27,7 @@ _FAR_BEHIND = 0.1  # past _FAR_RATIO times the rough depth, as the room between 
 _INSIDE = (np.arange(_GRID, dtype=np.float32) + 0.5) / _GRID
 _ACROSS = np.concatenate([[-_BESIDE], _INSIDE, [1 + _BESIDE]], dtype=np.float32)
 _BLEND = (_INSIDE + _BESIDE) / (1 + 2 * _BESIDE)
+_MEAN = np.full(_GRID**2, 1 / _GRID**2, np.float32)
 _PRIOR = _IN_CORNER ** np.outer(2 * _INSIDE - 1, 2 * _INSIDE - 1) ** 2
 
 
@@ -35,19 +36,18 @@ def surface_depths(depth_m: np.ndarray, boxes: np.ndarray) -> tuple[np.ndarray, 
 
     `boxes` is (n, 4) float32. Each lies within the image and has an area.
     """
-    starts, sides = boxes[:, :2], boxes[:, 2:] - boxes[:, :2]
-    xs = starts[:, :1] + _ACROSS * sides[:, :1]
-    xs[:, 0], xs[:, -1] = np.minimum(xs[:, 0], boxes[:, 0] - 1), np.maximum(xs[:, -1], boxes[:, 2] + 1)
-    ys = starts[:, 1:] + _INSIDE * sides[:, 1:]
-    around_m = _sample(depth_m, xs, ys)
+    left, top, right, bottom = boxes.T[:, :, None]
+    xs, ys = left + _ACROSS * (right - left), top + _INSIDE * (bottom - top)
+    xs[:, :1], xs[:, -1:] = np.minimum(xs[:, :1], left - 1), np.maximum(xs[:, -1:], right + 1)
+    around_m, valid = _sample(depth_m, xs, ys)
     samples_m = around_m[..., 1:-1].copy()
-    weights = _weigh_against_surroundings(around_m)
+    known = valid[..., 1:-1].astype(np.float32)
+    weights = _weigh_against_surroundings(valid / np.maximum(around_m, _MIN_DEPTH_M), _PRIOR * known)
     median = _WeightedMedian(samples_m)
-    shares = (samples_m > 0).sum(axis=(1, 2)) / _GRID**2
+    shares = known.reshape(len(boxes), -1) @ _MEAN
 
     # What no other box claims gives a rough depth. That then settles who owns the rest.
-    overlaps = _overlaps(boxes)
-    if overlaps.any():
+    if len(boxes) > 1 and np.count_nonzero(overlaps := _overlaps(boxes)):
         others, covered = _neighbors(boxes, overlaps, xs[:, 1:-1], ys)
         rough_m = median(np.where(covered.any(axis=0), weights * _IN_OTHER_BOX, weights))
         weights *= _weigh_against_neighbors(samples_m, rough_m, rough_m[others], covered)
@@ -57,24 +57,22 @@ def surface_depths(depth_m: np.ndarray, boxes: np.ndarray) -> tuple[np.ndarray, 
     return median(weights), shares
 
 
-def _sample(depth_m: np.ndarray, xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
-    """(boxes, rows, columns) depths, 0 where unknown or outside the image."""
+def _sample(depth_m: np.ndarray, xs: np.ndarray, ys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(boxes, rows, columns) depths, and which are known and inside the image. The others are 0."""
     height, width = depth_m.shape
     rows = np.minimum(ys, height - 1).astype(np.intp)[..., None]
     columns = np.minimum(np.maximum(xs, 0), width - 1).astype(np.intp)[:, None]
     # A flat index is the faster, but flattening a cropped view would copy the frame.
     found_m = depth_m.take(rows * width + columns) if depth_m.flags.c_contiguous else depth_m[rows, columns]
     valid = (found_m >= _MIN_DEPTH_M) & (found_m <= MAX_DEPTH_M) & ((xs >= 0) & (xs < width))[:, None]
-    return np.where(valid, found_m, np.float32(0))
+    return np.where(valid, found_m, np.float32(0)), valid
 
 
-def _weigh_against_surroundings(around_m: np.ndarray) -> np.ndarray:
+def _weigh_against_surroundings(nearness: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Discount the table, wall or neighbor that also shows in the first and last column, beside the box."""
-    nearness = (around_m > 0) / np.maximum(around_m, _MIN_DEPTH_M)
     before, inside, after = nearness[..., :1], nearness[..., 1:-1].copy(), nearness[..., -1:]
-    before, after = np.where(before > 0, before, after), np.where(after > 0, after, before)
+    before, after = np.where(before, before, after), np.where(after, after, before)
     tolerance = np.minimum(_SAME_SURFACE_SHARE * inside, _SAME_SURFACE_PER_M)
-    weights = _PRIOR * (inside > 0)
     for doubted, factor in (
         # Along an image row, any plane is linear in inverse depth.
         (np.abs(inside - before - (after - before) * _BLEND) < tolerance, _ON_PLANE),

@@ -11,7 +11,7 @@ from rgbd_edge.train.sweep.runner import run_sweep
 
 SCENES = SimulatedDataset(range(3), (128, 96))
 TINY = Recipe(architecture="compact", size_px=(64, 64), init="random", steps=1, batch_size=2)
-WIDE = msgspec.structs.replace(TINY, options={"width": 2.0})  # compact has no such option
+GRAY = msgspec.structs.replace(TINY, options={"gray": True})  # compact has no such option
 
 
 def sweep(path, recipe=TINY, levels=(2,), variants=("plain",), seeds=1, scenes=SCENES, stop_at=None):
@@ -53,7 +53,7 @@ def test_a_variant_reaches_the_network(tmp_path):
 
 @pytest.mark.parametrize(
     ("mistake", "message"),
-    [({"levels": [2, 5]}, "0 to 4, not 5"), ({"recipe": WIDE}, "does not suit")],
+    [({"levels": [2, 5]}, "0 to 4, not 5"), ({"recipe": GRAY}, "does not suit")],
 )
 def test_mistakes_are_refused_before_any_training(tmp_path, mistake, message):
     with pytest.raises(InputError, match=message):

@@ -50,7 +50,9 @@ def _trial(path: Path, threads: int) -> tuple[str, str]:
 
 def _conditions_digest(path: Path, threads: int) -> str:
     """Of all that the outcome depends on. A library that is upgraded has a newer file."""
-    installed = [Path(spec.origin).stat().st_mtime_ns for spec in map(find_spec, NAMES) if spec and spec.origin]
+    installed = [
+        Path(spec.origin).stat().st_mtime_ns for spec in map(find_spec, NAMES) if spec and spec.origin
+    ]
     cpu = re.findall(r"(?m)^(?:model name|flags|Features|CPU part)\s*:.*", stated(Path("/proc/cpuinfo")))
     digest = sha256(path.read_bytes())
     digest.update(repr([threads, installed, platform.machine(), sorted(set(cpu))]).encode())
