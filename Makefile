@@ -1,12 +1,19 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.10
 BIN := .venv/bin
+IN_PARALLEL := -n auto --maxprocesses 4 --dist loadfile
 STARTER := src/rgbd_edge/starter
 
-.PHONY: demo test test-gpu lint bench starter
+.PHONY: demo test test-oldest test-gpu lint bench starter
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[train,dev]"
+	touch $@
+
+.venv-oldest/installed: pyproject.toml constraints/oldest.txt
+	$(OLDEST_PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install --quiet -c constraints/oldest.txt -e ".[kinect,openvino,ros,test]"
 	touch $@
 
 .venv-peer/installed: benchmarks/peer-requirements.txt constraints.txt
@@ -20,7 +27,11 @@ demo: .venv/installed
 	$(BIN)/rgbd-bench out/starter.onnx starter --data simulated --reference starter
 
 test: .venv/installed
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(IN_PARALLEL)
+
+# As on a board: no PyTorch, and the oldest Python, NumPy and OpenCV that are supported.
+test-oldest: .venv-oldest/installed
+	OMP_NUM_THREADS=1 .venv-oldest/bin/pytest $(IN_PARALLEL) -m "not sdk and not install"
 
 # Installs nothing, so that a board keeps JetPack's packages. The environment needs pytest and hypothesis.
 test-gpu:

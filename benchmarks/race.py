@@ -20,7 +20,7 @@ _REST_S = 0.05  # lets the last contender's spinning threads fall asleep
 
 
 def offline(home: Path) -> dict[str, str]:
-    """An environment in which no peer reports home or installs anything. It makes `home` their home folder."""
+    """An environment in which no peer reports home or installs anything. `home` is their home folder."""
     (home / "intel").mkdir(parents=True, exist_ok=True)
     (home / "intel/openvino_telemetry").write_text("0")
     (home / ".config").mkdir(exist_ok=True)

@@ -1,4 +1,4 @@
-"""Writes YOLO26n with four channels in each format, by Ultralytics' own export. Runs in the peer's environment.
+"""YOLO26n with four channels in each format, by Ultralytics' own export. Runs in the peer's environment.
 
 The weights are random, which does not change the network's time. Batch norm is fitted to the frames, so
 that no activation is denormal.

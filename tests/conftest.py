@@ -1,11 +1,24 @@
+import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 import rgbd_edge  # noqa: F401  (switches telemetry off before a test imports ONNX Runtime)
+
+# What `make test-oldest` leaves out, since these files import the library as they load.
+NEEDS = {
+    "torch": [
+        "train",
+        "models",
+        *(f"export/test_{one}.py" for one in ("exporter", "hugging_face", "splice", "tensorrt_graphs")),
+    ],
+    "playwright": ["runtime/view/test_page.py"],
+}
+collect_ignore = [path for library, paths in NEEDS.items() if not find_spec(library) for path in paths]
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -38,3 +51,15 @@ def command():
         return subprocess.run(line, capture_output=True, text=True, timeout=600, **options)
 
     return run
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Headless Chromium, with its own network traffic switched off."""
+    driver = pytest.importorskip("playwright.sync_api")
+    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not on PATH")
+    off = ["gpu", "quic", "background-networking", "component-update", "sync"]
+    with driver.sync_playwright() as playwright:
+        flags = ["--no-first-run", *(f"--disable-{name}" for name in off)]
+        yield playwright.chromium.launch(executable_path=path, args=flags)

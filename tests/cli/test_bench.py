@@ -5,7 +5,7 @@ from toy_model import SPEC, ToyDataset, write_toy
 
 from rgbd_edge.datasets.folder_writer import write_dataset
 
-OPTIONS = ["--source", "data", "--data", "data", "--frames", 6, "--json", "out.json"]
+OPTIONS = ["--source", "data", "--data", "data", "--frames", 6, "--seconds", 0, "--json", "out.json"]
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def test_every_figure_is_reported(command, folder):
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("units per meter") == 1
     (model,) = json.loads((folder / "out.json").read_text())["models"]
-    stages = ["capture", "resize", "network", "select", "locate", "detect", "total"]
+    stages = ["capture", "resize", "network", "select", "locate", "track", "output", "detect", "total"]
     assert (list(model["latency"]["stages"]), model["latency"]["frames"]) == (stages, 6)
     assert model["accuracy"]["ap"] == {"value": 1, "low": 1, "high": 1}
     assert model["accuracy"]["ap_without_color"] < 0.5 < model["accuracy"]["ap_without_depth"]
@@ -69,3 +69,29 @@ def test_other_classes_are_refused_and_nothing_is_written(command, folder):
     done = command("rgbd-bench", "cups.onnx", *OPTIONS, cwd=folder)
     assert done.returncode == 1 and "matched by name" in done.stderr
     assert not list(folder.glob("*.json"))
+
+
+def test_a_baseline_sets_the_status_and_is_never_overwritten(command, folder):
+    command("rgbd-bench", "original.onnx", *OPTIONS, cwd=folder)
+    (folder / "out.json").rename(folder / "old.json")
+    write_toy(folder / "off.onnx", shift_px=2)
+    held = ["--baseline", "old.json", "--max-slowdown", "inf", *OPTIONS]
+    done = command("rgbd-bench", "off.onnx", *held, "--html", "out.html", cwd=folder)
+    assert done.returncode == 1 and "AP went from 1.000" in done.stderr
+    assert "AP went from 1.000" in (folder / "out.html").read_text("utf-8")
+    assert [check["passed"] for check in json.loads((folder / "out.json").read_text())["checks"]] == [False]
+    assert command("rgbd-bench", "original.onnx", *held, "--min-ap", 0.9, cwd=folder).returncode == 0
+    assert "write over" in command("rgbd-bench", *held[:-1], "old.json", cwd=folder).stderr
+
+
+def test_saved_detections_are_a_reference_for_each_back_end(command, folder):
+    saving = ["--source", "data", "--threshold", 0.005, "--jsonl", "run.jsonl"]
+    command("rgbd-run", "original.onnx", *saving, cwd=folder)
+    write_toy(folder / "off.onnx", shift_px=2)
+    models = ["original.onnx", "off.onnx", "--backend", "onnxruntime, openvino"]
+    done = command("rgbd-bench", *models, "--reference", "run.jsonl", *OPTIONS, cwd=folder)
+    found = json.loads((folder / "out.json").read_text())["models"]
+    assert [(one["backend"], one["parity"]["passed"]) for one in found] == [
+        (backend, passed) for passed in (True, False) for backend in ("onnxruntime", "openvino")
+    ]
+    assert done.returncode == 1 and "boxes differ by 2 px" in done.stderr

@@ -37,6 +37,10 @@ class Envelope:
     recall: list[float]
     precision: list[float]
 
+    def corners(self) -> tuple[list[float], list[float]]:
+        """The recalls and precisions to join by straight lines, from recall 0 down to precision 0."""
+        return np.repeat([0, *self.recall], 2)[1:].tolist(), [*np.repeat(self.precision, 2).tolist(), 0]
+
 
 def envelope(found: np.ndarray, claimed: np.ndarray, objects: int) -> Envelope:
     """From the running counts of hits and of detections."""

@@ -14,13 +14,13 @@ SHARES = (0.0, 0.25, 0.5, 1.0)
 STEPS = (0.25, 0.5, 0.75)
 
 
-def _missing(color: float, depth: float) -> str:
+def missing(color: float, depth: float) -> str:
     parts = [f"{share:.0%} no {sensor}" for sensor, share in (("color", color), ("depth", depth)) if share]
     return ", ".join(parts) or CLEAN
 
 
 GRID: dict[str, Damage] = {
-    **{_missing(color, depth): Damage(color, depth) for color in SHARES for depth in SHARES},
+    **{missing(color, depth): Damage(color, depth) for color in SHARES for depth in SHARES},
     **{
         f"{step:.0%} {kind}": Damage(**{kind: step})
         for kind in ("darkness", "glare", "misalignment")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rgbd_edge.bench.protocols import protocol_named
+from rgbd_edge.bench.protocols import labels_digest, protocol_named
 from rgbd_edge.bench.saved import MAX_VALUE, SavedReport, warn_of_other_classes
 from rgbd_edge.core.detections import Detections
 from rgbd_edge.core.errors import InputError
@@ -44,7 +44,9 @@ def score_kitti_results(folder: Path, location: str, split: str | None, protocol
     class_ids = {name: index for index, name in enumerate(class_names)}
     detections = [_detections(row, class_ids, class_names) for row in results]
     truths = [kitti.truth_of(label_files[s], row, labels) for s, row in zip(stems, objects, strict=True)]
-    return SavedReport(str(folder), protocol, len(stems), score(detections, truths, labels))
+    return SavedReport(
+        str(folder), protocol, labels_digest(truths), len(stems), score(detections, truths, labels)
+    )
 
 
 def _read(path: Path, scored: bool) -> list[KittiObject]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from rgbd_edge.bench.protocols import Result
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.extras import import_sdk
-from rgbd_edge.runtime.outputs.text import printable
+from rgbd_edge.core.printable import printable
 
 _log = logging.getLogger(__name__)
 _SUFFIXES = (".png", ".svg", ".pdf")
@@ -40,8 +40,7 @@ def plot_curves(results: Sequence[tuple[str, Result]], protocol: str, path: Path
         axes.grid(alpha=0.3)
         axes.set(xlabel="recall", ylabel="precision")
         for _, result in results:
-            recall, precision = result.curves[name].recall, result.curves[name].precision
-            axes.step([0, *recall, *recall[-1:]], [*precision[:1], *precision, 0], where="pre")
+            axes.plot(*result.curves[name].corners())
     figure.suptitle(f"Precision and recall, {protocol} protocol")
     legend = figure.legend(figure.axes[0].lines, ["model"] * len(results), loc="outside lower center")
     for text, (name, _) in zip(legend.get_texts(), results, strict=True):

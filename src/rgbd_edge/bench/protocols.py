@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from hashlib import sha256
 from statistics import fmean
+
+import numpy as np
 
 from rgbd_edge.bench.accuracy import evaluate
 from rgbd_edge.bench.curve import Envelope
@@ -29,12 +32,31 @@ class Result:
     details: dict[str, dict[str, float]] = field(default_factory=dict)
     curves: dict[str, Envelope] = field(default_factory=dict)
 
+    @property
+    def headline(self) -> float | None:
+        return next(iter(self.figures.values()), None)
+
 
 @dataclass(frozen=True)
 class Protocol:
     score: Callable[[Sequence[Detections], Sequence[Truth], Sequence[str]], Result]
     titles: dict[str, str]  # of its figures, in a table
     check_truth: Callable[[Truth], object] | None = None  # refuses labels that it cannot score
+
+    @property
+    def headline(self) -> str:
+        return next(iter(self.titles.values()))
+
+
+def labels_digest(truths: Sequence[Truth]) -> str:
+    """Tells whether two reports were scored on the same labels."""
+    digest = sha256()
+    for truth in truths:
+        digest.update(
+            np.column_stack([truth.boxes.round(), truth.class_ids, truth.ignored]).astype("<i4").tobytes()
+            + b";"
+        )
+    return digest.hexdigest()[:12]
 
 
 def _coco(detections: Sequence[Detections], truths: Sequence[Truth], labels: Sequence[str]) -> Result:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from rgbd_edge.bench.accuracy import Accuracy, Interval
 from rgbd_edge.bench.scoring import accuracy_on
 from rgbd_edge.core.backend import Backend
@@ -11,20 +13,39 @@ from rgbd_edge.core.boxes import box_iou
 from rgbd_edge.core.detections import Detections
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.model_files import is_checkpoint
-from rgbd_edge.core.parity import compare_backends
+from rgbd_edge.core.parity import Agreement, Parity, compare_backends
 from rgbd_edge.core.spec import Precision
 from rgbd_edge.datasets.dataset import Dataset
 from rgbd_edge.runtime.backends import open_backend, pytorch
 from rgbd_edge.runtime.detector import DEFAULT_THRESHOLD, Detector
 
 MAX_AP_LOSS: dict[Precision, float] = {"fp32": 0.001, "fp16": 0.005, "int8": 0.01}
-_MATCH_IOU = 0.5
+COUNTERPART_THRESHOLD = DEFAULT_THRESHOLD / 2  # or a box just at the threshold would count as lost
+MATCH_IOU = 0.5
 _MAX_UNMATCHED_SHARE = 0.1
 
 
 @dataclass(frozen=True)
+class Box:
+    label: str
+    score: float
+    box: list[float]
+
+
+@dataclass(frozen=True)
+class WorstFrame:
+    """`index` counts the compared frames. The boxes are those at the default threshold."""
+
+    index: int
+    name: str
+    agreement: str
+    reference: list[Box]
+    model: list[Box]
+
+
+@dataclass(frozen=True)
 class Comparison:
-    """Tensor errors are those of `core.parity`. `ap_change` is the model's AP minus the reference's."""
+    """The errors are those of `core.parity`. `ap_change` is the model's AP minus the reference's."""
 
     reference: str
     precision: Precision
@@ -33,7 +54,7 @@ class Comparison:
     mean_iou: float
     score_error: float
     score_drift: float
-    worst_frames: list[str]
+    worst_frames: list[WorstFrame]
     boxes: int
     matched_boxes: int
     reference_ap: float | None
@@ -58,15 +79,36 @@ def compare(
 ) -> Comparison:
     """`scored` is a dataset and the model's accuracy on it."""
     parity = compare_backends(reference, model, frames)
+    expected, found = (
+        list(map(Detector(backend, threshold=COUNTERPART_THRESHOLD), frames))
+        for backend in (reference, model)
+    )
+    accuracies = (accuracy_on(reference, scored[0]), scored[1]) if scored else None
+    return conclude(name, parity, expected, found, accuracies)
+
+
+def conclude(
+    name: str,
+    parity: Parity,
+    expected: Sequence[Detections],
+    found: Sequence[Detections],
+    accuracies: tuple[Accuracy, Accuracy] | None,
+    least_owed: float = DEFAULT_THRESHOLD,
+) -> Comparison:
+    """`accuracies` has the reference's first. The model's boxes need a counterpart from `least_owed` on."""
     faults = [] if parity.passed else [parity.explain()]
-    boxes, matched = _match_boxes(model, reference, frames)
+    matches = [
+        overlap >= MATCH_IOU
+        for theirs, ours in zip(expected, found, strict=True)
+        for own, other, least in ((theirs, ours, DEFAULT_THRESHOLD), (ours, theirs, least_owed))
+        for overlap in overlaps_by_label(own[own.scores >= least], other).max(axis=1, initial=0).tolist()
+    ]
+    boxes, matched = len(matches), sum(matches)
     if boxes - matched > max(1, _MAX_UNMATCHED_SHARE * boxes):
         faults.append(f"only {matched} of {boxes} boxes are found by both")
     reference_ap = ap_change = None
-    if scored is not None:
-        dataset, accuracy = scored
-        expected = accuracy_on(reference, dataset)
-        reference_ap, ap_change = expected.ap, accuracy.gain_over(expected)
+    if accuracies is not None:
+        reference_ap, ap_change = accuracies[0].ap, accuracies[1].gain_over(accuracies[0])
         limit = MAX_AP_LOSS[parity.precision]
         # On a few frames, one box can move AP by more than the limit; the interval tells loss from luck.
         if ap_change.value < -limit and ap_change.high < 0:
@@ -75,12 +117,14 @@ def compare(
     return Comparison(
         reference=name,
         precision=parity.precision,
-        frames=len(frames),
+        frames=len(found),
         box_error_px=total.box_error_px,
         mean_iou=total.mean_iou,
         score_error=total.score_error,
         score_drift=total.score_drift,
-        worst_frames=[frame for frame, _ in parity.worst_frames()],
+        worst_frames=[
+            _worst(row, *parity.frames[row], expected[row], found[row]) for row in parity.worst_rows()
+        ],
         boxes=boxes,
         matched_boxes=matched,
         reference_ap=reference_ap,
@@ -90,18 +134,13 @@ def compare(
     )
 
 
-def _match_boxes(model: Backend, reference: Backend, frames: Sequence[Frame]) -> tuple[int, int]:
-    """How many boxes either side reports by default, and how many of them the other side has too."""
-    # The counterpart may score lower, or a box just at the threshold would count as lost.
-    detectors = [Detector(backend, threshold=DEFAULT_THRESHOLD / 2) for backend in (model, reference)]
-    matches = []
-    for frame in frames:
-        first, second = (detector(frame) for detector in detectors)
-        matches += _has_counterpart(first, second) + _has_counterpart(second, first)
-    return len(matches), sum(matches)
+def overlaps_by_label(own: Detections, other: Detections) -> np.ndarray:
+    return box_iou(own.boxes, other.boxes) * (
+        np.array(own.labels, str)[:, None] == np.array(other.labels, str)
+    )
 
 
-def _has_counterpart(own: Detections, other: Detections) -> list[bool]:
-    own = own[own.scores >= DEFAULT_THRESHOLD]
-    overlaps = box_iou(own.boxes, other.boxes) * (own.class_ids[:, None] == other.class_ids)
-    return (overlaps >= _MATCH_IOU).any(axis=1).tolist()
+def _worst(index: int, name: str, agreement: Agreement, *sides: Detections) -> WorstFrame:
+    shown = (side[side.scores >= DEFAULT_THRESHOLD] for side in sides)
+    reference, model = (list(map(Box, one.labels, one.scores.tolist(), one.boxes.tolist())) for one in shown)
+    return WorstFrame(index, name, str(agreement), reference, model)

@@ -2,13 +2,15 @@
 
 import logging
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
-from rgbd_edge.bench.protocols import Result, protocol_named
+from rgbd_edge.bench.limits import REPORT_VERSION, Check
+from rgbd_edge.bench.protocols import Result, labels_digest, protocol_named
 from rgbd_edge.core.detections import Detections, Truth
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.text_files import read_json, read_text
@@ -31,6 +33,7 @@ class _Found(msgspec.Struct, gc=False):
 class _Line(msgspec.Struct):
     name: str | None
     detections: list[_Found]
+    frame: int | None = None
 
 
 class _CocoResult(msgspec.Struct, gc=False):
@@ -55,31 +58,49 @@ class _CocoIds(msgspec.Struct):
 class SavedReport:
     detections: str
     protocol: str
+    labels_digest: str
     frames: int
     result: Result
+    checks: list[Check] = field(default_factory=list)
+    format_version: int = REPORT_VERSION
 
 
 def score_saved(path: Path, dataset: Dataset, location: str, split: str, protocol: str) -> SavedReport:
     """`dataset` is the `split` of `location`, whose label file explains the ids of COCO results."""
     score = protocol_named(protocol).score
-    names, truths = _names_and_truths(dataset)
+    names, truths = names_and_truths(dataset)
     text = read_text(path)
     if text.lstrip().startswith("["):
-        rows = _coco_results(path, dataset, location, split)
+        detections = _as_detections(path, _coco_results(path, dataset, location, split), names)
     else:
-        rows = _json_lines(path, text, names)
-    class_names = tuple(dict.fromkeys(one.label.strip() for row in rows for one in row)) or dataset.labels
+        detections = parse_lines(path, text, names)
+    class_names = next((one.class_names for one in detections if one.class_names), dataset.labels)
+    detections = [replace(one, class_names=class_names) for one in detections]  # a file may hold no box
     warn_of_other_classes(class_names, dataset.labels)
-    class_ids = {name: index for index, name in enumerate(class_names)}
-    detections = [
-        _detections(row, class_ids, class_names, f"{path}, frame {name!r},")
-        for row, name in zip(rows, names, strict=True)
-    ]
-    if min((one.score for row in rows for one in row), default=0) >= DEFAULT_THRESHOLD:
+    if DEFAULT_THRESHOLD <= lowest_score(detections) < 1:
         _log.info(
             "%s has no score under %s. If a threshold cut it, it scores too low.", path, DEFAULT_THRESHOLD
         )
-    return SavedReport(str(path), protocol, len(truths), score(detections, truths, dataset.labels))
+    result = score(detections, truths, dataset.labels)
+    return SavedReport(str(path), protocol, labels_digest(truths), len(truths), result)
+
+
+def parse_lines(path: Path, text: str, names: Sequence[str | int | None]) -> list[Detections]:
+    """The detections of each frame, which is given by its name or, where it has none, its number."""
+    return _as_detections(path, _json_lines(path, text, names), names)
+
+
+def lowest_score(detections: Sequence[Detections]) -> float:
+    return min((float(one.scores.min(initial=1)) for one in detections), default=1)
+
+
+def _as_detections(path: Path, rows: list[list[_Found]], names: Sequence[object]) -> list[Detections]:
+    class_names = tuple(dict.fromkeys(one.label.strip() for row in rows for one in row))
+    class_ids = {name: index for index, name in enumerate(class_names)}
+    return [
+        _detections(row, class_ids, class_names, f"{path}, frame {name!r},")
+        for row, name in zip(rows, names, strict=True)
+    ]
 
 
 def warn_of_other_classes(class_names: tuple[str, ...], labels: tuple[str, ...]) -> None:
@@ -90,7 +111,7 @@ def warn_of_other_classes(class_names: tuple[str, ...], labels: tuple[str, ...])
         )
 
 
-def _names_and_truths(dataset: Dataset) -> tuple[list[str | None], list[Truth]]:
+def names_and_truths(dataset: Dataset) -> tuple[list[str | None], list[Truth]]:
     if isinstance(dataset, FileDataset):  # no picture need be decoded
         return [files.name for files in dataset.files], list(dataset.truths)
     samples = (dataset[index] for index in range(len(dataset)))
@@ -98,10 +119,10 @@ def _names_and_truths(dataset: Dataset) -> tuple[list[str | None], list[Truth]]:
     return [name for name, _ in pairs], [truth for _, truth in pairs]
 
 
-def _json_lines(path: Path, text: str, names: list[str | None]) -> list[list[_Found]]:
+def _json_lines(path: Path, text: str, names: Sequence[str | int | None]) -> list[list[_Found]]:
     wanted = Counter(names)
     if shared := [name for name, count in wanted.items() if count > 1]:
-        raise InputError(f"Several frames of the split are named {shared[0]!r}. Rename them to match {path}.")
+        raise InputError(f"Several frames are named {shared[0]!r}. Rename them to match {path}.")
     by_name = {}
     for number, row in enumerate(text.split("\n"), 1):
         if not row.strip():
@@ -113,13 +134,14 @@ def _json_lines(path: Path, text: str, names: list[str | None]) -> list[list[_Fo
                 f"Line {number} of {path} is not a frame's detections: {error}. "
                 "Give the output of rgbd-run --jsonl, or a list of COCO results."
             ) from error
-        if line.name in by_name:
-            raise InputError(f"Line {number} of {path} repeats frame {line.name!r}. Keep one run in a file.")
-        if line.name in wanted:
-            by_name[line.name] = line.detections
+        key = line.frame if line.name is None else line.name
+        if key in by_name:
+            raise InputError(f"Line {number} of {path} repeats frame {key!r}. Keep one run in a file.")
+        if key in wanted:
+            by_name[key] = line.detections
     if missing := [name for name in names if name not in by_name]:
         raise InputError(
-            f"{path} has no line for {len(missing)} of the split's {len(names)} frames, such as "
+            f"{path} has no line for {len(missing)} of these {len(names)} frames, such as "
             f"{missing[0]!r}. Frames are matched by name. Check --split, or detect on all of them."
         )
     return [by_name[name] for name in names]

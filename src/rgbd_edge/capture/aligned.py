@@ -8,6 +8,7 @@ from rgbd_edge.calibrate.registration import Registration
 from rgbd_edge.calibrate.rig import Lens, Rig
 from rgbd_edge.capture.source import SourceOptions
 from rgbd_edge.core.frame import Frame
+from rgbd_edge.core.laps import lap
 
 
 class Aligner:
@@ -42,5 +43,6 @@ class Aligner:
                 self._registrations = {
                     depth_size_px: Registration(rig, depth_size_px, size_px, self._detail_px)
                 }
-            depth_m = self._registrations[depth_size_px].register(depth_m)
+            with lap("align"):
+                depth_m = self._registrations[depth_size_px].register(depth_m)
         return Frame(color, depth_m, self._lens.whole, timestamp_s, name)

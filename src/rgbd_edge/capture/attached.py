@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from rgbd_edge.core.system_files import ROOT, printable, stated
+from rgbd_edge.core.printable import printable
+from rgbd_edge.core.system_files import ROOT, stated
 
 USB3_ADVICE = "It needs USB 3 for its full size and rate. Use a USB 3 port and cable, with no hub between."
 

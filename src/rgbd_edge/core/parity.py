@@ -114,15 +114,16 @@ class Parity:
     def passed(self) -> bool:
         return not self.faults
 
-    def worst_frames(self, count: int = 3) -> list[tuple[str, Agreement]]:
-        def badness(frame: tuple[str, Agreement]) -> float:
-            return max(self._shares_of_limits(frame[1]))[0] if frame[1].finite else math.inf
+    def worst_rows(self, count: int = 3) -> list[int]:
+        def badness(row: int) -> float:
+            agreement = self.frames[row][1]
+            return max(self._shares_of_limits(agreement))[0] if agreement.finite else math.inf
 
-        return sorted(self.frames, key=badness, reverse=True)[:count]
+        return sorted(range(len(self.frames)), key=badness, reverse=True)[:count]
 
     def explain(self) -> str:
         """The faults, then a line for each of the worst frames."""
-        worst = "".join(f"\n  {name}: {agreement}" for name, agreement in self.worst_frames())
+        worst = "".join("\n  {}: {}".format(*self.frames[row]) for row in self.worst_rows())
         return f"{'; '.join(self.faults)}. Worst frames:{worst}"
 
     def require(self, subject: str, remedy: str = "") -> None:

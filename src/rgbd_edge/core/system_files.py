@@ -8,11 +8,7 @@ ROOT = Path("/")
 def stated(path: Path) -> str:
     """A system file's text, or "" where it is absent or closed to this user, as in a container."""
     try:
-        return path.read_text("utf-8", "replace").strip("\0\n ")
+        # A sensor that is powered down answers "try again", which reads as None.
+        return (path.read_bytes() or b"").decode("utf-8", "replace").strip("\0\n ")
     except OSError:
         return ""
-
-
-def printable(text: str) -> str:
-    """A device names itself, and must not be able to steer the terminal."""
-    return "".join(character if character.isprintable() else " " for character in text)

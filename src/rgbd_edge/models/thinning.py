@@ -39,7 +39,7 @@ def choose_channels(moments: Tensor, reader: nn.Conv2d, count: int) -> tuple[Ten
     moments = moments.double()
     moments = moments + _RIDGE * moments.diagonal().mean() * torch.eye(len(moments))
     taps = reader.weight.detach().double().transpose(0, 1).flatten(1)
-    read, unexplained, kept = taps @ taps.T, moments.clone(), []
+    read, unexplained, kept = taps @ taps.T, moments.clone(), list[int]()
     for _ in range(count):
         gains = (unexplained * (read @ unexplained)).sum(dim=0) / unexplained.diagonal()
         gains[kept] = -torch.inf

@@ -77,3 +77,8 @@ def read_board(root: Path = ROOT) -> Board:
         power_mode=modes.get(int(chosen[1]), str(int(chosen[1]))) if chosen else None,
         power_modes=modes,
     )
+
+
+def cpu_features(root: Path = ROOT) -> set[str]:
+    listed = re.search(r"^(?:flags|Features)\s*: (.+)", stated(root / "proc/cpuinfo"), re.MULTILINE)
+    return set(listed[1].split()) if listed else set()

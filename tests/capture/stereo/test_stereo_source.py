@@ -10,6 +10,7 @@ from rgbd_edge.capture.sources import open_source
 from rgbd_edge.capture.stereo.kitti import kitti_pairs
 from rgbd_edge.capture.stereo.pairs import open_pairs
 from rgbd_edge.core.errors import CameraError, InputError
+from rgbd_edge.core.laps import collecting_laps
 
 
 def distances_m(frames):
@@ -170,3 +171,9 @@ def test_a_failure_to_open_leaves_no_camera_held(cameras):
     with pytest.raises(InputError, match="--calibration"):
         open_source("stereo:0,1", mode="320x96")
     assert not cameras
+
+
+def test_rectifying_and_matching_are_timed_apart(stereo_folder):
+    with open_source(stereo_folder) as source, collecting_laps() as laps_ms:
+        next(source)
+    assert list(laps_ms) == ["rectify", "sgbm"]

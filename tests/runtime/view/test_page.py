@@ -1,21 +1,12 @@
 """The page in real headless Chromium."""
 
-import shutil
 from dataclasses import replace
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from rgbd_edge.runtime.result import Controls
 
-OFFLINE_FLAGS = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 TOKEN = "0123456789abcdef"
 # The mean place, as shares of the canvas, of the pixels in track 7's color.
 TRACK_CENTER = """canvas => {
@@ -26,14 +17,6 @@ TRACK_CENTER = """canvas => {
   return [x / count / width, y / count / height];
 }"""
 expect.set_options(timeout=20_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=OFFLINE_FLAGS)
 
 
 @pytest.fixture

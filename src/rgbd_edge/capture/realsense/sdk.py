@@ -3,7 +3,7 @@
 from typing import Any
 
 from rgbd_edge.core.extras import import_sdk
-from rgbd_edge.core.system_files import printable
+from rgbd_edge.core.printable import printable
 
 
 def library() -> Any:

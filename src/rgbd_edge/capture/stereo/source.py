@@ -12,6 +12,7 @@ from rgbd_edge.capture.stereo.order import check_order
 from rgbd_edge.capture.stereo.pairs import open_pairs
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
+from rgbd_edge.core.laps import lap
 
 logger = logging.getLogger(__name__)
 
@@ -66,8 +67,10 @@ class StereoSource(Source):
                 )
             if not checked and index % _RECHECK_FRAMES == 0:
                 checked = check_order(view, left, right)
-            color, right = view.rectify(left, to_gray(right))
-            depth_m = match(color, right)
+            with lap("rectify"):
+                color, right = view.rectify(left, to_gray(right))
+            with lap("sgbm"):
+                depth_m = match(color, right)
             if view.seen is not None:
                 depth_m *= view.seen
             yield Frame(color, depth_m, view.intrinsics, time_s, name)

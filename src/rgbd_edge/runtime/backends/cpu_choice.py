@@ -2,8 +2,6 @@
 
 import logging
 import os
-import platform
-import re
 from contextlib import suppress
 from hashlib import sha256
 from importlib.util import find_spec
@@ -14,6 +12,7 @@ from rgbd_edge.core.cache_folder import cache_folder
 from rgbd_edge.core.child import call_in_child
 from rgbd_edge.core.errors import BackendError
 from rgbd_edge.core.system_files import stated
+from rgbd_edge.runtime.board import cpu_features, read_board
 
 VARIABLE = "RGBD_CPU_BACKEND"
 BASE, RIVAL = NAMES = ("onnxruntime", "openvino")  # as both the back ends and their modules are called
@@ -53,7 +52,6 @@ def _conditions_digest(path: Path, threads: int) -> str:
     installed = [
         Path(spec.origin).stat().st_mtime_ns for spec in map(find_spec, NAMES) if spec and spec.origin
     ]
-    cpu = re.findall(r"(?m)^(?:model name|flags|Features|CPU part)\s*:.*", stated(Path("/proc/cpuinfo")))
     digest = sha256(path.read_bytes())
-    digest.update(repr([threads, installed, platform.machine(), sorted(set(cpu))]).encode())
+    digest.update(repr([threads, installed, read_board().cpu, sorted(cpu_features())]).encode())
     return digest.hexdigest()[:32]

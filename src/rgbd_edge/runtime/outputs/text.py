@@ -10,6 +10,7 @@ import numpy as np
 
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.model_files import results_path
+from rgbd_edge.core.printable import printable
 from rgbd_edge.runtime.outputs import Sink
 from rgbd_edge.runtime.result import Result
 
@@ -97,11 +98,6 @@ def print_detections(result: Result) -> None:
         track = f"  id {found.track_ids[row]}" if found.track_ids is not None and found.track_ids[row] else ""
         lines.append(f"  {printable(label)}  {found.scores[row]:.2f}  box {corners}  {place}{track}")
     print("\n".join(lines), flush=True)
-
-
-def printable(text: str) -> str:
-    """Escape what a terminal would act on."""
-    return text if text.isprintable() else repr(text)
 
 
 def _rounded(values: np.ndarray | None, count: int, digits: int = 4) -> list:

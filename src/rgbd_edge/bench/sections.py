@@ -1,0 +1,159 @@
+"""A report's figures as rows of text, which the terminal and the HTML page both show."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+from rgbd_edge.bench.accuracy import Interval
+from rgbd_edge.bench.latency import DETECT, TOTAL, Timing
+from rgbd_edge.bench.protocols import COCO, KITTI, PROTOCOLS, Result
+from rgbd_edge.bench.report import ModelReport, Report
+from rgbd_edge.bench.saved import SavedReport
+from rgbd_edge.bench.sustained import Sustained
+
+Row = list[str]  # a title, which two spaces indent, and a cell for each model
+_Part = TypeVar("_Part")
+
+
+def speed_rows(models: Sequence[ModelReport]) -> Iterator[Row]:
+    yield _row("latency, ms", models, lambda _: f"{'p50':>6} {'p95':>6} {'p99':>6}")
+    for stage in models[0].latency.stages:
+        yield _row(f"  {stage}", [model.latency.stages[stage] for model in models], _percentiles)
+    for stage in DETECT, TOTAL:
+        yield _row(
+            f"{stage} p50 (95% interval)", [model.latency.stages[stage] for model in models], median_ms
+        )
+    yield _row("FPS, detect alone", models, lambda model: f"{model.latency.detect_fps:.1f}")
+    yield _row("FPS, all stages in turn", models, lambda model: f"{model.latency.fps:.1f}")
+    yield _row("slowest stage", models, lambda model: model.latency.slowest_stage)
+    startups = [model.startup for model in models]
+    yield _row(
+        "cold start, s (range)",
+        startups,
+        lambda s: f"{s.cold_start_s:.2f} ({s.fastest_s:.2f}, {s.slowest_s:.2f})",
+    )
+    yield _row("peak memory, MB", startups, lambda one: f"{one.peak_memory_mb:.0f}")
+
+
+def sustained_rows(models: Sequence[ModelReport]) -> Iterator[Row]:
+    if not (runs := [model.sustained for model in models if model.sustained]):
+        return
+    pace = f"at {runs[0].rate_hz:g} Hz" if runs[0].rate_hz else "live"
+    yield _row(f"sustained FPS, {pace}", runs, lambda run: f"{run.fps:.1f} over {run.seconds:.1f} s")
+    yield _row("  dropped", runs, lambda run: f"{run.dropped} of {run.dropped + run.frames}")
+    yield _row(
+        "  result's age, ms, p50 and p99", runs, lambda run: f"{run.age_p50_ms:.1f} {run.age_p99_ms:.1f}"
+    )
+    readings = [[moment.health for moment in run.timeline] for run in runs]
+    hottest = [
+        max((one.temperature_c for one in run if one.temperature_c is not None), default=None)
+        for run in readings
+    ]
+    yield _row("  hottest, °C", hottest, "{:.0f}".format, "not reported")
+    rails = dict.fromkeys(rail for run in readings for one in run for rail in one.power_w)
+    for rail in rails:
+        watts = [[one.power_w[rail] for one in run if rail in one.power_w] or None for run in readings]
+        yield _row(
+            f"  {rail}, W, mean and peak",
+            watts,
+            lambda all_w: f"{sum(all_w) / len(all_w):.1f} {max(all_w):.1f}",
+        )
+    if not rails:
+        yield _row("  power", runs, lambda _: "not reported")
+    yield _row("  throttled", runs, throttling)
+
+
+def throttling(run: Sustained) -> str:
+    causes = [moment.health.throttled_by for moment in run.timeline if moment.health.throttled_by is not None]
+    return ", ".join(sorted({cause for some in causes for cause in some})) or (
+        "no" if causes else "not reported"
+    )
+
+
+def accuracy_rows(report: Report | SavedReport) -> Iterator[Row]:
+    if isinstance(report, SavedReport):
+        yield ["labelled frames", str(report.frames)]
+        yield from _result_rows(report.protocol, [report.result])
+        return
+    if not (scores := [model.accuracy for model in report.models if model.accuracy]):
+        return
+    yield _row("labelled frames", scores, lambda one: str(one.frames))
+    yield _row("AP50 (95% interval)", scores, lambda one: interval(one.ap50))
+    yield _row("AP (95% interval)", scores, lambda one: interval(one.ap))
+    yield from _class_rows([one.per_class for one in scores])
+    yield _row("AP, color blanked", scores, lambda one: f"{one.ap_without_color:.3f}")
+    yield _row("AP, depth blanked", scores, lambda one: f"{one.ap_without_depth:.3f}")
+    if report.protocol != COCO:  # whose figures stand above
+        yield from _result_rows(report.protocol, [model.result for model in report.models if model.result])
+
+
+def degradation_rows(report: Report) -> Iterator[Row]:
+    if not (grids := [model.degradation for model in report.models if model.degradation]):
+        return
+    titles = PROTOCOLS[report.protocol].titles
+
+    def figures(result: Result) -> str:
+        values = ("-" if (value := result.figures[key]) is None else f"{value:.3f}" for key in titles)
+        return " ".join(
+            f"{value:>{max(5, len(title))}}" for value, title in zip(values, titles.values(), strict=True)
+        )
+
+    yield _row("degradation", grids, lambda _: " ".join(f"{title:>5}" for title in titles.values()))
+    for condition in grids[0]:
+        yield _row(f"  {condition}", [grid[condition] for grid in grids], figures)
+
+
+def parity_rows(models: Sequence[ModelReport]) -> Iterator[Row]:
+    if not any(parities := [model.parity for model in models]):
+        return
+    yield _row("parity", parities, lambda one: verdict(one.passed))
+    yield _row("  reference", parities, lambda one: one.reference)
+    yield _row("  worst box error, px", parities, lambda one: f"{one.box_error_px:.3g}")
+    yield _row("  mean IoU", parities, lambda one: f"{one.mean_iou:.3f}")
+    yield _row("  worst score error", parities, lambda one: f"{one.score_error:.2g}")
+    yield _row("  score drift", parities, lambda one: f"{one.score_drift:.1%}")
+    yield _row("  boxes matched", parities, lambda one: f"{one.matched_boxes} of {one.boxes}")
+    if any(changes := [one.ap_change if one else None for one in parities]):
+        yield _row("  AP change", changes, lambda change: interval(change, "+.3f"))
+
+
+def conditions(report: Report) -> str:
+    width, height = report.frame_size_px
+    frames = report.models[0].latency.frames
+    return f"{frames} frames of {width}x{height}, threads: {report.threads}, {report.machine['CPU']}"
+
+
+def verdict(passed: bool) -> str:
+    return "passed" if passed else "FAILED"
+
+
+def median_ms(timing: Timing) -> str:
+    return interval(Interval(timing.p50_ms, timing.p50_low_ms, timing.p50_high_ms), ".2f")
+
+
+def interval(value: Interval, style: str = ".3f") -> str:
+    return f"{value.value:{style}} ({value.low:{style}}, {value.high:{style}})"
+
+
+def _result_rows(protocol: str, results: list[Result]) -> Iterator[Row]:
+    for index, (key, title) in enumerate(PROTOCOLS[protocol].titles.items()):
+        yield _row(title, [one.figures[key] for one in results], "{:.3f}".format)
+        if index == 0:
+            yield from _class_rows([one.per_class for one in results])
+    if protocol == KITTI:  # in percent, as KITTI publishes them
+        yield _row("AP, %", results, lambda _: "11 points 40 points")
+        for name in results[0].details:
+            parts = [one.details[name] for one in results]
+            yield _row(f"  {name}", parts, lambda one: f"{100 * one['ap11']:9.3f} {100 * one['ap40']:9.3f}")
+
+
+def _class_rows(by_class: list[dict[str, float]]) -> Iterator[Row]:
+    for label in by_class[0] if len(by_class[0]) > 1 else ():
+        yield _row(f"  {label}", [one[label] for one in by_class], "{:.3f}".format)
+
+
+def _row(title: str, parts: Sequence[_Part | None], show: Callable[[_Part], str], absent: str = "-") -> Row:
+    return [title, *(absent if part is None else show(part) for part in parts)]
+
+
+def _percentiles(timing: Timing) -> str:
+    return f"{timing.p50_ms:6.2f} {timing.p95_ms:6.2f} {timing.p99_ms:6.2f}"
