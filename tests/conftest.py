@@ -13,6 +13,7 @@ import rgbd_edge  # noqa: F401  (switches telemetry off before a test imports ON
 NEEDS = {
     "torch": [
         "train",
+        "test_tutorial.py",
         "models",
         *(f"export/test_{one}.py" for one in ("exporter", "hugging_face", "splice", "tensorrt_graphs")),
     ],

@@ -70,6 +70,7 @@ def test_mistakes_are_named(score):
 
 
 def test_curves_are_written_and_drawn(score, command, tmp_path):
+    pytest.importorskip("matplotlib")
     score(results=line("Car", 100, score=0.9))
     options = ["--protocol", "kitti", "--json", "out.json", "--plot", "out.png"]
     done = command("rgbd-bench", "--data", "label_2", "--detections", "found", *options, cwd=tmp_path)

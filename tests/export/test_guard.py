@@ -16,6 +16,7 @@ from rgbd_edge.export import guard
 from rgbd_edge.export.fp16 import emulated, to_fp16
 from rgbd_edge.export.samples import read_samples
 from rgbd_edge.export.wiring import Wiring
+from rgbd_edge.runtime.backends import open_backend
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
 FIRST, SECOND = "stages.3.0.conv", "stages.3.1.conv"
@@ -72,12 +73,12 @@ def test_layers_that_would_overflow_stay_fp32(samples):
         assert np.isfinite(values).all() == finite
 
 
-def test_onnx_runtime_runs_the_tensorrt_int8_graph_as_the_guard_judged_it(samples):
+def test_each_cpu_back_end_runs_the_tensorrt_int8_graph_as_the_guard_judged_it(samples, tmp_path):
     lowered = guard.lower(onnx.load(STARTER_FP32), "int8", "tensorrt", samples, 5.0)
-    backends = (
-        OnnxRuntimeBackend(one.SerializeToString()) for one in (emulated(lowered.graph), lowered.graph)
-    )
-    assert compare_backends(*backends, samples.held_out).total.score_drift < 0.025
+    onnx.save(lowered.graph, path := tmp_path / "int8.onnx")
+    judged = OnnxRuntimeBackend(emulated(lowered.graph).SerializeToString())
+    for name in "onnxruntime", "openvino":
+        assert compare_backends(judged, open_backend(path, name), samples.held_out).total.score_drift < 0.025
 
 
 def test_emulation_rounds_as_fp16_does():

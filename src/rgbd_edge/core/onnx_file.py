@@ -41,3 +41,23 @@ def describe(model: onnx.ModelProto, spec: ModelSpec) -> onnx.ModelProto:
     onnx.helper.set_model_props(model, spec.to_metadata())
     model.producer_name, model.producer_version, model.ir_version = "rgbd-edge", "", IR_VERSION
     return model
+
+
+def widen(model: onnx.ModelProto) -> bool:
+    """Make all that is FP16 FP32, in place. Returns whether there was any."""
+    half, graph = onnx.TensorProto.FLOAT16, model.graph
+    constants = [tensor for tensor in graph.initializer if tensor.data_type == half]
+    casts = [
+        one
+        for node in graph.node
+        if node.op_type == "Cast"
+        for one in node.attribute
+        if one.name == "to" and one.i == half
+    ]
+    for tensor in constants:
+        tensor.CopyFrom(
+            onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor).astype("f4"), tensor.name)
+        )
+    for cast in casts:
+        cast.i = onnx.TensorProto.FLOAT
+    return bool(constants or casts)

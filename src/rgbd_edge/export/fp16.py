@@ -5,11 +5,11 @@ from functools import cache
 
 import numpy as np
 import onnx
-from onnx import NodeProto, TensorProto
+from onnx import TensorProto
 
 from rgbd_edge.calibrate.ranges import activations, collect_extremes
 from rgbd_edge.core.backend import Tensors
-from rgbd_edge.core.onnx_file import describe, spec_of
+from rgbd_edge.core.onnx_file import describe, spec_of, widen
 from rgbd_edge.export.wiring import Rewrite, Wiring, attribute
 
 FLOAT, HALF = TensorProto.FLOAT, TensorProto.FLOAT16
@@ -67,7 +67,8 @@ def to_fp16(model: onnx.ModelProto, fp32_nodes: Collection[str] = ()) -> onnx.Mo
         copy = graph.keep(node, list(map(typed, node.input, wanted)))
         if half:
             halves.update(name for name in node.output if wiring.types.get(name) == FLOAT)
-            _recast(copy, FLOAT, HALF)
+            if node.op_type == "Cast" and attribute(node, "to") == FLOAT:
+                next(one for one in copy.attribute if one.name == "to").i = HALF
     precision = "int8" if spec.precision == "int8" else "fp16"
     names = tuple(node.name for node in wiring.nodes if node.name in kept)
     return describe(graph.finish(), spec.replace(precision=precision, target="tensorrt", fp32_nodes=names))
@@ -81,22 +82,14 @@ def emulated(model: onnx.ModelProto) -> onnx.ModelProto:
     """
     wiring = Wiring(model)
     graph = Rewrite(wiring)
-    for name in wiring.constants:
-        if wiring.types[name] == HALF:
-            graph.constant(name, wiring.value(name).astype(np.float32))
     splitter = graph.constant("fp16/splitter", np.float32(2**13 + 1))
     for node in wiring.nodes:
         copy = graph.keep(node)
-        _recast(copy, HALF, FLOAT)
         for index, name in enumerate(node.output):
             if wiring.types.get(name) == HALF and node.op_type not in _EXACT:
                 copy.output[index] = exact = f"{name}/exact"
                 copy.name = f"{node.name}/exact"
                 spread = graph.add("Mul", [exact, splitter], f"{name}/spread")
                 graph.add("Sub", [spread, graph.add("Sub", [spread, exact], f"{name}/tail")], name)
-    return describe(graph.finish(), spec_of(model))
-
-
-def _recast(node: NodeProto, old: int, new: int) -> None:
-    if node.op_type == "Cast" and attribute(node, "to") == old:
-        next(one for one in node.attribute if one.name == "to").i = new
+    widen(rounding := graph.finish())
+    return describe(rounding, spec_of(model))

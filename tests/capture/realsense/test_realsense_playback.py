@@ -65,6 +65,7 @@ def test_real_d435_names_the_skew_that_it_needs_and_then_agrees_with_the_sdk(rea
 
 
 def test_other_bags_are_left_alone_and_a_cut_one_is_named(real_data, tmp_path):
+    pytest.importorskip("pyrealsense2")
     others = list((real_data / "recordings/ros-images").rglob("*.bag"))
     assert others and not any(is_realsense_recording(str(path)) for path in others)
     (tmp_path / "cut.bag").write_bytes((real_data / D435).read_bytes()[:50_000])

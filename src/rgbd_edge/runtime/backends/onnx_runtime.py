@@ -23,6 +23,7 @@ ERRORS = (
     RuntimeError,
 )
 _FATAL_ONLY = 4  # errors reach the caller as exceptions, so the log would repeat them
+_PROVIDER = "CPUExecutionProvider"
 _REMEDY = "Export it again with rgbd-export."
 
 
@@ -50,7 +51,18 @@ class OnnxRuntimeBackend:
         self._binding = self._session = None
 
     def _open(self, model: Path | bytes, path: Path, options: ort.SessionOptions) -> ort.InferenceSession:
-        return open_session(model, path, options, "CPUExecutionProvider")
+        session = open_session(model, path, options, _PROVIDER)
+        spec = ModelSpec.from_metadata(session.get_modelmeta().custom_metadata_map, path)
+        if (spec.precision, spec.target) != ("int8", "tensorrt"):
+            return session
+        from rgbd_edge.core.onnx_file import parse_onnx, widen
+
+        # Version 1.23 truncates where it quantizes FP16, and a CPU computes in FP32 anyway.
+        if not widen(graph := parse_onnx(model.read_bytes() if isinstance(model, Path) else model, path)):
+            return session
+        # Without VNNI, integer kernels overflow on this target's 8-bit weights.
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
+        return open_session(graph.SerializeToString(), path, options, _PROVIDER)
 
     def _bind_inputs(self) -> None:
         _bind_in_place(self._binding.bind_input, self.inputs)

@@ -45,6 +45,8 @@ class OpenVinoBackend:
         _fuse_leaky_activations(graph)
         try:
             settings = _SETTINGS | {"INFERENCE_NUM_THREADS": threads or default_threads()}
+            if self.spec.target != "cpu":  # without VNNI, integer kernels overflow on its 8-bit weights
+                settings["LP_TRANSFORMS_MODE"] = "NO"
             compiled = core.compile_model(graph, "CPU", settings)
             self._request = compiled.create_infer_request()
             for port in compiled.inputs:
