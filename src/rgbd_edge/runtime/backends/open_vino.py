@@ -1,5 +1,6 @@
 """ONNX files on OpenVINO's CPU device."""
 
+import platform
 import sys
 from functools import cache
 from importlib import import_module
@@ -45,7 +46,8 @@ class OpenVinoBackend:
         _fuse_leaky_activations(graph)
         try:
             settings = _SETTINGS | {"INFERENCE_NUM_THREADS": threads or default_threads()}
-            if self.spec.target != "cpu":  # without VNNI, integer kernels overflow on its 8-bit weights
+            # Integer kernels overflow on TensorRT's 8-bit weights without VNNI, and Arm's refuse our graphs.
+            if self.spec.target != "cpu" or platform.machine() != "x86_64":
                 settings["LP_TRANSFORMS_MODE"] = "NO"
             compiled = core.compile_model(graph, "CPU", settings)
             self._request = compiled.create_infer_request()
