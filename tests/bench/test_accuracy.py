@@ -71,6 +71,19 @@ def test_ap_equals_pycocotools(seed, capsys):
     assert np.mean(list(accuracy.per_class.values())) == pytest.approx(accuracy.ap)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_crowded_frames_with_ties_and_over_100_boxes_a_class_equal_pycocotools(seed):
+    random, found, truths = np.random.default_rng(seed), [], []
+    for count, true_count in (400, 30), (0, 5), (330, 0), (150, 60):
+        corners = 4 * random.integers(8, size=(count + true_count, 2))  # on a grid, so that overlaps tie
+        boxes = np.hstack([corners, corners + 4 * random.integers(4, 7, corners.shape)]).astype(np.float32)
+        class_ids = random.integers(3, size=len(boxes))
+        found.append(detections(boxes[:count], random.random(count).round(1), class_ids[:count]))
+        truths.append(Truth(boxes[count:], class_ids[count:], random.random(true_count) < 0.1))
+    accuracy = evaluate(found, truths, LABELS)
+    assert (accuracy.ap, accuracy.ap50) == pytest.approx(pycocotools_stats(found, truths), abs=1e-12)
+
+
 def test_a_resample_equals_evaluating_the_repeated_frames():
     found, truths = random_frames(1)
     random = np.random.default_rng(5)

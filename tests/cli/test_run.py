@@ -28,7 +28,7 @@ def test_a_folder_becomes_json_lines_without_heavy_imports(command, folder):
     assert second["detections"][0]["position"] == [0.16, -0.16, 1]
     assert (folder / "out.jpg").is_file()
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert imported & {"onnxruntime", "onnx", "torch", "pycocotools"} == {"onnxruntime"}
+    assert imported & {"onnxruntime", "onnx", "torch"} == {"onnxruntime"}
 
 
 def test_detections_are_printed_by_default(command, folder):

@@ -1,25 +1,23 @@
 """COCO average precision, with bootstrap intervals over frames.
 
-pycocotools matches the boxes once. The curves are summed here, with a weight per frame, so that a
-resample costs no new matching.
+The boxes are matched once. The curves are summed with a weight per frame, so a resample matches nothing.
 """
 
-import io
 from collections.abc import Sequence
-from contextlib import redirect_stdout
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 from rgbd_edge.bench.curve import Envelope, envelope
+from rgbd_edge.bench.matching import match
+from rgbd_edge.core.boxes import box_area, shared_area
 from rgbd_edge.core.detections import Detections, Truth
 from rgbd_edge.core.errors import InputError
 
 RESAMPLES = 1000
 NO_OBJECTS = "These frames hold no labelled object, so they have no AP. Choose another split."
+_LEAST_RESAMPLES, _FRAMES_DRAWN = 200, 10**6  # a large split has a narrow interval, and needs fewer
+_IOUS, _MOST_PER_CLASS = np.linspace(0.5, 0.95, 10), 100
 _RECALL_STEPS = np.linspace(0, 1, 101)
 _VALUES_PER_BATCH = 2_000_000  # bounds the memory of a bootstrap
 
@@ -93,6 +91,7 @@ class Accuracy:
 
     def _resample(self, resamples: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
         random = np.random.default_rng(seed)
+        resamples = min(resamples, max(_LEAST_RESAMPLES, _FRAMES_DRAWN // self.frames))
         longest = max(self.frames, *(len(matches.frames) for matches in self._matches))
         batch = max(1, _VALUES_PER_BATCH // longest)
         chances = np.full(self.frames, 1 / self.frames)
@@ -151,53 +150,15 @@ def _interval(value: float, samples: np.ndarray) -> Interval:
 def _match(
     detections: Sequence[Detections], truths: Sequence[Truth], labels: Sequence[str]
 ) -> dict[str, _Matches]:
-    label_ids = {label: class_id for class_id, label in enumerate(labels)}
-    true_rows = [
-        _annotation(frame, box, class_id, iscrowd=int(ignored))
-        for frame, truth in enumerate(truths)
-        for box, class_id, ignored in zip(truth.boxes.tolist(), truth.class_ids, truth.ignored, strict=True)
-    ]
-    found_rows = [
-        _annotation(frame, box, label_ids[label], score=score)
-        for frame, found in enumerate(detections)
-        for box, label, score in zip(found.boxes.tolist(), found.labels, found.scores.tolist(), strict=True)
-        if label in label_ids
-    ]
-    with redirect_stdout(io.StringIO()):  # pycocotools prints its progress
-        matcher = COCOeval(_index(true_rows), _index(found_rows), "bbox")
-        matcher.params.imgIds, matcher.params.catIds = list(range(len(truths))), list(range(len(labels)))
-        matcher.params.areaRng = matcher.params.areaRng[:1]
-        matcher.evaluate()
-    by_label: dict[str, list[Any]] = {}
-    for result in filter(None, matcher.evalImgs):
-        by_label.setdefault(labels[result["category_id"]], []).append(result)
-    matches = {label: _gather(results, len(truths)) for label, results in by_label.items()}
-    return {label: one for label, one in matches.items() if one.objects_per_frame.any()}
+    found, by_label = match(detections, truths, labels, _IOUS, _share_inside, _MOST_PER_CLASS), {}
+    for class_id in np.unique(found.objects[:, 1]):
+        own = found.class_ids == class_id
+        objects = np.bincount(found.objects[found.objects[:, 1] == class_id, 0], minlength=len(truths))
+        by_label[labels[class_id]] = _Matches(
+            found.frames[own], found.hits[:, own], found.ignored[:, own], objects
+        )
+    return by_label
 
 
-def _annotation(frame: int, box: list[float], class_id: int, **more: float) -> dict[str, Any]:
-    width, height = box[2] - box[0], box[3] - box[1]
-    bbox = [box[0], box[1], width, height]
-    return {"image_id": frame, "category_id": int(class_id), "bbox": bbox, "area": width * height, **more}
-
-
-def _index(annotations: list[dict[str, Any]]) -> COCO:
-    for number, annotation in enumerate(annotations, 1):  # pycocotools reads id 0 as "no match"
-        annotation["id"] = number
-    coco: Any = COCO()
-    coco.dataset = {"annotations": annotations, "categories": []}
-    coco.createIndex()
-    return coco
-
-
-def _gather(results: list[Any], frame_count: int) -> _Matches:
-    objects = np.zeros(frame_count, np.int64)
-    for result in results:
-        objects[result["image_id"]] = np.count_nonzero(result["gtIgnore"] == 0)
-    order = np.argsort(-np.concatenate([result["dtScores"] for result in results]), kind="stable")
-    frames = np.concatenate([np.full(len(result["dtScores"]), result["image_id"]) for result in results])
-    matched, ignored = (
-        np.concatenate([result[key] > 0 for result in results], axis=1)[:, order]
-        for key in ("dtMatches", "dtIgnore")
-    )
-    return _Matches(frames[order], matched & ~ignored, ignored, objects)
+def _share_inside(boxes: np.ndarray, regions: np.ndarray) -> np.ndarray:
+    return shared_area(boxes, regions) / np.maximum(box_area(boxes), 1e-9)[:, None]

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from rgbd_edge.bench.accuracy import check_pairs
-from rgbd_edge.bench.curve import Envelope, envelope, overlapping, precision_recall
+from rgbd_edge.bench.curve import Envelope, envelope
+from rgbd_edge.bench.matching import match
 from rgbd_edge.core.detections import Detections, Truth
 from rgbd_edge.core.errors import InputError
 
@@ -35,15 +36,18 @@ def evaluate_eer(
 ) -> EqualError:
     """All classes share one curve, as they share one threshold on the robot."""
     check_pairs(detections, truths, labels)
-    curve = precision_recall(detections, truths, labels, OVER_IOU, overlapping(OVER_IOU))
-    if not curve.objects:
+    matches = match(detections, truths, labels, np.array([OVER_IOU + 1e-9]))
+    if not (objects := len(matches.objects)):
         raise InputError(
             "These frames hold no labelled object, so they have no recall. Choose another split."
         )
-    eer = None
+    # No threshold separates equal scores, so they make one point.
+    counted = ~matches.ignored[0]
+    negated, points, counts = np.unique(-matches.scores[counted], return_inverse=True, return_counts=True)
+    found = np.bincount(points[matches.hits[0, counted]], minlength=len(counts)).cumsum()
+    claimed, recall, eer = counts.cumsum(), found / objects, None
     # Precision equals recall where there are as many detections as objects.
-    if curve.claimed.max(initial=0) >= curve.objects:
-        eer = float(np.interp(curve.objects, np.r_[0, curve.claimed], np.r_[0, curve.recall]))
-    f_score = float((2 * curve.found / (curve.claimed + curve.objects)).max(initial=0))
-    best = envelope(curve.found, curve.claimed, curve.objects)
-    return EqualError(eer, f_score, curve.precision, curve.recall, curve.scores, best)
+    if claimed.max(initial=0) >= objects:
+        eer = float(np.interp(objects, np.r_[0, claimed], np.r_[0, recall]))
+    f_score = float((2 * found / (claimed + objects)).max(initial=0))
+    return EqualError(eer, f_score, found / claimed, recall, -negated, envelope(found, claimed, objects))
