@@ -43,8 +43,11 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# With DATA=folder, the frames are that dataset's, and training is raced on it too.
 bench: .venv/installed .venv-peer/installed
-	$(BIN)/python benchmarks/versus_ultralytics.py .venv-peer/bin/python
+	$(BIN)/python benchmarks/versus_ultralytics.py .venv-peer/bin/python out/bench $(if $(DATA),--source "$(DATA)")
+	$(BIN)/python benchmarks/versus_lightnet.py out/bench/lightnet
+	$(if $(DATA),$(BIN)/python benchmarks/training_race.py .venv-peer/bin/python "$(DATA)")
 
 # The recipe of the shipped model. It sees simulated scenes only.
 starter: .venv/installed

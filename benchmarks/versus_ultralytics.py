@@ -28,8 +28,7 @@ def starter_at(size_px: tuple[int, int], folder: Path) -> str | Path:
         return "starter"
     from rgbd_edge.export.exporter import export
 
-    if not (path := folder / "starter.onnx").exists():
-        export("starter", path, precision="int8", size_px=size_px)
+    export("starter", path := folder / "starter.onnx", precision="int8", size_px=size_px)
     return path
 
 

@@ -92,7 +92,7 @@ def fit(
     require_sensors(training, "train", network.spec.inputs)
     if validation:
         require_sensors(validation, "val", network.spec.inputs)
-    trainer = Trainer(network, where, recipe.learning_rate, freeze=recipe.init != "random", ranks=ranks)
+    trainer = Trainer(network, where, recipe.learning_rate, recipe.freeze and recipe.init != "random", ranks)
     identity = msgspec.to_builtins(recipe) | {"labels": training.labels, "frames": len(training)}
     elapsed_s = 0.0
     if resume:

@@ -29,6 +29,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     batch_size: int = 16
     learning_rate: float = 3e-3
     drop_depth: float = 0.3  # the share of pictures without it; color has more to learn than depth
+    freeze: bool = True  # the first color stages, where they start from trained weights
     seed: int = 0
     gray_as_depth: bool = False  # the depth stream is shown the color image instead
     adaptation: Adaptation = "mixed"  # how combo-hod uses color images for depth, if it is given some

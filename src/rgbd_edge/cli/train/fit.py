@@ -68,6 +68,9 @@ def fit(
     drop_depth: Annotated[
         float, typer.Option(min=0, max=0.8, help="The share of pictures shown without depth.")
     ] = _DEFAULTS.drop_depth,
+    freeze: Annotated[
+        bool, typer.Option(help="Keep compact's first two color stages as they start, which is faster.")
+    ] = _DEFAULTS.freeze,
     gray_as_depth: Annotated[
         bool, typer.Option("--gray-as-depth", help="Show brightness as depth, to make a start for --init.")
     ] = False,
@@ -102,6 +105,7 @@ def fit(
         batch_size=batch_size,
         learning_rate=learning_rate,
         drop_depth=drop_depth,
+        freeze=freeze,
         seed=seed,
         gray_as_depth=gray_as_depth,
         adaptation=adaptation or _DEFAULTS.adaptation,

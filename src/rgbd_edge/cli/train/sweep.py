@@ -53,7 +53,7 @@ def sweep(
     device: Annotated[Literal["auto", "cpu", "cuda"], typer.Option(help="Where to train.")] = "auto",
     depth_units_per_meter: Annotated[float | None, typer.Option(help="1000 for millimeters.")] = None,
 ) -> None:
-    """Train both baselines and each fusion level, and say which does best on `val`."""
+    """Compare fusion levels and both baselines on `val`."""
     require_torch("A sweep")
     from rgbd_edge.train.sweep.folder import VARIANTS, SweepFolder, write_json
 
