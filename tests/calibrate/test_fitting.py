@@ -22,7 +22,7 @@ def test_a_known_pair_is_recovered(board, kind):
     assert fit.error_px < 0.15
     for lens in (fit.rig.first, fit.rig.second):
         np.testing.assert_allclose(lens.matrix, MATRIX, atol=2)
-        assert lens.distortion[0] == pytest.approx(DISTORTION[0], abs=0.02)
+        assert lens.intrinsics.distortion[0] == pytest.approx(DISTORTION[0], abs=0.02)
     np.testing.assert_allclose(fit.rig.translation_m, [-BASELINE_M, 0, 0], atol=0.001)
 
 

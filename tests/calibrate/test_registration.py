@@ -43,7 +43,10 @@ def test_unusable_values_are_missing_even_when_the_depth_camera_is_ahead():
 
 @pytest.mark.parametrize(
     "lens",
-    [replace(K, distortion=(-0.2, 0.05, 0.01, 0, 0)), replace(K, distortion=(0.1, 0, 0, 0), model="fisheye")],
+    [
+        Lens(K.intrinsics.distorted(*lens), VGA)
+        for lens in ([(-0.2, 0.05, 0.01, 0, 0)], [(0.1, 0, 0, 0), True])
+    ],
 )
 @pytest.mark.parametrize("bent", ["first", "second"])
 def test_a_spot_follows_opencvs_projection_through_either_lens(lens, bent):
@@ -52,8 +55,8 @@ def test_a_spot_follows_opencvs_projection_through_either_lens(lens, bent):
     in_depth = rig.rotation @ point + rig.translation_m
 
     def pixel(lens, point):
-        project = cv2.fisheye.projectPoints if lens.model == "fisheye" else cv2.projectPoints
-        distortion = np.array(lens.distortion or [0.0] * 4)
+        project = cv2.fisheye.projectPoints if lens.intrinsics.model == "fisheye" else cv2.projectPoints
+        distortion = np.array(lens.intrinsics.distortion or [0.0] * 4)
         return project(point[None, None], np.zeros(3), np.zeros(3), lens.matrix, distortion)[0].ravel()
 
     center = pixel(rig.second, in_depth).round().astype(int).tolist()

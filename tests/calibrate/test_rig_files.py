@@ -69,7 +69,7 @@ def camchain(folder, **changes):
 
 
 def ours(folder):
-    lens = Lens(CAMERA, (640, 480), tuple(D[0]))
+    lens = Lens(CAMERA.distorted(D[0]), (640, 480))
     write_rig(Rig(lens, lens, R, T), folder / "camera.json")
     return folder / "camera.json"
 
@@ -85,8 +85,8 @@ WRITERS = {
 def test_every_format_gives_the_same_rig_by_file_or_folder(tmp_path, name):
     for path in WRITERS[name](tmp_path), tmp_path:
         rig = read_rig(path)
-        assert rig.first.intrinsics == rig.second.intrinsics == CAMERA
-        assert rig.first.distortion[:2] == rig.second.distortion[:2] == (-0.1, 1e-05)
+        assert rig.first.intrinsics.distorted(()) == rig.second.intrinsics.distorted(()) == CAMERA
+        assert rig.first.intrinsics.distortion[:2] == rig.second.intrinsics.distortion[:2] == (-0.1, 1e-05)
         assert np.allclose(rig.rotation, R) and np.allclose(rig.translation_m, T.ravel())
 
 
@@ -111,7 +111,7 @@ def test_ros_region_and_binning(tmp_path):
 
 def test_a_plain_camera_json_is_one_clean_lens(tmp_path):
     rig = read_rig(saved(tmp_path / "camera.json", '{"fx": 600, "fy": 600, "cx": 320, "cy": 240}'))
-    assert (rig.first.intrinsics, rig.first.distorts, rig.second) == (CAMERA, False, None)
+    assert (rig.first.intrinsics, rig.first.intrinsics.distorts, rig.second) == (CAMERA, False, None)
 
 
 ALIASES = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)) + "K: *a40"
@@ -146,7 +146,7 @@ def test_mistakes_are_named(tmp_path, write, message):
 
 
 def test_distortion_reaches_the_frames_of_a_folder(tmp_path):
-    lens = Lens(Intrinsics(600, 600, 320, 240), (640, 480), (0.1, 0.0, 0.0, 0.0, 0.0))
+    lens = Lens(Intrinsics(600, 600, 320, 240, (0.1, 0.0, 0.0, 0.0, 0.0)), (640, 480))
     write_rig(Rig(lens), tmp_path / "camera.json")
     camera = read_camera(tmp_path / "camera.json").intrinsics_for((320, 240), tmp_path / "a.png")
-    assert (camera.fx, camera.distortion) == (300, lens.distortion)
+    assert (camera.fx, camera.distortion) == (300, lens.intrinsics.distortion)

@@ -13,9 +13,13 @@ K = Intrinsics(150, 150, 80, 60)
 
 
 def test_a_point_lands_where_the_frames_intrinsics_say():
-    lens = Lens(K, (160, 120), (-0.3, 0, 0, 0, 0))
+    lens = Lens(K.distorted((-0.3, 0, 0, 0, 0)), (160, 120))
     point, still = np.array([[0.4, 0.3, 1.0]]), np.zeros(3)
-    x, y = cv2.projectPoints(point, still, still, lens.matrix, np.array(lens.distortion))[0].ravel().round()
+    x, y = (
+        cv2.projectPoints(point, still, still, lens.matrix, np.array(lens.intrinsics.distortion))[0]
+        .ravel()
+        .round()
+    )
     color = cv2.circle(np.zeros((120, 160, 3), np.uint8), (int(x), int(y)), 2, (255, 255, 255), -1)
     frame = Aligner(Rig(lens), SourceOptions()).frame(color, 1 + (color[..., 0] > 0).astype("f4"), 0)
     assert frame.color is color

@@ -107,13 +107,13 @@ def _second_fields(rig: Rig | None) -> _Second | None:
     if rig is None or rig.second is None:
         return None
     pose = {"rotation": rig.rotation.tolist(), "translation_m": rig.translation_m.ravel().tolist()}
-    return _Second(**_to_fields(rig.second.size_px, rig.second.whole), **pose)
+    return _Second(**_to_fields(rig.second.size_px, rig.second.intrinsics), **pose)
 
 
 def _from_fields(path: Path, fields: _Lens) -> Camera:
     if any(fields.distortion) or fields.lens_model != "pinhole":
         lens = _checked_lens(path, fields)
-        return Camera(path, lens.size_px, lens.whole)
+        return Camera(path, lens.size_px, lens.intrinsics)
     size = _all_or_none(path, fields, "width", "height")
     pinhole = _all_or_none(path, fields, "fx", "fy", "cx", "cy")
     try:

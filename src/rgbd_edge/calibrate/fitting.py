@@ -64,13 +64,15 @@ def fit_rig(board: Chessboard, views: Views) -> Fit:
 
 def row_errors_px(fit: Fit, rectification: Rectification) -> np.ndarray:
     """For each corner of a stereo fit, how far apart its rows are in the two rectified pictures."""
-    rig, matrix = fit.rig, Lens(rectification.intrinsics).matrix
+    rig, matrix = fit.rig, rectification.intrinsics.matrix
     assert rig.second is not None
     cameras = (rig.first, rectification.rotation), (rig.second, rectification.rotation @ rig.rotation.T)
     rows = []
     for side, (lens, turn) in enumerate(cameras):
         seen_px = np.concatenate([view.corners[side].points_px for view in fit.views])[:, None]
-        moved_px = cv2.undistortPoints(seen_px, lens.matrix, np.array(lens.distortion), R=turn, P=matrix)
+        moved_px = cv2.undistortPoints(
+            seen_px, lens.matrix, np.array(lens.intrinsics.distortion), R=turn, P=matrix
+        )
         rows.append(moved_px.reshape(-1, 2)[:, 1])
     return np.abs(rows[0] - rows[1])
 
@@ -116,7 +118,7 @@ def _folds(matrix: np.ndarray, distortion: np.ndarray, size_px: tuple[int, int])
 
 def _lens(matrix: np.ndarray, distortion: np.ndarray, size_px: tuple[int, int]) -> Lens:
     (fx, _, cx), (_, fy, cy), _ = matrix.tolist()
-    return Lens(Intrinsics(fx, fy, cx, cy), size_px, tuple(distortion.ravel().tolist()))
+    return Lens(Intrinsics(fx, fy, cx, cy).distorted(distortion.ravel()), size_px)
 
 
 def _check_count(kept: list[View], dropped: dict[str, str]) -> None:

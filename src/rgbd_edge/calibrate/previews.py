@@ -39,7 +39,7 @@ def coverage_picture(views: Sequence[View], pictures: Sequence[np.ndarray]) -> n
 
 def undistorted_picture(lens: Lens, picture: np.ndarray) -> np.ndarray:
     """Before and after, side by side."""
-    return np.hstack([picture, cv2.undistort(picture, lens.matrix, np.array(lens.distortion))])
+    return np.hstack([picture, cv2.undistort(picture, lens.matrix, np.array(lens.intrinsics.distortion))])
 
 
 def rectified_picture(rectification: Rectification, left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -14,5 +14,5 @@ def pixel_rays(lens: Lens, size_px: tuple[int, int]) -> np.ndarray:
     step = max(4, width // 240)
     across, down = ((np.arange(-1, side // step + 2) + 0.5) * step - 0.5 for side in size_px)
     pixels = np.dstack(np.meshgrid(across, down))
-    coarse = rays(lens.whole, pixels.reshape(-1, 2)).reshape(pixels.shape).astype(np.float32)
+    coarse = rays(lens.intrinsics, pixels.reshape(-1, 2)).reshape(pixels.shape).astype(np.float32)
     return cv2.resize(coarse, None, fx=step, fy=step)[step : step + height, step : step + width]

@@ -75,7 +75,7 @@ def _check_side_by_side(translation_m: np.ndarray) -> None:
 
 def _is_rectified(left: Lens, right: Lens, rotation: np.ndarray, translation_m: np.ndarray) -> bool:
     return bool(
-        all(lens.model == "pinhole" and not any(lens.distortion) for lens in (left, right))
+        not (left.intrinsics.distorts or right.intrinsics.distorts)
         and np.allclose(left.matrix, right.matrix, rtol=0, atol=_TOLERANCE_PX)
         and np.abs(rotation - np.eye(3)).max() * left.intrinsics.fx < _TOLERANCE_PX
         and np.abs(translation_m[1:]).max() < _MAX_SLANT * abs(translation_m[0])
@@ -83,7 +83,7 @@ def _is_rectified(left: Lens, right: Lens, rotation: np.ndarray, translation_m: 
 
 
 def _coefficients(lens: Lens) -> np.ndarray:
-    return np.array(lens.distortion or (0, 0, 0, 0), np.float64)
+    return np.array(lens.intrinsics.distortion or (0, 0, 0, 0), np.float64)
 
 
 def _common_view(
@@ -91,7 +91,9 @@ def _common_view(
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """Each camera's turn, and the camera matrix that they then share."""
     # A fisheye's rim has no pinhole image, so it keeps its focal length and loses the rim.
-    first, second = (_coefficients(one) if one.model == "pinhole" else np.zeros(4) for one in (left, right))
+    first, second = (
+        _coefficients(one) if one.intrinsics.model == "pinhole" else np.zeros(4) for one in (left, right)
+    )
     cameras = left.matrix, first, right.matrix, second
     *turns, projection = cv2.stereoRectify(
         *cameras, size_px, rotation, translation_m.reshape(3, 1), flags=cv2.CALIB_ZERO_DISPARITY, alpha=0
@@ -102,5 +104,9 @@ def _common_view(
 def _map(
     lens: Lens, turn: np.ndarray, matrix: np.ndarray, size_px: tuple[int, int]
 ) -> tuple[np.ndarray, np.ndarray]:
-    build = cv2.fisheye.initUndistortRectifyMap if lens.model == "fisheye" else cv2.initUndistortRectifyMap
+    build = (
+        cv2.fisheye.initUndistortRectifyMap
+        if lens.intrinsics.model == "fisheye"
+        else cv2.initUndistortRectifyMap
+    )
     return build(lens.matrix, _coefficients(lens), turn, matrix, size_px, cv2.CV_16SC2)

@@ -98,10 +98,10 @@ class Registration:
     def _lay_grid(self, color: Lens, size_px: tuple[int, int], scale: float) -> np.ndarray:
         """Cover the color image with a distortion-free grid. Return its camera, in which cells start at 1."""
         width, height = (max(1, round(side * scale)) for side in size_px)
-        matrix = Lens(color.intrinsics.scaled(width / size_px[0], height / size_px[1])).matrix
+        matrix = color.intrinsics.scaled(width / size_px[0], height / size_px[1]).matrix
         self._row_of_pixel = ((np.arange(size_px[1]) + 0.5) * height / size_px[1]).astype(np.intp)
         self._cell_of_pixel = None
-        if color.distorts:
+        if color.intrinsics.distorts:
             cells = np.rint(pixel_rays(color, size_px) * matrix.diagonal()[:2] + matrix[:2, 2])
             reach = np.array([width, height])  # a fisheye's rim is without bound on a plane
             low = np.maximum(np.nanmin(cells, axis=(0, 1)), -reach)

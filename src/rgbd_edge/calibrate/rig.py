@@ -1,7 +1,6 @@
 """Cameras with lenses, alone or in pairs."""
 
 from dataclasses import dataclass, field, replace
-from typing import Literal
 
 import numpy as np
 
@@ -13,32 +12,14 @@ _MAX_OFF_CENTER = 0.15  # of the image; real lenses are within a few percent
 
 @dataclass(frozen=True, eq=False)
 class Lens:
-    """One camera.
-
-    Attributes:
-        size_px: The width and height that it was calibrated at, where the file says.
-        distortion: In OpenCV's order: k1, k2, p1, p2 and on for "pinhole", k1 to k4 for "fisheye".
-    """
+    """One camera, and the width and height that it was calibrated at, where the file says."""
 
     intrinsics: Intrinsics
     size_px: tuple[int, int] | None = None
-    distortion: tuple[float, ...] = ()
-    model: Literal["pinhole", "fisheye"] = "pinhole"
 
     @property
     def matrix(self) -> np.ndarray:
         return self.intrinsics.matrix
-
-    @property
-    def whole(self) -> Intrinsics:
-        """The intrinsics with this lens's distortion, as frames carry them."""
-        if not self.distorts:
-            return self.intrinsics
-        return replace(self.intrinsics, distortion=tuple(map(float, self.distortion)), model=self.model)
-
-    @classmethod
-    def of(cls, whole: Intrinsics, size_px: tuple[int, int] | None) -> "Lens":
-        return cls(replace(whole, distortion=(), model="pinhole"), size_px, whole.distortion, whole.model)
 
     def fitted(self, size_px: tuple[int, int]) -> "Lens":
         """The lens for images of `size_px`, which must be a scaled version of the calibrated size."""
@@ -62,10 +43,6 @@ class Lens:
                 "another aspect ratio. Give the calibration of the camera mode that took the images."
             )
         return replace(self, intrinsics=camera.scaled(scale_x, scale_y), size_px=size_px)
-
-    @property
-    def distorts(self) -> bool:
-        return self.model == "fisheye" or any(self.distortion)
 
 
 @dataclass(frozen=True, eq=False)

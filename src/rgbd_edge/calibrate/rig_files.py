@@ -45,14 +45,14 @@ def read_rig(path: Path | str) -> Rig:
 
 
 def write_rig(rig: Rig, path: Path) -> None:
-    write_camera(Camera(path, rig.first.size_px, rig.first.whole, rig=rig))
+    write_camera(Camera(path, rig.first.size_px, rig.first.intrinsics, rig=rig))
 
 
 def _own_rig(path: Path) -> Rig:
     camera = read_camera(path)
     if camera.intrinsics is None:
         raise InputError(f"{path} lacks fx, fy, cx and cy. Add them.")
-    return camera.rig or Rig(Lens.of(camera.intrinsics, camera.size_px))
+    return camera.rig or Rig(Lens(camera.intrinsics, camera.size_px))
 
 
 def _sibling(path: Path, word: str, other_word: str) -> tuple[Path, Fields] | None:

@@ -45,4 +45,4 @@ class Aligner:
                 }
             with lap("align"):
                 depth_m = self._registrations[depth_size_px].register(depth_m)
-        return Frame(color, depth_m, self._lens.whole, timestamp_s, name)
+        return Frame(color, depth_m, self._lens.intrinsics, timestamp_s, name)

@@ -107,4 +107,4 @@ def _read_calibration(path: Path) -> Camera:
     if path.suffix.lower() == ".json" and _OWN_KEYS & read_fields(path, MAX_BYTES).keys():
         return read_camera(path)
     rig = read_rig(path)
-    return Camera(path, rig.first.size_px, rig.first.whole, rig=rig if rig.second else None)
+    return Camera(path, rig.first.size_px, rig.first.intrinsics, rig=rig if rig.second else None)

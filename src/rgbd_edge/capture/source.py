@@ -1,18 +1,16 @@
 """What every camera and recording looks like to the rest of the program."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
+from rgbd_edge.capture.reader import Reader
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
 
 NOMINAL_RATE_HZ = 30.0  # the clock of frames that carry no time
-
-_Self = TypeVar("_Self", bound="Source")
 
 
 @dataclass(frozen=True)
@@ -50,8 +48,8 @@ class SourceOptions:
             object.__setattr__(self, "calibration", Path(self.calibration).expanduser())
 
 
-class Source(ABC):
-    """One pass over frames, read like a file: a second loop goes on where the first one stopped.
+class Source(Reader[Frame]):
+    """One pass over frames.
 
     Each frame owns its arrays. A driver writes `_frames`, and extends `close` if it holds a device.
 
@@ -71,19 +69,3 @@ class Source(ABC):
     @abstractmethod
     def _frames(self) -> Iterator[Frame]:
         """A generator of the frames, in the order of their timestamps."""
-
-    def close(self) -> None:
-        """End the iteration. Closing twice is harmless."""
-        self._stream = iter(())
-
-    def __iter__(self) -> Iterator[Frame]:
-        return self
-
-    def __next__(self) -> Frame:
-        return next(self._stream)
-
-    def __enter__(self: _Self) -> _Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()

@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 
 from rgbd_edge.capture.modes import parse_mode
+from rgbd_edge.capture.reader import Reader
 from rgbd_edge.capture.source import NOMINAL_RATE_HZ
 from rgbd_edge.core.errors import CameraError, InputError
 
@@ -26,8 +27,8 @@ def is_camera(name: str) -> bool:
     return name.isdecimal() or name.startswith(("/dev/video", "/dev/v4l/"))
 
 
-class VideoReader:
-    """An iterator of (time_s, RGB image), and a context manager.
+class VideoReader(Reader[TimedImage]):
+    """Gives (time_s, RGB image).
 
     `name` is a camera's number or device, or a file. A file gives every frame. A camera gives its newest,
     timed on arrival, and raises CameraError when it is absent, stalls or is lost.
@@ -39,12 +40,12 @@ class VideoReader:
         self._closed = threading.Event()
         if not self.live:
             self._capture = _open_file(Path(self.name).expanduser())
-            self._images = self._play()
+            self._stream = self._play()
             return
         self._capture = _open_camera(self.name, mode)
         self._newest: deque[TimedImage | None] = deque(maxlen=1)
         self._arrived = threading.Condition()
-        self._images = self._watch()
+        self._stream = self._watch()
         # Reading without pause keeps the driver's queue from going stale, and lets a stall time out.
         self._thread = threading.Thread(target=self._drain, name=f"camera {name}", daemon=True)
         self._thread.start()
@@ -97,23 +98,11 @@ class VideoReader:
         if self._closed.is_set():
             return
         self._closed.set()
-        self._images = iter(())
+        super().close()
         if self.live:
             self._thread.join(STALL_S / 2)  # it releases the camera, whenever its read returns
         else:
             self._capture.release()
-
-    def __iter__(self) -> "VideoReader":
-        return self
-
-    def __next__(self) -> TimedImage:
-        return next(self._images)
-
-    def __enter__(self) -> "VideoReader":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
 
 def _open_file(path: Path) -> cv2.VideoCapture:

@@ -1,6 +1,7 @@
 """What every source yields and every detector takes."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -31,6 +32,15 @@ class Intrinsics:
             (4,) if self.model == "fisheye" else (4, 5, 8, 12, 14)
         ):
             raise InputError(f"A {self.model} lens cannot have {len(self.distortion)} distortion values.")
+
+    def distorted(self, values: Iterable[float], fisheye: bool = False) -> "Intrinsics":
+        """The same camera behind this lens. A pinhole's zeros are dropped, so equal cameras compare equal."""
+        values = tuple(map(float, values))
+        return replace(
+            self,
+            distortion=values if fisheye or any(values) else (),
+            model="fisheye" if fisheye else "pinhole",
+        )
 
     def scaled(self, scale_x: float, scale_y: float) -> "Intrinsics":
         """The same camera after its image is resized."""

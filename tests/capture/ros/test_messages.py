@@ -70,12 +70,12 @@ def test_lens_follows_rectification_binning_and_roi():
     info.binning_x = info.binning_y = 2
     info.roi.x_offset, info.roi.width, info.roi.height = 8, 32, 48
     raw, rectified = lens_of(info, "/t", False), lens_of(info, "/t", True)
-    assert (raw.intrinsics.fx, raw.intrinsics.cx, raw.size_px, raw.distortion[0]) == (
+    assert (raw.intrinsics.fx, raw.intrinsics.cx, raw.size_px, raw.intrinsics.distortion[0]) == (
         30,
         11.75,
         (16, 24),
         0.1,
     )
-    assert (rectified.intrinsics.fx, rectified.distortion) == (25, ())
+    assert (rectified.intrinsics.fx, rectified.intrinsics.distortion) == (25, ())
     with pytest.raises(InputError, match="omni"):
         lens_of(make.info((0.1, 0, 0, 0), "omni"), "/t", False)

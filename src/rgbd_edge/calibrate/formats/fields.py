@@ -80,8 +80,8 @@ def checked_lens(path: Path, matrix: Any, size_px: Any, distortion: Any, model: 
                 "Check the size: width comes first."
             )
     counts = (4,) if name in _FISHEYE else (0, 4, 5, 8, 12, 14)
-    coefficients = tuple(numbers(path, "the distortion", distortion, *counts).tolist())
-    return Lens(Intrinsics(fx, fy, cx, cy), size, coefficients, "fisheye" if name in _FISHEYE else "pinhole")
+    coefficients = numbers(path, "the distortion", distortion, *counts)
+    return Lens(Intrinsics(fx, fy, cx, cy).distorted(coefficients, name in _FISHEYE), size)
 
 
 def checked_rotation(path: Path, value: Any) -> np.ndarray:

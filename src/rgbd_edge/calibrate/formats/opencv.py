@@ -61,7 +61,7 @@ def _lens(path: Path, fields: Fields, side: tuple[str, ...]) -> Lens:
         model = "fisheye" if numbers(path, "fisheye_model", fields["fisheye_model"], 1)[0] else "pinhole"
     matrix, distortion = _find(fields, _MATRIX, side), _find(fields, _DISTORTION, side)
     lens = checked_lens(path, matrix, stated_size(path, fields), distortion, model or "pinhole")
-    if model is None and len(lens.distortion) == 4 and lens.distorts:
+    if model is None and len(lens.intrinsics.distortion) == 4:
         raise InputError(
             f"{path} has four distortion values, which fit two lens models. Add distortion_model: "
             "fisheye if cv2.fisheye made them, or else distortion_model: pinhole."

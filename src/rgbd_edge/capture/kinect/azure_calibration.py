@@ -60,4 +60,4 @@ def _lens(camera: dict, modes: dict[str, _Mode], mode: str) -> Lens:
     (width, height), (left, top), size_px = modes[mode]
     cx, cy, fx, fy, k1, k2, k3, k4, k5, k6, _, _, p2, p1 = camera["Intrinsics"]["ModelParameters"][:14]
     intrinsics = Intrinsics(fx * width, fy * height, cx * width - left - 0.5, cy * height - top - 0.5)
-    return Lens(intrinsics, size_px, (k1, k2, p1, p2, k3, k4, k5, k6))
+    return Lens(intrinsics.distorted((k1, k2, p1, p2, k3, k4, k5, k6)), size_px)

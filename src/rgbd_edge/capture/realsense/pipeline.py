@@ -115,11 +115,11 @@ def lens_of(profile: Any) -> Lens:
     pinhole, size_px = Intrinsics(camera.fx, camera.fy, camera.ppx, camera.ppy), (camera.width, camera.height)
     model = camera.model.name
     if model == "kannala_brandt4":
-        return Lens(pinhole, size_px, tuple(camera.coeffs[:4]), "fisheye")
+        return Lens(pinhole.distorted(camera.coeffs[:4], fisheye=True), size_px)
     if model == "none" or not any(camera.coeffs):
         return Lens(pinhole, size_px)
     if model.endswith("brown_conrady"):  # the SDK projects all three variants forward
-        return Lens(pinhole, size_px, tuple(camera.coeffs))
+        return Lens(pinhole.distorted(camera.coeffs), size_px)
     raise InputError(f"The RealSense lens model {model} is not supported. Use a D400 or L500 camera.")
 
 

@@ -109,10 +109,7 @@ def lens_of(info: Any, topic: str, rectified: bool) -> Lens | None:
     camera = Intrinsics(float(fx), float(fy), float(cx - roi.x_offset), float(cy - roi.y_offset))
     size_px = (roi.width or info.width) // bin_x, (roi.height or info.height) // bin_y
     return Lens(
-        camera.scaled(1 / bin_x, 1 / bin_y),
-        size_px if all(size_px) else None,
-        distortion,
-        "fisheye" if fisheye else "pinhole",
+        camera.scaled(1 / bin_x, 1 / bin_y).distorted(distortion, fisheye), size_px if all(size_px) else None
     )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from rgbd_edge.calibrate.camera_json import CAMERA_FILE
 from rgbd_edge.capture import video
 from rgbd_edge.capture.frame_files import images_by_stem
+from rgbd_edge.capture.reader import Reader
 from rgbd_edge.capture.source import SourceOptions
 from rgbd_edge.capture.stereo.kitti import kitti_pairs
 from rgbd_edge.capture.stereo.layouts import PREFIX, kitti_folder
@@ -23,8 +24,8 @@ _USAGE = (
 )
 
 
-class Pairs:
-    """An iterator of RawPair, and a context manager.
+class Pairs(Reader[RawPair]):
+    """The left and right images of a stereo source.
 
     Attributes:
         unpaired: How many images without a partner were skipped so far.
@@ -46,7 +47,7 @@ class Pairs:
                 raise InputError(f"{' and '.join(names)}: no left image has a right one. {_USAGE}")
             self.calibration = whole[0].calibration or self.calibration
             self.description = f"{' and '.join(names)}: {len(whole)} stereo pair{'s' * (len(whole) != 1)}"
-            self._pairs = self._from_files(listed)
+            self._stream = self._from_files(listed)
             return
         with ExitStack() as opened:
             readers = [opened.enter_context(video.VideoReader(name, options.mode)) for name in names]
@@ -54,9 +55,9 @@ class Pairs:
         self.live = readers[0].live
         kind = "camera" if self.live else "video"
         if len(readers) == 1:
-            self.description, self._pairs = f"side-by-side {kind} {names[0]}", _halves(readers[0])
+            self.description, self._stream = f"side-by-side {kind} {names[0]}", _halves(readers[0])
         else:
-            self.description, self._pairs = f"stereo {kind}s {' and '.join(names)}", self._by_time(*readers)
+            self.description, self._stream = f"stereo {kind}s {' and '.join(names)}", self._by_time(*readers)
 
     def _list(self, folders: list[Path]) -> list[PairFiles]:
         if len(folders) == 2:
@@ -99,20 +100,8 @@ class Pairs:
             yield left[0], None, left[1], right[1]
 
     def close(self) -> None:
-        self._pairs = iter(())
+        super().close()
         self._open.close()
-
-    def __iter__(self) -> "Pairs":
-        return self
-
-    def __next__(self) -> RawPair:
-        return next(self._pairs)
-
-    def __enter__(self) -> "Pairs":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
 
 def open_pairs(source: str | Path, options: SourceOptions | None = None) -> Pairs:

@@ -29,7 +29,7 @@ def gates(
         float | None, Option(metavar="N", help="The stored value of one meter: 1000 for mm.")
     ] = None,
 ) -> None:
-    """Join a color expert and a depth expert by gates that learn which sensor to trust."""
+    """Join a color and a depth expert by learned gates."""
     output = output.expanduser()
     if not is_checkpoint(output):
         raise InputError(f"The output's name must end in .safetensors, and {output} does not.")
