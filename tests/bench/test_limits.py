@@ -10,7 +10,7 @@ from rgbd_edge.core.errors import InputError
 def model(name="a.onnx", ms=10.0, spread_ms=0.1, ap=0.6, backend="onnxruntime"):
     timing = dict.fromkeys(["p50_ms", "p95_ms", "p99_ms", "mean_ms"], ms)
     timing |= {"p50_low_ms": ms - spread_ms, "p50_high_ms": ms + spread_ms}
-    result = None if ap is None else {"figures": {"ap": ap}}
+    result = None if ap is None else {"figures": {"ap50": 0.9, "ap": ap}}  # the order of keys must not count
     return {"model": name, "backend": backend, "latency": {"stages": {"detect": timing}}, "result": result}
 
 

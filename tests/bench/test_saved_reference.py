@@ -43,8 +43,17 @@ def test_a_box_that_noise_lifts_over_the_files_threshold_is_no_fault(tmp_path):
     assert not faults(save(tmp_path / "run.jsonl", gain=1.3), spec=INT8, gain=1.35)
 
 
-def test_two_sides_that_find_nothing_do_not_pass(tmp_path):
-    assert "no candidate" in faults(save(tmp_path / "run.jsonl", gain=0.1), gain=0.1)
+def test_a_reference_that_is_sure_of_nothing_still_tells_models_apart(tmp_path):
+    path = save(tmp_path / "run.jsonl", threshold=0.005, gain=0.1)
+    assert not faults(path, gain=0.1) and "boxes differ" in faults(path, gain=0.1, shift_px=1)
+    with pytest.raises(InputError, match="no box"):
+        faults(save(path, gain=0.1), gain=0.1)
+
+
+def test_a_frame_whose_boxes_are_lost_is_the_worst(tmp_path):
+    *lines, last = save(path := tmp_path / "run.jsonl").read_text().splitlines()
+    path.write_text("\n".join([*lines, last.replace('"object"', '"cup"')]))
+    assert f"fewest in {FRAMES[-1].name}" in faults(path)
 
 
 def test_ap_is_compared_where_the_file_holds_the_whole_curve(tmp_path):

@@ -95,3 +95,9 @@ def test_saved_detections_are_a_reference_for_each_back_end(command, folder):
         (backend, passed) for passed in (True, False) for backend in ("onnxruntime", "openvino")
     ]
     assert done.returncode == 1 and "boxes differ by 2 px" in done.stderr
+
+
+def test_a_report_never_replaces_the_labels(command, folder):
+    labels = (folder / "data/test.json").read_bytes()
+    done = command("rgbd-bench", "original.onnx", *OPTIONS[:-1], "data/test.json", cwd=folder)
+    assert "write over" in done.stderr and (folder / "data/test.json").read_bytes() == labels

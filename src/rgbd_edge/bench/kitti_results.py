@@ -9,6 +9,7 @@ from rgbd_edge.bench.protocols import labels_digest, protocol_named
 from rgbd_edge.bench.saved import MAX_VALUE, SavedReport, warn_of_other_classes
 from rgbd_edge.core.detections import Detections
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.printable import printable
 from rgbd_edge.datasets import kitti
 from rgbd_edge.datasets.kitti_labels import KittiObject, read_objects
 
@@ -45,7 +46,7 @@ def score_kitti_results(folder: Path, location: str, split: str | None, protocol
     detections = [_detections(row, class_ids, class_names) for row in results]
     truths = [kitti.truth_of(label_files[s], row, labels) for s, row in zip(stems, objects, strict=True)]
     return SavedReport(
-        str(folder), protocol, labels_digest(truths), len(stems), score(detections, truths, labels)
+        printable(str(folder)), protocol, labels_digest(truths), len(stems), score(detections, truths, labels)
     )
 
 

@@ -7,7 +7,7 @@ from time import perf_counter, sleep
 import numpy as np
 
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.core.laps import collecting_laps
+from rgbd_edge.core.laps import SETUP, collecting_laps
 from rgbd_edge.runtime.detector import Detector
 from rgbd_edge.runtime.outputs.text import json_line
 from rgbd_edge.runtime.result import Result
@@ -57,6 +57,7 @@ def measure_latency(
         with collecting_laps() as parts_ms:
             frame = next(frames)
         source_ms = {CAPTURE: 1000 * (clock_s() - start_s) - sum(parts_ms.values()), **parts_ms}
+        source_ms.pop(SETUP, None)
         for turn in range(len(detectors)):
             which = (index + turn) % len(detectors)  # going first has its own cost
             if len(detectors) > 1:

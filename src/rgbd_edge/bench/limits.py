@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import msgspec
 
 from rgbd_edge.bench.latency import DETECT, Timing
-from rgbd_edge.bench.protocols import PROTOCOLS, Result
+from rgbd_edge.bench.protocols import PROTOCOLS, Protocol, Result
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.text_files import read_json
 
@@ -46,10 +47,16 @@ class _Latency(msgspec.Struct):
     stages: dict[str, Timing]
 
 
+class _Parity(msgspec.Struct):
+    reference: str
+    passed: bool
+
+
 class _Entry(msgspec.Struct):
     model: str
     backend: str = ""
     latency: _Latency | None = None
+    parity: _Parity | None = None
     result: Result | None = None
 
     @property
@@ -60,9 +67,8 @@ class _Entry(msgspec.Struct):
     def detect(self) -> Timing | None:
         return self.latency.stages.get(DETECT) if self.latency else None
 
-    @property
-    def headline(self) -> float | None:
-        return self.result.headline if self.result else None
+    def figure(self, protocol: Protocol) -> float | None:
+        return self.result.figures.get(protocol.headline) if self.result else None
 
 
 class Measured(msgspec.Struct):
@@ -84,7 +90,9 @@ class Measured(msgspec.Struct):
 
     @property
     def timed_under(self) -> dict[str, object]:
-        hardware = {name: self.machine.get(name) for name in ("CPU", "GPU", "power mode")}
+        hardware = {
+            name: self.machine.get(name) for name in ("board", "CPU", "vector units", "GPU", "power mode")
+        }
         return hardware | {"threads": self.threads, "frame size": self.frame_size_px}
 
     @property
@@ -99,34 +107,40 @@ def read_baseline(path: Path) -> Measured:
     return baseline
 
 
+def is_report(path: Path) -> bool:
+    with suppress(InputError):
+        return bool(read_baseline(path))
+    return False
+
+
 def check_limits(report: Any, limits: Limits) -> list[Check]:
-    """A limit that cannot be checked fails."""
+    """Parity is among the checks. A limit that cannot be checked fails."""
     now, checks = msgspec.convert(report, Measured, from_attributes=True), []
-    title = PROTOCOLS[now.protocol].headline
     for entry in now.entries:
-        findings = [*_absolute(entry, title, limits)]
+        findings = [*_absolute(entry, PROTOCOLS[now.protocol], limits)]
         if limits.baseline is not None:
-            findings += _against(limits.baseline, now, entry, title, limits)
+            findings += _against(limits.baseline, now, entry, limits)
         checks += [Check(entry.name, *finding) for finding in findings]
     return checks
 
 
-def _absolute(entry: _Entry, title: str, limits: Limits) -> Iterator[tuple[str, bool]]:
+def _absolute(entry: _Entry, protocol: Protocol, limits: Limits) -> Iterator[tuple[str, bool]]:
+    if entry.parity:
+        yield f"parity with {entry.parity.reference}", entry.parity.passed
     if limits.max_latency_ms is not None and entry.detect:
         p95_ms = entry.detect.p95_ms
         yield (
             f"detect p95 is {p95_ms:.2f} ms (limit {limits.max_latency_ms:g})",
             p95_ms <= limits.max_latency_ms,
         )
-    if limits.min_ap is not None and entry.headline is None:
-        yield f"{title} has no value (least {limits.min_ap:g})", False
-    elif limits.min_ap is not None and entry.headline is not None:
-        yield f"{title} is {entry.headline:.3f} (least {limits.min_ap:g})", entry.headline >= limits.min_ap
+    if limits.min_ap is not None:
+        value = entry.figure(protocol)
+        stated = "has no value" if value is None else f"is {value:.3f}"
+        passed = value is not None and value >= limits.min_ap
+        yield f"{protocol.titles[protocol.headline]} {stated} (least {limits.min_ap:g})", passed
 
 
-def _against(
-    before: Measured, now: Measured, entry: _Entry, title: str, limits: Limits
-) -> Iterator[tuple[str, bool]]:
+def _against(before: Measured, now: Measured, entry: _Entry, limits: Limits) -> Iterator[tuple[str, bool]]:
     old = _counterpart(entry, before.entries, alone=len(now.entries) == 1)
     if old is None:
         yield f"the baseline has no such model, only {', '.join(one.name for one in before.entries)}", False
@@ -147,14 +161,15 @@ def _against(
                 percent <= limits.max_slowdown_percent or noise,
             )
     if (old.result or entry.result) and limits.max_ap_drop_points < math.inf:
-        change = _changed(before.scored_under, now.scored_under)
-        if change or old.headline is None or entry.headline is None:
+        protocol, change = PROTOCOLS[now.protocol], _changed(before.scored_under, now.scored_under)
+        title, was, value = protocol.titles[protocol.headline], old.figure(protocol), entry.figure(protocol)
+        if change or was is None or value is None:
             cause = change or "one report has no value"
             yield f"{title} cannot be compared: {cause}. Score both alike, or add --max-ap-drop inf", False
         else:
-            points = 100 * (entry.headline - old.headline)
+            points = 100 * (value - was)
             yield (
-                f"{title} went from {old.headline:.3f} to {entry.headline:.3f}, {points:+.1f} points "
+                f"{title} went from {was:.3f} to {value:.3f}, {points:+.1f} points "
                 f"(limit -{limits.max_ap_drop_points:g})",
                 -points <= limits.max_ap_drop_points,
             )

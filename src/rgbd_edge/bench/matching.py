@@ -59,7 +59,7 @@ def match(
         turns, targets = np.nonzero(ious >= least_ious.min())
         pairs.append(np.array([turns, turns + found_count, ious[turns, targets], targets + object_count]))
         columns.append(np.array([np.full(len(rows), frame), class_ids, found.scores[rows], excuses]))
-        objects.append(np.column_stack([np.full(ious.shape[1], frame), truth.class_ids[real]]))
+        objects.append(np.column_stack([np.full(ious.shape[1], frame), truth.class_ids[real].astype(int)]))
         found_count, object_count = found_count + len(rows), object_count + ious.shape[1]
     frames, class_ids, scores, excuses = np.concatenate(columns, axis=1)
     hits = _take_turns(np.concatenate(pairs, axis=1), least_ious[:, None], found_count, object_count)

@@ -32,10 +32,6 @@ class Result:
     details: dict[str, dict[str, float]] = field(default_factory=dict)
     curves: dict[str, Envelope] = field(default_factory=dict)
 
-    @property
-    def headline(self) -> float | None:
-        return next(iter(self.figures.values()), None)
-
 
 @dataclass(frozen=True)
 class Protocol:
@@ -45,7 +41,8 @@ class Protocol:
 
     @property
     def headline(self) -> str:
-        return next(iter(self.titles.values()))
+        """The key of the figure that limits and charts use."""
+        return next(iter(self.titles))
 
 
 def labels_digest(truths: Sequence[Truth]) -> str:

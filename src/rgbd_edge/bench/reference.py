@@ -14,6 +14,7 @@ from rgbd_edge.core.detections import Detections
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.model_files import is_checkpoint
 from rgbd_edge.core.parity import Agreement, Parity, compare_backends
+from rgbd_edge.core.printable import printable
 from rgbd_edge.core.spec import Precision
 from rgbd_edge.datasets.dataset import Dataset
 from rgbd_edge.runtime.backends import open_backend, pytorch
@@ -97,15 +98,18 @@ def conclude(
 ) -> Comparison:
     """`accuracies` has the reference's first. The model's boxes need a counterpart from `least_owed` on."""
     faults = [] if parity.passed else [parity.explain()]
-    matches = [
-        overlap >= MATCH_IOU
+    by_frame = [
+        np.concatenate(
+            [_has_counterpart(theirs, ours, DEFAULT_THRESHOLD), _has_counterpart(ours, theirs, least_owed)]
+        )
         for theirs, ours in zip(expected, found, strict=True)
-        for own, other, least in ((theirs, ours, DEFAULT_THRESHOLD), (ours, theirs, least_owed))
-        for overlap in overlaps_by_label(own[own.scores >= least], other).max(axis=1, initial=0).tolist()
     ]
-    boxes, matched = len(matches), sum(matches)
+    boxes, matched = sum(map(len, by_frame)), sum(int(one.sum()) for one in by_frame)
+    worst_rows = sorted(parity.worst_rows(len(found)), key=lambda row: -np.count_nonzero(~by_frame[row]))[:3]
     if boxes - matched > max(1, _MAX_UNMATCHED_SHARE * boxes):
-        faults.append(f"only {matched} of {boxes} boxes are found by both")
+        faults.append(
+            f"only {matched} of {boxes} boxes are found by both, fewest in {parity.frames[worst_rows[0]][0]}"
+        )
     reference_ap = ap_change = None
     if accuracies is not None:
         reference_ap, ap_change = accuracies[0].ap, accuracies[1].gain_over(accuracies[0])
@@ -115,16 +119,14 @@ def conclude(
             faults.append(f"AP falls by {-ap_change.value:.3f} (limit {limit})")
     total = parity.total
     return Comparison(
-        reference=name,
+        reference=printable(name),
         precision=parity.precision,
         frames=len(found),
         box_error_px=total.box_error_px,
         mean_iou=total.mean_iou,
         score_error=total.score_error,
         score_drift=total.score_drift,
-        worst_frames=[
-            _worst(row, *parity.frames[row], expected[row], found[row]) for row in parity.worst_rows()
-        ],
+        worst_frames=[_worst(row, *parity.frames[row], expected[row], found[row]) for row in worst_rows],
         boxes=boxes,
         matched_boxes=matched,
         reference_ap=reference_ap,
@@ -132,6 +134,10 @@ def conclude(
         passed=not faults,
         faults=faults,
     )
+
+
+def _has_counterpart(own: Detections, other: Detections, least_score: float) -> np.ndarray:
+    return overlaps_by_label(own[own.scores >= least_score], other).max(axis=1, initial=0) >= MATCH_IOU
 
 
 def overlaps_by_label(own: Detections, other: Detections) -> np.ndarray:

@@ -24,6 +24,7 @@ from rgbd_edge.core.errors import BackendError, InputError
 from rgbd_edge.core.extras import has_torch, require_torch
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.model_files import STARTER, STARTER_CHECKPOINT, STARTER_FP32, is_checkpoint, model_path
+from rgbd_edge.core.printable import printable
 from rgbd_edge.core.spec import Precision
 from rgbd_edge.datasets.dataset import Dataset, spread
 from rgbd_edge.runtime.backends import AUTO, BACKENDS, resolve
@@ -137,7 +138,7 @@ def run_bench(
                     parity = compare(detector.backend, original, path.name, shared, scored)
             reports.append(
                 ModelReport(
-                    model=names[index],
+                    model=printable(names[index]),
                     backend=detector.backend.name,
                     precision=detector.spec.precision,
                     input_size_px=detector.spec.size_px,
@@ -153,7 +154,7 @@ def run_bench(
     created = datetime.now(timezone.utc).isoformat(timespec="seconds")
     machine = machine_facts(name for _, name in files)
     return Report(
-        created, machine, threads, source.description, first.size_px, protocol, digest, reports
+        created, machine, threads, printable(source.description), first.size_px, protocol, digest, reports
     ), shared
 
 

@@ -13,6 +13,7 @@ from rgbd_edge.bench.limits import REPORT_VERSION, Check
 from rgbd_edge.bench.protocols import Result, labels_digest, protocol_named
 from rgbd_edge.core.detections import Detections, Truth
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.printable import printable
 from rgbd_edge.core.text_files import read_json, read_text
 from rgbd_edge.datasets.coco_layouts import ImageFinder, label_files
 from rgbd_edge.datasets.dataset import Dataset
@@ -82,7 +83,7 @@ def score_saved(path: Path, dataset: Dataset, location: str, split: str, protoco
             "%s has no score under %s. If a threshold cut it, it scores too low.", path, DEFAULT_THRESHOLD
         )
     result = score(detections, truths, dataset.labels)
-    return SavedReport(str(path), protocol, labels_digest(truths), len(truths), result)
+    return SavedReport(printable(str(path)), protocol, labels_digest(truths), len(truths), result)
 
 
 def parse_lines(path: Path, text: str, names: Sequence[str | int | None]) -> list[Detections]:
@@ -132,7 +133,7 @@ def _json_lines(path: Path, text: str, names: Sequence[str | int | None]) -> lis
         except (msgspec.DecodeError, RecursionError) as error:
             raise InputError(
                 f"Line {number} of {path} is not a frame's detections: {error}. "
-                "Give the output of rgbd-run --jsonl, or a list of COCO results."
+                "Give the output of rgbd-run --jsonl. --detections also takes a list of COCO results."
             ) from error
         key = line.frame if line.name is None else line.name
         if key in by_name:
@@ -142,7 +143,7 @@ def _json_lines(path: Path, text: str, names: Sequence[str | int | None]) -> lis
     if missing := [name for name in names if name not in by_name]:
         raise InputError(
             f"{path} has no line for {len(missing)} of these {len(names)} frames, such as "
-            f"{missing[0]!r}. Frames are matched by name. Check --split, or detect on all of them."
+            f"{missing[0]!r}. Frames are matched by name. Check --source and --split, or detect on them all."
         )
     return [by_name[name] for name in names]
 

@@ -17,8 +17,10 @@ from rgbd_edge.bench.reference import (
 from rgbd_edge.bench.saved import lowest_score, names_and_truths, parse_lines
 from rgbd_edge.core.backend import Backend
 from rgbd_edge.core.detections import Detections
+from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.parity import TOLERANCES, Agreement, Parity
+from rgbd_edge.core.printable import printable
 from rgbd_edge.core.resize import place
 from rgbd_edge.core.text_files import read_text
 from rgbd_edge.datasets.dataset import Dataset
@@ -44,6 +46,8 @@ class SavedReference:
         expected = parse_lines(
             path, text, [number if one.name is None else one.name for number, one in enumerate(frames)]
         )
+        if not any(map(len, expected)):
+            raise InputError(f"{path} has no box on these frames. Save it with --threshold 0.005.")
         accuracy = None
         if dataset is not None:
             names, truths = names_and_truths(dataset)
@@ -54,12 +58,14 @@ class SavedReference:
 
     def compare(self, model: Backend, accuracy: Accuracy | None) -> Comparison:
         spec = model.spec
-        found = list(map(Detector(model, threshold=COUNTERPART_THRESHOLD), self.frames))
+        # Where the reference is sure of nothing, its best guesses are compared.
+        least = min(DEFAULT_THRESHOLD, 0.75 * max(float(one.scores.max(initial=0)) for one in self.expected))
+        found = list(map(Detector(model, threshold=max(0, least / 2)), self.frames))
         agreements = []
         for number, (frame, theirs, ours) in enumerate(zip(self.frames, self.expected, found, strict=True)):
             scale = place(frame.size_px, spec.size_px, spec.resize).scale
-            agreement = _agreement(theirs[theirs.scores >= DEFAULT_THRESHOLD], ours, scale)
-            agreements.append((frame.name or f"frame {number}", agreement))
+            agreement = _agreement(theirs[theirs.scores >= least], ours, scale)
+            agreements.append((printable(frame.name or f"frame {number}"), agreement))
         # What scores just over the file's threshold here may have scored just under it there.
         noise = min(TOLERANCES[spec.precision].score, DEFAULT_THRESHOLD - COUNTERPART_THRESHOLD)
         least_owed = max(DEFAULT_THRESHOLD, min(lowest_score(self.expected), DEFAULT_THRESHOLD) + noise)

@@ -1,5 +1,6 @@
 """The whole pipeline at a camera's pace: what it keeps up, what it drops, and how the board fares."""
 
+import logging
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
@@ -11,12 +12,15 @@ from rgbd_edge.bench.health import Health, HealthMeter
 from rgbd_edge.capture.source import Source
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
+from rgbd_edge.core.laps import SETUP, lap
 from rgbd_edge.runtime.detector import Detector
 from rgbd_edge.runtime.outputs.text import json_line
 from rgbd_edge.runtime.pipeline import Pipeline
 from rgbd_edge.runtime.tracker import Tracker
 
 SourceOpener = Callable[[], Source]
+_log = logging.getLogger(__name__)
+_FEW_FRAMES = 30
 _MOMENTS, _LEAST_MOMENT_S = 120, 0.5
 
 
@@ -52,12 +56,19 @@ class Sustained:
 def repeated(open_frames: SourceOpener, source: Source | None = None) -> Generator[Frame, None, None]:
     """The frames of `source`, if given, and of a new one whenever the last has ended."""
     while True:
-        frame = None
-        with source or open_frames() as opened:
-            for frame in opened:
+        with lap(SETUP):
+            source, count = source or open_frames(), 0
+        with source:
+            for frame in source:
+                count += 1
                 yield frame
-        if frame is None:
+        if not count:
             raise InputError("The source gave no frames. Choose another with --source.")
+        if count < _FEW_FRAMES:
+            _log.warning(
+                "The source has under %d frames. Opening it again and again slows the sustained run.",
+                _FEW_FRAMES,
+            )
         source = None
 
 
@@ -109,7 +120,7 @@ def measure_sustained(
                 break
     if not ages_ms:
         raise InputError("The source gave only one frame. Choose another with --source.")
-    due = round((last.frame.timestamp_s - first.frame.timestamp_s) * rate_hz)
+    due = max(len(ages_ms), int(elapsed_s * rate_hz) - 1)  # one may still be on its way
     age_p50_ms, age_p99_ms = np.percentile(ages_ms, [50, 99]).tolist()
     return Sustained(
         elapsed_s,

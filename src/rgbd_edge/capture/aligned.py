@@ -8,7 +8,7 @@ from rgbd_edge.calibrate.registration import Registration
 from rgbd_edge.calibrate.rig import Lens, Rig
 from rgbd_edge.capture.source import SourceOptions
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.core.laps import lap
+from rgbd_edge.core.laps import SETUP, lap
 
 
 class Aligner:
@@ -40,9 +40,9 @@ class Aligner:
             depth_size_px = Frame(None, depth_m).size_px
             if depth_size_px not in self._registrations:
                 rig = replace(self._rig, first=self._lens)
-                self._registrations = {
-                    depth_size_px: Registration(rig, depth_size_px, size_px, self._detail_px)
-                }
+                with lap(SETUP):
+                    registration = Registration(rig, depth_size_px, size_px, self._detail_px)
+                self._registrations = {depth_size_px: registration}
             with lap("align"):
                 depth_m = self._registrations[depth_size_px].register(depth_m)
         return Frame(color, depth_m, self._lens.intrinsics, timestamp_s, name)

@@ -12,7 +12,7 @@ from rich.console import Console
 from typer import Argument, Option
 
 from rgbd_edge.bench.kitti_results import score_kitti_results
-from rgbd_edge.bench.limits import Limits, check_limits, read_baseline
+from rgbd_edge.bench.limits import Limits, check_limits, is_report, read_baseline
 from rgbd_edge.bench.page import report_page
 from rgbd_edge.bench.plot import plot_curves, plot_path
 from rgbd_edge.bench.protocols import COCO, PROTOCOLS
@@ -115,6 +115,7 @@ def bench(
     targets = _targets(
         {"--json": json, "--html": html, "--plot": plot and plot_path(plot)},
         {"--detections": detections, "--reference": reference, "--baseline": baseline},
+        {"--data": data, "--source": source, "--calibration": source_options["calibration"]},
     )
     limits = Limits(
         max_latency_ms, min_ap, read_baseline(baseline.expanduser()) if baseline else None, **given
@@ -147,13 +148,18 @@ def bench(
     _conclude(report)
 
 
-def _targets(outputs: dict[str, Path | None], inputs: dict[str, Path | str | None]) -> dict[str, Path]:
-    """The files to write, of which none may be another that the command names."""
-    taken = {Path(path).expanduser().resolve(): option for option, path in inputs.items() if path}
+def _targets(
+    outputs: dict[str, Path | None], files: dict[str, Path | str | None], frames: dict[str, Path | str | None]
+) -> dict[str, Path]:
+    """The files to write. None may be another that the command names, or the JSON of a folder of frames."""
+    taken = {Path(path).expanduser().resolve(): option for option, path in (files | frames).items() if path}
     targets = {option: results_path(path, option) for option, path in outputs.items() if path}
     for option, path in targets.items():
-        if (other := taken.setdefault(path.resolve(), option)) != option:
-            raise InputError(f"{option} would write over {path}, the file of {other}. Give it its own.")
+        other = taken.setdefault(path.resolve(), option)
+        if option == "--json" and path.is_file() and not is_report(path):
+            other = next((taken[folder] for folder in path.resolve().parents if folder in taken), other)
+        if other != option:
+            raise InputError(f"{option} would write over {path}, a file of {other}. Give it its own.")
     return targets
 
 

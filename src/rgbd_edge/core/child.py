@@ -12,13 +12,24 @@ from rgbd_edge.core.errors import BackendError, RgbdError
 _Result = TypeVar("_Result")
 
 
-def call_in_child(function: Callable[..., _Result], *arguments: object) -> _Result:
+def python_line(code: str) -> list[str]:
+    """A command whose Python searches where this one does, and so not in the working folder."""
+    return [sys.executable, "-c", f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; {code}"]
+
+
+def call_in_child(
+    function: Callable[..., _Result], *arguments: object, timeout_s: float | None = None
+) -> _Result:
     """An `RgbdError` is raised again here. Any other end of the child is a `BackendError`."""
-    # multiprocessing would import the user's script again, and -m would search the working folder.
-    start = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import _answer; _answer()"
-    child = subprocess.run(
-        [sys.executable, "-c", start], input=pickle.dumps((function, arguments)), capture_output=True
+    # multiprocessing would import the user's script again.
+    line, question = (
+        python_line(f"from {__name__} import _answer; _answer()"),
+        pickle.dumps((function, arguments)),
     )
+    try:
+        child = subprocess.run(line, input=question, capture_output=True, timeout=timeout_s)
+    except subprocess.TimeoutExpired as error:
+        raise BackendError(f"A helper process gave no answer in {timeout_s:g} s.") from error
     if child.returncode:
         cause = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise BackendError(f"A helper process ended with status {child.returncode}. {cause}".rstrip())

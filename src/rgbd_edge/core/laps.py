@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from time import perf_counter
 
+SETUP = "setup"  # done once for each opening, so it is no part of a frame's time
 _laps_ms: ContextVar[dict[str, float] | None] = ContextVar("laps_ms", default=None)
 
 

@@ -6,12 +6,14 @@ from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
+from onnx import numpy_helper
 
 from rgbd_edge.core.errors import ModelError
 from rgbd_edge.core.spec import ModelSpec
 
 OPSET = 19  # the first with Q/DQ over FP16, and one that TensorRT 10.3 reads
 IR_VERSION = 9  # that of this opset; newer files are refused by the ONNX Runtime builds on boards
+_HALF, _FLOAT = onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT
 
 
 def read_onnx(path: Path) -> onnx.ModelProto:
@@ -45,19 +47,17 @@ def describe(model: onnx.ModelProto, spec: ModelSpec) -> onnx.ModelProto:
 
 def widen(model: onnx.ModelProto) -> bool:
     """Make all that is FP16 FP32, in place. Returns whether there was any."""
-    half, graph = onnx.TensorProto.FLOAT16, model.graph
-    constants = [tensor for tensor in graph.initializer if tensor.data_type == half]
-    casts = [
-        one
-        for node in graph.node
-        if node.op_type == "Cast"
-        for one in node.attribute
-        if one.name == "to" and one.i == half
+    graph, attributes = model.graph, [one for node in model.graph.node for one in node.attribute]
+    constants = [
+        one for one in (*graph.initializer, *(one.t for one in attributes)) if one.data_type == _HALF
     ]
+    casts = [one for one in attributes if one.name == "to" and one.i == _HALF]
+    ports = [one.type.tensor_type for one in (*graph.input, *graph.output)]
+    del graph.value_info[:]
     for tensor in constants:
-        tensor.CopyFrom(
-            onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor).astype("f4"), tensor.name)
-        )
+        tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype("f4"), tensor.name))
     for cast in casts:
-        cast.i = onnx.TensorProto.FLOAT
+        cast.i = _FLOAT
+    for port in ports:
+        port.elem_type = _FLOAT if port.elem_type == _HALF else port.elem_type
     return bool(constants or casts)

@@ -11,6 +11,7 @@ from rgbd_edge.core.backend import OUTPUT_NAMES, Backend, Tensors
 from rgbd_edge.core.boxes import box_area, box_iou
 from rgbd_edge.core.errors import ParityError
 from rgbd_edge.core.frame import Frame
+from rgbd_edge.core.printable import printable
 from rgbd_edge.core.resize import InputWriter
 from rgbd_edge.core.spec import Precision
 
@@ -171,7 +172,7 @@ def compare_backends(
         for writer in writers:
             writer.write(frame)
         agreement = compare_outputs(reference.run(), candidate.run(), precision)
-        results.append((frame.name or f"frame {index}", agreement))
+        results.append((printable(frame.name or f"frame {index}"), agreement))
     return Parity(precision, results)
 
 

@@ -3,13 +3,11 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
 import onnx
 import onnxruntime as ort
-from onnx import TensorProto, numpy_helper
 
 from rgbd_edge.core.errors import ModelError
-from rgbd_edge.core.onnx_file import OPSET, read_onnx
+from rgbd_edge.core.onnx_file import OPSET, read_onnx, widen
 from rgbd_edge.runtime.backends.onnx_runtime import open_session
 
 
@@ -17,7 +15,7 @@ def plain_graph(original: onnx.ModelProto, path: Path, input_shape: tuple[int, .
     """A copy in FP32 at our opset, with one input shape, folded constants and a name for each node."""
     model = onnx.ModelProto()
     model.CopyFrom(original)
-    _widen(model.graph)
+    widen(model)
     for side, length in zip(model.graph.input[0].type.tensor_type.shape.dim, input_shape, strict=True):
         side.dim_value = length
     model = _folded(model, path)
@@ -32,22 +30,6 @@ def plain_graph(original: onnx.ModelProto, path: Path, input_shape: tuple[int, .
             node.name = f"{node.op_type}#{index}"
         names.add(node.name)
     return model
-
-
-def _widen(graph: onnx.GraphProto) -> None:
-    del graph.value_info[:]
-    attributes = [one for node in graph.node for one in node.attribute]
-    for tensor in (*graph.initializer, *(one.t for one in attributes)):
-        if tensor.data_type == TensorProto.FLOAT16:
-            tensor.CopyFrom(
-                numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float32), tensor.name)
-            )
-    for one in attributes:
-        if one.name == "to" and one.i == TensorProto.FLOAT16:
-            one.i = TensorProto.FLOAT
-    for port in (*graph.input, *graph.output):
-        if port.type.tensor_type.elem_type == TensorProto.FLOAT16:
-            port.type.tensor_type.elem_type = TensorProto.FLOAT
 
 
 def _folded(model: onnx.ModelProto, path: Path) -> onnx.ModelProto:

@@ -35,7 +35,7 @@ def initial_network(recipe: Recipe, training: Dataset, resume: bool) -> Network:
     network = build_requested(spec, pretrained=imagenet)
     if imagenet and isinstance(network, Compact) and width_of(network) < 1:
         # A fusion at level 1 would stand between the stem and its reader.
-        whole = spec.options | {"width": 1.0, "fuse_at": max(network.fuse_at, 2)}
+        whole = spec.options | {"width": 1.0, "fuse_at": 2 if network.fuse_at == 1 else network.fuse_at}
         wide = build_requested(spec.replace(options=whole), pretrained=True)
         transfer_weights(thinned_for(network, wide, training), network)
     if source and not resume:

@@ -176,4 +176,4 @@ def test_a_failure_to_open_leaves_no_camera_held(cameras):
 def test_rectifying_and_matching_are_timed_apart(stereo_folder):
     with open_source(stereo_folder) as source, collecting_laps() as laps_ms:
         next(source)
-    assert list(laps_ms) == ["rectify", "sgbm"]
+    assert list(laps_ms) == ["setup", "rectify", "sgbm"]

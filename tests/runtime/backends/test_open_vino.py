@@ -9,6 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 from toy_model import write_toy
 
 from rgbd_edge import Detector, open_source
+from rgbd_edge.core.child import call_in_child
 from rgbd_edge.core.errors import BackendError, ModelError
 from rgbd_edge.core.model_files import STARTER_FP32, STARTER_INT8
 from rgbd_edge.core.parity import compare_backends
@@ -97,3 +98,8 @@ def test_the_variable_takes_only_cpu_back_ends(monkeypatch):
     monkeypatch.setenv(cpu_choice.VARIABLE, "torch")
     with pytest.raises(BackendError, match="onnxruntime or openvino"):
         resolve("starter")
+
+
+def test_a_child_starts_though_the_search_path_holds_a_path_object(monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "path", [*sys.path, tmp_path])
+    assert call_in_child(abs, -3) == 3

@@ -62,7 +62,7 @@ def _of_models(report: Report, frames: Sequence[Frame]) -> Iterator[Content]:
         charts = figures.accuracy_against_latency(models), figures.precision_recall(results)
         yield section("Accuracy", note, charts, sections.accuracy_rows(report))
     if models[0].degradation:
-        grids = figures.degradation(models, PROTOCOLS[report.protocol].headline)
+        grids = figures.degradation(models, PROTOCOLS[report.protocol])
         note = "The sensors' damage is simulated, and the same for every model."
         yield section("Degradation", note, grids, sections.degradation_rows(report))
     if any(model.parity for model in models):
@@ -102,7 +102,7 @@ def _summary(models: Sequence[ModelReport], keys: list[Element]) -> Element:
 
 def _checks(report: Report | SavedReport) -> Content:
     lines = (tag("li", _verdict(one.passed), f" {one.subject}: {one.finding}.") for one in report.checks)
-    return (tag("h2", "Limits"), tag("ul", lines)) if report.checks else None
+    return (tag("h2", "Checks"), tag("ul", lines)) if report.checks else None
 
 
 def _verdict(passed: bool) -> Element:

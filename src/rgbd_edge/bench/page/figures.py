@@ -12,7 +12,7 @@ from rgbd_edge.bench.degradation import SHARES, missing
 from rgbd_edge.bench.latency import DETECT, TOTAL
 from rgbd_edge.bench.page.charts import Axis, Line, crosses, lines, stacks
 from rgbd_edge.bench.page.markup import Content, color, figure, keyed, table, tag
-from rgbd_edge.bench.protocols import Result
+from rgbd_edge.bench.protocols import Protocol, Result
 from rgbd_edge.bench.reference import Box, Comparison
 from rgbd_edge.bench.report import ModelReport
 from rgbd_edge.core.detections import Detections
@@ -92,9 +92,9 @@ def precision_recall(results: Sequence[tuple[str, Result]]) -> Iterator[Element]
         yield figure(f"Precision and recall: {label}", lines(across, up, curves))
 
 
-def degradation(models: Sequence[ModelReport], figure_name: str) -> Iterator[Element]:
+def degradation(models: Sequence[ModelReport], protocol: Protocol) -> Iterator[Element]:
     def cell(result: Result) -> Element:
-        value = result.headline
+        value = result.figures[protocol.headline]
         shade = f"background:rgba(0,158,115,{0.8 * (value or 0):.2f})"
         return tag("span", "-" if value is None else f"{value:.3f}", class_="heat", style=shade)
 
@@ -103,7 +103,10 @@ def degradation(models: Sequence[ModelReport], figure_name: str) -> Iterator[Ele
             rows: list[list[Content]] = [
                 [f"{row:.0%} no color", *(cell(grid[missing(row, one)]) for one in SHARES)] for row in SHARES
             ]
-            head = [f"{figure_name} with no depth in", *(f"{share:.0%}" for share in SHARES)]
+            head = [
+                f"{protocol.titles[protocol.headline]} with no depth in",
+                *(f"{share:.0%}" for share in SHARES),
+            ]
             yield figure(keyed(color(number), model.name), table(head, rows))
 
 

@@ -12,7 +12,7 @@ from rgbd_edge.capture.stereo.order import check_order
 from rgbd_edge.capture.stereo.pairs import open_pairs
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.core.laps import lap
+from rgbd_edge.core.laps import SETUP, lap
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +58,8 @@ class StereoSource(Source):
             self.unpaired = self._pairs.unpaired
             setup = self._calibration(), (left.shape[1], left.shape[0])
             if setup != prepared:
-                prepared, (view, match) = setup, self._prepare(*setup)
+                with lap(SETUP):
+                    prepared, (view, match) = setup, self._prepare(*setup)
             if index == 0:
                 logger.info(
                     "Stereo with a baseline of %.4f m measures from %.2f m on; --nearest-m changes that.",
@@ -66,7 +67,8 @@ class StereoSource(Source):
                     match.nearest_m,
                 )
             if not checked and index % _RECHECK_FRAMES == 0:
-                checked = check_order(view, left, right)
+                with lap(SETUP):
+                    checked = check_order(view, left, right)
             with lap("rectify"):
                 color, right = view.rectify(left, to_gray(right))
             with lap("sgbm"):

@@ -16,6 +16,7 @@ from rgbd_edge.runtime.board import cpu_features, read_board
 
 VARIABLE = "RGBD_CPU_BACKEND"
 BASE, RIVAL = NAMES = ("onnxruntime", "openvino")  # as both the back ends and their modules are called
+_TIMEOUT_S = 300
 _log = logging.getLogger(__name__)
 
 
@@ -31,7 +32,7 @@ def cpu_backend(path: Path, threads: int) -> str:
         return known
     _log.info("Trying %s on ONNX Runtime and on OpenVINO. This is done once.", path.name)
     try:
-        chosen, reason = call_in_child(_trial, path, threads)
+        chosen, reason = call_in_child(_trial, path, threads, timeout_s=_TIMEOUT_S)
     except (BackendError, OSError) as error:
         _log.warning("OpenVINO is passed over, since its trial failed. %s", error)
         return BASE

@@ -3,13 +3,13 @@
 import json
 import signal
 import subprocess
-import sys
 from contextlib import closing
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.metadata import version
 from typing import Literal
 
+from rgbd_edge.core.child import python_line
 from rgbd_edge.core.errors import RgbdError
 from rgbd_edge.core.model_files import STARTER
 
@@ -28,9 +28,7 @@ class Answer:
 
 
 def ask(question: str, subject: str = "", timeout_s: float = TIMEOUT_S) -> Answer:
-    # The child searches where this process does, and so not in the working directory.
-    start = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import answer; answer(*sys.argv[1:])"
-    line = [sys.executable, "-c", start, question, subject]
+    line = [*python_line(f"from {__name__} import answer; answer(*sys.argv[1:])"), question, subject]
     try:
         done = subprocess.run(
             line, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=timeout_s
