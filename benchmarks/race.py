@@ -47,10 +47,12 @@ def serve(prepare: Callable[[], Callable[[int], object]]) -> None:
     work, number = prepare(), 0
     work(number)
     print("ready", file=replies)
-    for _ in sys.stdin:
+    for pause_s in map(float, sys.stdin):
         times_ms: list[float] = []
         end_s = time.perf_counter() + _TURN_S
         while len(times_ms) < 3 or time.perf_counter() < end_s:
+            if pause_s:
+                time.sleep(pause_s)
             start_s = time.perf_counter()
             work(number)
             times_ms.append(1000 * (time.perf_counter() - start_s))
@@ -58,12 +60,19 @@ def serve(prepare: Callable[[], Callable[[int], object]]) -> None:
         print(json.dumps(times_ms[1:]), file=replies)  # the first one refills the caches
 
 
-def race(commands: Mapping[str, Command], rounds: int, home: Path | None = None) -> dict[str, np.ndarray]:
-    """Each contender's median milliseconds in each round, after one round of warm-up."""
+def race(
+    commands: Mapping[str, Command], rounds: int, home: Path | None = None, pause_s: float = 0
+) -> dict[str, np.ndarray]:
+    """Each contender's median milliseconds in each round, after one round of warm-up.
+
+    `pause_s` comes before each frame, as when a robot waits for its camera.
+    """
     with ExitStack() as stack:
         home = home or Path(stack.enter_context(TemporaryDirectory()))
         workers = {name: stack.enter_context(_start(command, home)) for name, command in commands.items()}
-        medians_ms = [[np.median(_turn_ms(worker)) for worker in workers.values()] for _ in range(rounds + 1)]
+        medians_ms = [
+            [np.median(_turn_ms(worker, pause_s)) for worker in workers.values()] for _ in range(rounds + 1)
+        ]
     return dict(zip(workers, np.transpose(medians_ms[1:]), strict=True))
 
 
@@ -99,8 +108,8 @@ def _start(command: Command, home: Path) -> subprocess.Popen:
     return worker
 
 
-def _turn_ms(worker: subprocess.Popen) -> list[float]:
-    print(file=worker.stdin)
+def _turn_ms(worker: subprocess.Popen, pause_s: float = 0) -> list[float]:
+    print(pause_s, file=worker.stdin)
     times_ms = json.loads(worker.stdout.readline())
     time.sleep(_REST_S)
     return times_ms

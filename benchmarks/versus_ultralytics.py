@@ -67,6 +67,8 @@ def main() -> None:
         whole, graphs = contenders(many)
         print_ratios(f"Frame to boxes, input {size}", race(whole | graphs, arguments.rounds, home), OURS)
         if arguments.starts and size == arguments.sizes[0]:
+            paced = race(whole, arguments.rounds, home, pause_s=0.03)
+            print_ratios(f"With 30 ms between frames, input {size}", paced, OURS)
             seconds, megabytes = race_starts(contenders(one)[0], arguments.starts, home)
             print_ratios("Process start to first result", seconds, OURS, "s")
             print_ratios("Peak memory", megabytes, OURS, "MB")
