@@ -29,4 +29,4 @@ def test_the_tutorial_runs(tmp_path, command):
     frames = [json.loads(line) for line in (tmp_path / "found.jsonl").read_text().splitlines()]
     assert len(frames) == 3
     assert any(found["position"] for frame in frames for found in frame["detections"])
-    assert len(json.loads((tmp_path / "bench.json").read_text())["models"]) == 2
+    assert "mine.onnx" in (tmp_path / "bench.html").read_text("utf-8")
