@@ -17,7 +17,7 @@ from rgbd_edge.runtime.detector import DEFAULT_THRESHOLD
 
 HERE = Path(__file__).resolve().parent
 LEVEL, SIDE_PX = 14, 416
-OURS = "rgbd-edge, INT8, `auto`"
+OURS = "rgbd-edge, INT8, OpenVINO"
 
 
 def build(folder: Path) -> None:
@@ -105,7 +105,7 @@ def main() -> None:
     ours = [sys.executable, HERE / "our_contender.py", folder / "frames.npz"]
     peer = [sys.executable, Path(__file__).resolve(), folder, "--serve"]
     commands = {
-        OURS: [*ours, folder / "int8.onnx", "auto"],
+        OURS: [*ours, folder / "int8.onnx", "openvino"],
         "rgbd-edge, INT8, ONNX Runtime": [*ours, folder / "int8.onnx", "onnxruntime"],
         "rgbd-edge, FP32, `auto`": [*ours, folder / "fp32.onnx", "auto"],
         "Lightnet, ONNX Runtime": [*peer, "onnx"],
