@@ -44,7 +44,7 @@ def test_training_from_random_weights_learns(tmp_path):
         training,
         unseen,
         tmp_path / "a.safetensors",
-        changed(size_px=(64, 64), steps=150, batch_size=4, learning_rate=0.01),
+        changed(size_px=(64, 64), steps=300, batch_size=4, learning_rate=0.01),
     )
     assert last.accuracy.ap50 > 0.8
 

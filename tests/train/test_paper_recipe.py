@@ -25,7 +25,7 @@ SCENES = Scenes(map(SimulatedDataset(range(3), (128, 96)).__getitem__, range(3))
 @pytest.fixture
 def recipe(tmp_path, monkeypatch):
     """Width 1 is shrunk to 8 channels a layer, in the reader and the network alike."""
-    monkeypatch.setattr(yolov2_layers, "_scaled", lambda channels, width: 8)
+    monkeypatch.setattr(yolov2_layers, "scaled_channels", lambda channels, width: 8)
     values = np.random.default_rng(0).uniform(0.1, 1, 10_000).astype("<f4")
     path = tmp_path / "darknet19.weights"
     path.write_bytes(struct.pack("<3iq", 0, 2, 0, 0) + values.tobytes())
