@@ -18,8 +18,8 @@ def test_each_level_reports_its_own_fault(change, faults):
     dataset = ToyDataset()
     model = OnnxRuntimeBackend(toy_graph(SPEC.replace(precision="int8"), **change))
     frames = [sample.frame for sample in dataset]
-    result = compare(
-        model, OnnxRuntimeBackend(toy_graph()), "r", frames, (dataset, accuracy_on(model, dataset))
-    )
+    reference = OnnxRuntimeBackend(toy_graph())
+    accuracies = accuracy_on(reference, dataset), accuracy_on(model, dataset)
+    result = compare(model, reference, "r", frames, accuracies)
     assert (result.passed, result.precision, result.reference_ap) == (not faults, "int8", 1)
     assert [found[: len(fault)] for fault, found in zip(faults, result.faults, strict=True)] == faults

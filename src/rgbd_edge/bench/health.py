@@ -67,9 +67,10 @@ class HealthMeter:
         rails_w = {}
         for current in sorted(self._sys.glob("class/hwmon/*/curr[123]_input")):
             channel = current.with_name(f"in{current.name[4]}")
-            amperes, volts = _number(current), _number(Path(f"{channel}_input"))
-            if (name := stated(Path(f"{channel}_label"))) and amperes is not None and volts is not None:
-                rails_w[name] = amperes * volts / 1e6
+            name = stated(Path(f"{channel}_label"))
+            milliamperes, millivolts = _number(current), _number(Path(f"{channel}_input"))
+            if name and milliamperes is not None and millivolts is not None:
+                rails_w[name] = milliamperes * millivolts / 1e6
         for power in sorted(self._sys.glob("class/hwmon/*/power1_input")):
             if (microwatts := _number(power)) is not None:
                 rails_w[stated(power.with_name("label")) or stated(power.with_name("name"))] = (

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from rgbd_edge.bench.accuracy import Accuracy, Interval
-from rgbd_edge.bench.scoring import accuracy_on
 from rgbd_edge.core.backend import Backend
 from rgbd_edge.core.boxes import box_iou
 from rgbd_edge.core.detections import Detections
@@ -16,7 +15,6 @@ from rgbd_edge.core.model_files import is_checkpoint
 from rgbd_edge.core.parity import Agreement, Parity, compare_backends
 from rgbd_edge.core.printable import printable
 from rgbd_edge.core.spec import Precision
-from rgbd_edge.datasets.dataset import Dataset
 from rgbd_edge.runtime.backends import open_backend, pytorch
 from rgbd_edge.runtime.detector import DEFAULT_THRESHOLD, Detector
 
@@ -76,15 +74,14 @@ def compare(
     reference: Backend,
     name: str,
     frames: Sequence[Frame],
-    scored: tuple[Dataset, Accuracy] | None = None,
+    accuracies: tuple[Accuracy, Accuracy] | None = None,
 ) -> Comparison:
-    """`scored` is a dataset and the model's accuracy on it."""
+    """`accuracies` is the reference's and the model's, on one dataset."""
     parity = compare_backends(reference, model, frames)
     expected, found = (
         list(map(Detector(backend, threshold=COUNTERPART_THRESHOLD), frames))
         for backend in (reference, model)
     )
-    accuracies = (accuracy_on(reference, scored[0]), scored[1]) if scored else None
     return conclude(name, parity, expected, found, accuracies)
 
 

@@ -10,13 +10,13 @@ from itertools import islice
 from pathlib import Path
 
 from rgbd_edge.bench import saved_reference
-from rgbd_edge.bench.accuracy import check_labels, evaluate
+from rgbd_edge.bench.accuracy import Accuracy, check_labels, evaluate
 from rgbd_edge.bench.latency import Latency, measure_latency
 from rgbd_edge.bench.limits import REPORT_VERSION, Check
 from rgbd_edge.bench.machine import machine_facts
 from rgbd_edge.bench.protocols import COCO, Result, labels_digest, protocol_named
 from rgbd_edge.bench.reference import Comparison, compare, open_reference
-from rgbd_edge.bench.scoring import Scores, detect_on, score, score_grid
+from rgbd_edge.bench.scoring import Scores, accuracy_on, detect_on, score, score_grid
 from rgbd_edge.bench.startup import Startup, measure_startups
 from rgbd_edge.bench.sustained import SourceOpener, Sustained, measure_sustained, repeated
 from rgbd_edge.capture.source import NOMINAL_RATE_HZ, Source
@@ -125,17 +125,23 @@ def run_bench(
         if degradation and dataset is not None:
             grids = score_grid([detector.backend for detector in detectors], dataset, rules)
         reports = []
+        expected: dict[tuple[Path, tuple[int, int]], Accuracy] = {}  # models often share a reference
         for index, detector in enumerate(detectors):
-            scored = result = parity = None
+            accuracy = scores = result = parity = None
             if dataset is not None:
                 found, truths = detect_on(detector.backend, dataset)
-                scored, digest = (dataset, evaluate(found, truths, dataset.labels)), labels_digest(truths)
+                accuracy, digest = evaluate(found, truths, dataset.labels), labels_digest(truths)
                 result = rules.score(found, truths, dataset.labels)
+                scores = score(detector.backend, dataset, accuracy)
             if saved is not None:
-                parity = saved.compare(detector.backend, scored[1] if scored else None)
+                parity = saved.compare(detector.backend, accuracy)
             elif path := references[index]:
-                with closing(open_reference(path, detector.spec.size_px, threads)) as original:
-                    parity = compare(detector.backend, original, path.name, shared, scored)
+                key = path, detector.spec.size_px
+                with closing(open_reference(*key, threads)) as original:
+                    if dataset is not None and key not in expected:
+                        expected[key] = accuracy_on(original, dataset)
+                    accuracies = (expected[key], accuracy) if accuracy else None
+                    parity = compare(detector.backend, original, path.name, shared, accuracies)
             reports.append(
                 ModelReport(
                     model=printable(names[index]),
@@ -145,7 +151,7 @@ def run_bench(
                     latency=latencies[index],
                     sustained=runs[index],
                     startup=startups[index],
-                    accuracy=score(detector.backend, *scored) if scored else None,
+                    accuracy=scores,
                     result=result,
                     degradation=grids[index] if grids else None,
                     parity=parity,
@@ -167,9 +173,8 @@ def _pair_up(
         row = BACKENDS.get(backend)
         return row is None or model == STARTER or row.reads_checkpoints == is_checkpoint(Path(model))
 
-    if idle := [
-        name for name in backends[1:] and backends if not any(reads(name, model) for model in models)
-    ]:
+    idle = [name for name in backends if not any(reads(name, model) for model in models)]
+    if idle and len(backends) > 1:  # for a lone one, `resolve` names the remedy
         raise BackendError(f"The {idle[0]} back end can run none of these models. Leave it out.")
     pairs = [
         (model, resolve(model, backend, threads))

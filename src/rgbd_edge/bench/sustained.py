@@ -21,6 +21,7 @@ from rgbd_edge.runtime.tracker import Tracker
 SourceOpener = Callable[[], Source]
 _log = logging.getLogger(__name__)
 _FEW_FRAMES = 30
+_NO_FRAMES = "The source gave no frames. Choose another with --source."
 _MOMENTS, _LEAST_MOMENT_S = 120, 0.5
 
 
@@ -63,7 +64,7 @@ def repeated(open_frames: SourceOpener, source: Source | None = None) -> Generat
                 count += 1
                 yield frame
         if not count:
-            raise InputError("The source gave no frames. Choose another with --source.")
+            raise InputError(_NO_FRAMES)
         if count < _FEW_FRAMES:
             _log.warning(
                 "The source has under %d frames. Opening it again and again slows the sustained run.",
@@ -103,7 +104,7 @@ def measure_sustained(
     with Pipeline(replay or source, detector, Tracker()) as pipeline:
         results = iter(pipeline)
         if (first := next(results, None)) is None:
-            raise InputError("The source gave no frames. Choose another with --source.")
+            raise InputError(_NO_FRAMES)
         start_s, last, elapsed_s = time.monotonic(), first, 0.0
         for result in results:
             json_line(result)

@@ -46,11 +46,8 @@ def blank_inputs(spec: ModelSpec) -> dict[str, np.ndarray]:
 def require_outputs(outputs: Tensors, path: Path) -> None:
     boxes, scores, class_ids = (outputs.get(name, np.empty(0)) for name in OUTPUT_NAMES)
     rows = (1, scores.size)
-    if (boxes.shape, scores.shape, class_ids.shape) != (
-        (*rows, 4),
-        rows,
-        rows,
-    ) or class_ids.dtype.kind != "i":
+    shapes = boxes.shape, scores.shape, class_ids.shape
+    if shapes != ((*rows, 4), rows, rows) or class_ids.dtype.kind != "i":
         raise ModelError(
             f"{path} does not give K boxes, scores and class_ids. Export it again with rgbd-export."
         )

@@ -22,10 +22,8 @@ def call_in_child(
 ) -> _Result:
     """An `RgbdError` is raised again here. Any other end of the child is a `BackendError`."""
     # multiprocessing would import the user's script again.
-    line, question = (
-        python_line(f"from {__name__} import _answer; _answer()"),
-        pickle.dumps((function, arguments)),
-    )
+    line = python_line(f"from {__name__} import _answer; _answer()")
+    question = pickle.dumps((function, arguments))
     try:
         child = subprocess.run(line, input=question, capture_output=True, timeout=timeout_s)
     except subprocess.TimeoutExpired as error:

@@ -30,9 +30,8 @@ class LogSlope(nn.Module):
         across = (log_depth[..., 1:] - log_depth[..., :-1]) * (valid[..., 1:] * valid[..., :-1])
         down = (log_depth[:, :, 1:] - log_depth[:, :, :-1]) * (valid[:, :, 1:] * valid[:, :, :-1])
         slopes = torch.cat([F.pad(across, (0, 1)), F.pad(down, (0, 0, 0, 1))], dim=1)
-        squashed = (
-            2 * (slopes * (2 * _SLOPE_GAIN)).sigmoid() - 1
-        )  # tanh, which takes OpenVINO 4 times as long
+        # This is tanh, whose own operator takes OpenVINO 4 times as long.
+        squashed = 2 * (slopes * (2 * _SLOPE_GAIN)).sigmoid() - 1
         return torch.cat([(log_depth * valid * 0.4), valid, squashed], dim=1)
 
 
