@@ -10,7 +10,7 @@ import numpy as np
 
 from rgbd_edge.bench.curve import Envelope, envelope
 from rgbd_edge.bench.matching import match
-from rgbd_edge.core.boxes import box_area, shared_area
+from rgbd_edge.core.boxes import share_inside
 from rgbd_edge.core.detections import Detections, Truth
 from rgbd_edge.core.errors import InputError
 
@@ -150,7 +150,7 @@ def _interval(value: float, samples: np.ndarray) -> Interval:
 def _match(
     detections: Sequence[Detections], truths: Sequence[Truth], labels: Sequence[str]
 ) -> dict[str, _Matches]:
-    found, by_label = match(detections, truths, labels, _IOUS, _share_inside, _MOST_PER_CLASS), {}
+    found, by_label = match(detections, truths, labels, _IOUS, share_inside, _MOST_PER_CLASS), {}
     for class_id in np.unique(found.objects[:, 1]):
         own = found.class_ids == class_id
         objects = np.bincount(found.objects[found.objects[:, 1] == class_id, 0], minlength=len(truths))
@@ -158,7 +158,3 @@ def _match(
             found.frames[own], found.hits[:, own], found.ignored[:, own], objects
         )
     return by_label
-
-
-def _share_inside(boxes: np.ndarray, regions: np.ndarray) -> np.ndarray:
-    return shared_area(boxes, regions) / np.maximum(box_area(boxes), 1e-9)[:, None]

@@ -9,7 +9,7 @@ import numpy as np
 
 from rgbd_edge.bench.accuracy import check_pairs
 from rgbd_edge.bench.curve import Envelope
-from rgbd_edge.core.boxes import box_area, box_iou, shared_area
+from rgbd_edge.core.boxes import box_iou, share_inside
 from rgbd_edge.core.detections import Detections, Truth
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.datasets.kitti_labels import DONT_CARE, KittiObject, KittiTruth
@@ -117,7 +117,7 @@ def _tabulate(detections: Sequence[Detections], frames: Sequence[Sequence[KittiO
         boxes = found.boxes.astype(np.float64)
         true_boxes = np.array([one.box for one in frame]).reshape(-1, 4)
         regions = true_boxes[[one.label == DONT_CARE for one in frame]]
-        dont_care.append(shared_area(boxes, regions).max(axis=1, initial=0) / box_area(boxes).clip(min=1e-9))
+        dont_care.append(share_inside(boxes, regions).max(axis=1, initial=0))
         near = [
             {row: iou for row, iou in enumerate(ious, start) if iou > least_iou}
             for ious in box_iou(true_boxes, boxes).tolist()

@@ -10,6 +10,11 @@ def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return shared / np.maximum(box_area(first)[:, None] + box_area(second) - shared, 1e-9)
 
 
+def share_inside(boxes: np.ndarray, regions: np.ndarray) -> np.ndarray:
+    """The (n, m) share of each box's area that lies in each region."""
+    return shared_area(boxes, regions) / np.maximum(box_area(boxes), 1e-9)[:, None]
+
+
 def shared_area(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     sides = np.minimum(first[:, None, 2:], second[:, 2:]) - np.maximum(first[:, None, :2], second[:, :2])
     return sides.clip(min=0).prod(axis=2)
