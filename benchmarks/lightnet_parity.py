@@ -10,7 +10,7 @@ import onnx
 import torch
 
 from rgbd_edge.export.graph import trace
-from rgbd_edge.export.wiring import Wiring
+from rgbd_edge.export.wiring import GraphIndex
 from rgbd_edge.models.lightnet_import import import_lightnet
 from rgbd_edge.models.lightnet_settings import LightnetSettings
 from rgbd_edge.models.yolov2 import LEVELS, YoloV2
@@ -64,7 +64,7 @@ def in_onnx(network: YoloV2, frame: dict[str, np.ndarray]) -> list[np.ndarray]:
     import onnxruntime
 
     graph = trace(network)
-    wiring = Wiring(graph)
+    wiring = GraphIndex(graph)
     shape = (1, network.color.channels[-1], SIDE_PX // 32, SIDE_PX // 32)
     raw = [name for name in wiring.producer if wiring.shape(name) == shape][-1]
     graph.graph.output.append(onnx.ValueInfoProto(name=raw))

@@ -29,7 +29,7 @@ def build(folder: Path) -> None:
     from rgbd_edge.export.graph import trace
     from rgbd_edge.export.int8 import quantize
     from rgbd_edge.export.int8_layout import lay_out
-    from rgbd_edge.export.wiring import Wiring
+    from rgbd_edge.export.wiring import GraphIndex
     from rgbd_edge.models.lightnet_import import import_lightnet
 
     folder.mkdir(parents=True, exist_ok=True)
@@ -44,7 +44,7 @@ def build(folder: Path) -> None:
     network = import_lightnet(folder / "lightnet.pt", SETTINGS)
     graph = trace(network)
     inputs = [frame_inputs(frame, network.spec)[0] for frame in frames[:2]]
-    histograms = collect_histograms(graph, lay_out(Wiring(graph), "cpu").tensors, inputs)
+    histograms = collect_histograms(graph, lay_out(GraphIndex(graph), "cpu").tensors, inputs)
     estimate = next(iter(ESTIMATORS.values()))
     ranges = {name: estimate(found, False) for name, found in histograms.items()}
     (folder / "fp32.onnx").write_bytes(graph.SerializeToString())

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
+__version__ = "0.2.0"
+
 if TYPE_CHECKING:
     from rgbd_edge.capture.sources import open_source
     from rgbd_edge.core.detections import Detections

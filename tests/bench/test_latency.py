@@ -8,7 +8,7 @@ from toy_model import toy_sample
 from rgbd_edge.bench.latency import WARM_UP_FRAMES, measure_latency
 from rgbd_edge.core.detections import Detections
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.core.laps import lap
+from rgbd_edge.core.progress import lap
 
 NOTHING = Detections(np.empty((0, 4)), np.empty(0), np.empty(0, int), np.empty((0, 3)))
 

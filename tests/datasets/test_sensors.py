@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 from toy_model import ToyDataset
 
+from rgbd_edge.core.damage import without_sensor
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.datasets.damage import without_sensor
 from rgbd_edge.datasets.sensors import require_sensors
 
 

@@ -4,7 +4,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from rgbd_edge.export.folding import fold_linear_layers
-from rgbd_edge.export.wiring import Wiring
+from rgbd_edge.export.wiring import GraphIndex
 
 PADDED = "<pads=[1,1,1,1]>"
 # Each: the nodes, their weights' shapes, and the convolutions that must be left.
@@ -52,7 +52,7 @@ def test_folds_only_what_is_exact_and_cheaper(nodes, shapes, left):
     folded = fold_linear_layers(model)
 
     onnx.checker.check_model(folded, full_check=True)
-    before, after = (Wiring(one).multiplications() for one in (model, folded))
+    before, after = (GraphIndex(one).multiplications() for one in (model, folded))
     assert len(after) == left
     assert folded is model or sum(after.values()) < sum(before.values())
     inputs = {"x": random.normal(size=(1, 8, 5, 5)).astype(np.float32)}

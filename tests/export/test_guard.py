@@ -9,13 +9,13 @@ from onnx.reference import ReferenceEvaluator
 from rgbd_edge.calibrate import ranges
 from rgbd_edge.core.errors import ParityError
 from rgbd_edge.core.model_files import STARTER_FP32
-from rgbd_edge.core.onnx_file import describe, spec_of
+from rgbd_edge.core.onnx_file import replace_metadata, spec_of
 from rgbd_edge.core.parity import compare_backends
 from rgbd_edge.core.resize import frame_inputs
 from rgbd_edge.export import guard
 from rgbd_edge.export.fp16 import emulated, to_fp16
 from rgbd_edge.export.samples import read_samples
-from rgbd_edge.export.wiring import Wiring
+from rgbd_edge.export.wiring import GraphIndex
 from rgbd_edge.runtime.backends import open_backend
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
@@ -25,7 +25,7 @@ FIRST, SECOND = "stages.3.0.conv", "stages.3.1.conv"
 def rescaled(gain, channels=slice(None)):
     """Channels between two layers grow by `gain`. ReLU passes that on, and the second layer undoes it."""
     model = onnx.load(STARTER_FP32)
-    wiring = Wiring(model)
+    wiring = GraphIndex(model)
     first, second = (next(node for node in wiring.nodes if node.name == name) for name in (FIRST, SECOND))
     for name, index, factor in [
         (first.input[1], channels, gain),
@@ -60,7 +60,7 @@ def test_layers_that_would_overflow_stay_fp32(samples):
     inputs = frame_inputs(samples.held_out[0], spec_of(model))[0]
     tensor = next(node for node in model.graph.node if node.name == SECOND).output[0]
     for graph, finite in (to_fp16(model), False), (lowered.graph, True):
-        needed = Wiring(graph).upstream([tensor])
+        needed = GraphIndex(graph).upstream([tensor])
         front = onnx.helper.make_graph(
             [node for node in graph.graph.node if node.name in needed],
             "front",
@@ -84,7 +84,7 @@ def test_each_cpu_back_end_runs_the_tensorrt_int8_graph_as_the_guard_judged_it(s
 def test_emulation_rounds_as_fp16_does():
     text = """<ir_version: 9, opset_import: ["" : 19]>
     g (float[1000] x) => (float[1000] y) { h = Cast<to=10>(x)  y = Cast<to=1>(h) }"""
-    model = describe(onnx.parser.parse_model(text), spec_of(onnx.load(STARTER_FP32)))
+    model = replace_metadata(onnx.parser.parse_model(text), spec_of(onnx.load(STARTER_FP32)))
     values = np.geomspace(1e-3, 6e4, 1000, dtype=np.float32)
     found = ranges.activations(emulated(model), ["y"])({"x": values})["y"]
     np.testing.assert_array_equal(found, values.astype(np.float16))

@@ -19,7 +19,7 @@ from rgbd_edge.export.hub import is_hub_name
 from rgbd_edge.export.imported import compare_with_original
 from rgbd_edge.export.int8 import quantize
 from rgbd_edge.export.int8_layout import lay_out
-from rgbd_edge.export.wiring import Wiring
+from rgbd_edge.export.wiring import GraphIndex
 from rgbd_edge.models.hugging_face import HuggingFaceDetector
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from rgbd_edge.runtime.backends.pytorch import TorchBackend
@@ -89,13 +89,13 @@ def test_it_is_exported_with_parity_and_builds_at_lower_precision(kind, tmp_path
     assert not found["scores"][found["class_ids"] == LABELS.index("N/A")].any()
 
     model = onnx.load(output)
-    ranges = dict.fromkeys(lay_out(Wiring(model), "tensorrt").tensors, (0.0, 4.0))
+    ranges = dict.fromkeys(lay_out(GraphIndex(model), "tensorrt").tensors, (0.0, 4.0))
     unsafe = unsafe_nodes(
         model, [frame_inputs(NOISE[0], done.spec)[0]]
     )  # attention masks hold FP32's lowest value
     lowered = to_fp16(quantize(model, "tensorrt", ranges), unsafe)
     onnx.checker.check_model(lowered, full_check=True)
-    wiring = Wiring(lowered)
+    wiring = GraphIndex(lowered)
     products = {wiring.types[node.output[0]] for node in wiring.nodes if node.op_type == "MatMul"}
     assert products == {TensorProto.FLOAT16}
     assert {

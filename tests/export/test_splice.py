@@ -16,7 +16,7 @@ from rgbd_edge.export.fp16 import to_fp16
 from rgbd_edge.export.graph import trace
 from rgbd_edge.export.int8 import quantize
 from rgbd_edge.export.int8_layout import lay_out
-from rgbd_edge.export.wiring import Wiring
+from rgbd_edge.export.wiring import GraphIndex
 from rgbd_edge.models.checkpoint import build_network, load_checkpoint, save_checkpoint
 from rgbd_edge.models.experts import ExpertSpec
 from rgbd_edge.models.gated import GatedOptions
@@ -77,11 +77,15 @@ def test_one_file_gives_the_detections_and_contributions_of_pytorch(exported):
 def test_it_builds_with_the_gates_in_fp32(exported, precision):
     graph = exported[1]
     if precision == "int8":
-        graph = quantize(graph, "tensorrt", dict.fromkeys(lay_out(Wiring(graph), "tensorrt").tensors, (0, 4)))
+        graph = quantize(
+            graph, "tensorrt", dict.fromkeys(lay_out(GraphIndex(graph), "tensorrt").tensors, (0, 4))
+        )
     if precision != "fp32":
         graph = to_fp16(graph)
-    wiring = Wiring(graph)
-    gating = [node for node in Wiring(exported[1]).nodes if not node.name.startswith(("color/", "depth/"))]
+    wiring = GraphIndex(graph)
+    gating = [
+        node for node in GraphIndex(exported[1]).nodes if not node.name.startswith(("color/", "depth/"))
+    ]
     assert len(gating) > 100
     assert onnx.TensorProto.FLOAT16 not in {wiring.types[node.output[0]] for node in gating}
     assert {name for name, kind in wiring.types.items() if kind == onnx.TensorProto.UINT8} == {"color"}

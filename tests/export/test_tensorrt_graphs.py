@@ -10,7 +10,7 @@ from rgbd_edge.export.fp16 import to_fp16
 from rgbd_edge.export.graph import trace
 from rgbd_edge.export.int8 import quantize
 from rgbd_edge.export.int8_layout import lay_out
-from rgbd_edge.export.wiring import Wiring, attribute
+from rgbd_edge.export.wiring import GraphIndex, attribute
 from rgbd_edge.models.checkpoint import build_network
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from rgbd_edge.runtime.backends.tensorrt.builder import build_plan
@@ -40,7 +40,7 @@ SPECS = {
 @pytest.fixture(scope="module", params=SPECS)
 def graphs(request):
     model = trace(build_network(SPECS[request.param]).eval())
-    tensors = lay_out(Wiring(model), "tensorrt").tensors
+    tensors = lay_out(GraphIndex(model), "tensorrt").tensors
     ranges = {name: (0.0, 1.0 + index) for index, name in enumerate(tensors)}
     return {"fp32": model, "fp16": to_fp16(model), "int8": to_fp16(quantize(model, "tensorrt", ranges))}
 
@@ -54,7 +54,7 @@ def test_it_builds(graphs, precision):
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 def test_it_holds_nothing_that_only_that_builder_accepts(graphs, precision):
     onnx.checker.check_model(graphs[precision], full_check=True)
-    wiring = Wiring(graphs[precision])
+    wiring = GraphIndex(graphs[precision])
     assert TensorProto.DOUBLE not in wiring.types.values()
     assert {name for name, kind in wiring.types.items() if kind == TensorProto.UINT8} <= {"color"}
     for node in wiring.readers["color"]:
@@ -70,7 +70,7 @@ def test_it_holds_nothing_that_only_that_builder_accepts(graphs, precision):
 
 @pytest.mark.parametrize("graphs", ["compact"], indirect=True)
 def test_depth_and_boxes_stay_fp32_around_an_fp16_body(graphs):
-    wiring = Wiring(graphs["fp16"])
+    wiring = GraphIndex(graphs["fp16"])
     kinds = {
         op: {wiring.types[node.output[0]] for node in wiring.nodes if node.op_type == op}
         for op in ("Log", "Exp", "Conv")
@@ -79,14 +79,14 @@ def test_depth_and_boxes_stay_fp32_around_an_fp16_body(graphs):
 
 
 def test_logits_and_scores_stay_fp32(graphs):
-    wiring = Wiring(graphs["int8"])
+    wiring = GraphIndex(graphs["int8"])
     heads = [node.output[0] for node in wiring.nodes if node.op_type in ("MatMul", "Sigmoid", "Softmax")]
     assert {wiring.types[name] for name in heads} == {TensorProto.FLOAT}
 
 
 @pytest.mark.parametrize("graphs", ["compact-late"], indirect=True)
 def test_residual_adds_and_concatenations_are_quantized_as_tensorrt_fuses_them(graphs):
-    wiring = Wiring(graphs["int8"])
+    wiring = GraphIndex(graphs["int8"])
     halves = [node for node in wiring.nodes if wiring.types[node.output[0]] == TensorProto.FLOAT16]
     sources = [
         sorted(wiring.producer[x].op_type for x in node.input) for node in halves if node.op_type == "Add"

@@ -7,7 +7,7 @@ from onnx import TensorProto, numpy_helper
 
 from rgbd_edge import Detector, Frame
 from rgbd_edge.core.errors import ParityError, RgbdError
-from rgbd_edge.core.onnx_file import describe, spec_of
+from rgbd_edge.core.onnx_file import replace_metadata, spec_of
 from rgbd_edge.export import originals, ultralytics_graph
 from rgbd_edge.export.exporter import export
 from rgbd_edge.runtime.backends.tensorrt.builder import build_plan
@@ -99,7 +99,7 @@ def test_it_is_lowered_and_builds_on_tensorrt(tmp_path):
 def test_a_graph_that_resizes_another_way_is_not_written(tmp_path, monkeypatch):
     def stretching(file):
         graph = ultralytics_graph.wrap(file)
-        return describe(graph, spec_of(graph).replace(resize="stretch"))
+        return replace_metadata(graph, spec_of(graph).replace(resize="stretch"))
 
     monkeypatch.setattr(originals, "wrap", stretching)
     with pytest.raises(ParityError, match=r"differs from yolo\.onnx"):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rgbd_edge import open_source
-from rgbd_edge.core.extras import has_torch
+from rgbd_edge.core.system import has_torch
 from rgbd_edge.runtime.backends import auto
 from rgbd_edge.runtime.backends.tensorrt import library
 from rgbd_edge.runtime.backends.tensorrt.device import ADAPTERS, CHOICE_VARIABLE, open_device

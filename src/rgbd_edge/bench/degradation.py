@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from rgbd_edge.core.damage import Damage
 from rgbd_edge.core.detections import Detections, Truth
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.datasets.damage import Damage
 from rgbd_edge.datasets.dataset import Dataset
 
 CLEAN = "clean"

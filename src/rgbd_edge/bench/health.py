@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from rgbd_edge.core.system_files import ROOT, stated
+from rgbd_edge.core.system import ROOT, read_system_file
 
 _CPU_THERMOMETERS = ("coretemp", "k10temp")
 _THROTTLES = ("cpufreq", "throttle-alert", "Processor")  # a fan is a cooling device too
@@ -47,7 +47,7 @@ class HealthMeter:
         states = {
             f"{kind} ({device.name})": state
             for device in self._sys.glob("class/thermal/cooling_device*")
-            if any(word in (kind := stated(device / "type")) for word in _THROTTLES)
+            if any(word in (kind := read_system_file(device / "type")) for word in _THROTTLES)
             and (state := _number(device / "cur_state")) is not None
         }
         states |= {name: count - self._events.get(name, count) for name, count in events.items()}
@@ -58,7 +58,7 @@ class HealthMeter:
     def _hottest_c(self) -> float | None:
         files = [*self._sys.glob("class/thermal/thermal_zone*/temp")]
         for chip in self._sys.glob("class/hwmon/*"):
-            files += chip.glob("temp*_input") if stated(chip / "name") in _CPU_THERMOMETERS else ()
+            files += chip.glob("temp*_input") if read_system_file(chip / "name") in _CPU_THERMOMETERS else ()
         degrees = [value / 1000 for value in map(_number, files) if value is not None]
         return max((one for one in degrees if _PLAUSIBLE_C[0] < one < _PLAUSIBLE_C[1]), default=None)
 
@@ -67,20 +67,24 @@ class HealthMeter:
         rails_w = {}
         for current in sorted(self._sys.glob("class/hwmon/*/curr[123]_input")):
             channel = current.with_name(f"in{current.name[4]}")
-            name = stated(Path(f"{channel}_label"))
+            name = read_system_file(Path(f"{channel}_label"))
             milliamperes, millivolts = _number(current), _number(Path(f"{channel}_input"))
             if name and milliamperes is not None and millivolts is not None:
                 rails_w[name] = milliamperes * millivolts / 1e6
         for power in sorted(self._sys.glob("class/hwmon/*/power1_input")):
             if (microwatts := _number(power)) is not None:
-                rails_w[stated(power.with_name("label")) or stated(power.with_name("name"))] = (
-                    microwatts / 1e6
-                )
+                rails_w[
+                    read_system_file(power.with_name("label")) or read_system_file(power.with_name("name"))
+                ] = microwatts / 1e6
         return rails_w
 
     def _energies(self) -> dict[str, float]:
         found = ((file, _number(file)) for file in self._sys.glob("class/powercap/intel-rapl:?/energy_uj"))
-        return {stated(file.with_name("name")): value / 1e6 for file, value in found if value is not None}
+        return {
+            read_system_file(file.with_name("name")): value / 1e6
+            for file, value in found
+            if value is not None
+        }
 
     def _count_events(self) -> dict[str, float]:
         """A Jetson's over-current events, and an Intel CPU's thermal ones."""
@@ -93,5 +97,5 @@ class HealthMeter:
 
 
 def _number(path: Path) -> float | None:
-    text = stated(path)
+    text = read_system_file(path)
     return float(text) if text.removeprefix("-").isdecimal() else None

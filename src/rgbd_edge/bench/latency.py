@@ -7,7 +7,7 @@ from time import perf_counter, sleep
 import numpy as np
 
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.core.laps import SETUP, collecting_laps
+from rgbd_edge.core.progress import SETUP, collecting_laps
 from rgbd_edge.runtime.detector import Detector
 from rgbd_edge.runtime.outputs.text import json_line
 from rgbd_edge.runtime.result import Result

@@ -12,7 +12,7 @@ import msgspec
 from rgbd_edge.bench.latency import DETECT, Timing
 from rgbd_edge.bench.protocols import PROTOCOLS, Protocol, Result
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.text_files import read_json
+from rgbd_edge.core.files import read_json
 
 REPORT_VERSION = 1
 MAX_REPORT_BYTES = 2**28

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from importlib.metadata import distributions
 from pathlib import Path
 
-from rgbd_edge.core.system_files import stated
+from rgbd_edge.core.system import read_system_file
 from rgbd_edge.runtime.board import cpu_features, read_board
 
 _INT8_FEATURES = {"avx2", "avx512f", "avx512_vnni", "avx_vnni", "amx_int8", "asimddp", "i8mm"}
@@ -21,7 +21,7 @@ def machine_facts(backends: Iterable[str]) -> dict[str, str]:
         "CPU": board.cpu,
         "usable cores": str(len(os.sched_getaffinity(0))),
         "vector units": " ".join(sorted(_INT8_FEATURES & cpu_features())),
-        "governor": stated(Path("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor")),
+        "governor": read_system_file(Path("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor")),
         "GPU": _gpu(set(backends)),
         "memory": f"{os.sysconf('SC_PAGE_SIZE') * os.sysconf('SC_PHYS_PAGES') / 1e9:.1f} GB",
         "power mode": board.power_mode,
@@ -38,5 +38,7 @@ def _gpu(backends: set[str]) -> str | None:
         from rgbd_edge.runtime.backends.tensorrt.device import open_device
 
         return open_device().gpu.name
-    cards = (stated(file) for file in sorted(Path("/proc/driver/nvidia/gpus").glob("*/information")))
+    cards = (
+        read_system_file(file) for file in sorted(Path("/proc/driver/nvidia/gpus").glob("*/information"))
+    )
     return ", ".join(card.partition("\n")[0].removeprefix("Model:").strip() for card in cards)

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rgbd_edge.bench.protocols import Result
-from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.extras import import_sdk
-from rgbd_edge.core.printable import printable
+from rgbd_edge.core.errors import InputError, printable
+from rgbd_edge.core.system import import_sdk
 
 _log = logging.getLogger(__name__)
 _SUFFIXES = (".png", ".svg", ".pdf")

@@ -20,12 +20,11 @@ from rgbd_edge.bench.scoring import Scores, accuracy_on, detect_on, score, score
 from rgbd_edge.bench.startup import Startup, measure_startups
 from rgbd_edge.bench.sustained import SourceOpener, Sustained, measure_sustained, repeated
 from rgbd_edge.capture.source import NOMINAL_RATE_HZ, Source
-from rgbd_edge.core.errors import BackendError, InputError
-from rgbd_edge.core.extras import has_torch, require_torch
+from rgbd_edge.core.errors import BackendError, InputError, printable
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.model_files import STARTER, STARTER_CHECKPOINT, STARTER_FP32, is_checkpoint, model_path
-from rgbd_edge.core.printable import printable
 from rgbd_edge.core.spec import Precision
+from rgbd_edge.core.system import has_torch, require_torch
 from rgbd_edge.datasets.dataset import Dataset, spread
 from rgbd_edge.runtime.backends import AUTO, BACKENDS, resolve
 from rgbd_edge.runtime.backends.threads import default_threads

@@ -12,9 +12,8 @@ import numpy as np
 from rgbd_edge.bench.limits import REPORT_VERSION, Check
 from rgbd_edge.bench.protocols import Result, labels_digest, protocol_named
 from rgbd_edge.core.detections import Detections, Truth
-from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.printable import printable
-from rgbd_edge.core.text_files import read_json, read_text
+from rgbd_edge.core.errors import InputError, printable
+from rgbd_edge.core.files import read_json, read_text
 from rgbd_edge.datasets.coco_layouts import ImageFinder, label_files
 from rgbd_edge.datasets.dataset import Dataset
 from rgbd_edge.datasets.file_dataset import FileDataset

@@ -17,12 +17,11 @@ from rgbd_edge.bench.reference import (
 from rgbd_edge.bench.saved import lowest_score, names_and_truths, parse_lines
 from rgbd_edge.core.backend import Backend
 from rgbd_edge.core.detections import Detections
-from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.errors import InputError, printable
+from rgbd_edge.core.files import read_text
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.parity import TOLERANCES, Agreement, Parity
-from rgbd_edge.core.printable import printable
 from rgbd_edge.core.resize import place
-from rgbd_edge.core.text_files import read_text
 from rgbd_edge.datasets.dataset import Dataset
 from rgbd_edge.runtime.detector import DEFAULT_THRESHOLD, Detector
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from rgbd_edge.core.child import call_in_child
 from rgbd_edge.core.frame import Frame
+from rgbd_edge.core.system import call_in_child
 from rgbd_edge.runtime.detector import Detector
 
 STARTS = 3

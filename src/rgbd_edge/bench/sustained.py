@@ -12,7 +12,7 @@ from rgbd_edge.bench.health import Health, HealthMeter
 from rgbd_edge.capture.source import Source
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.core.laps import SETUP, lap
+from rgbd_edge.core.progress import SETUP, lap
 from rgbd_edge.runtime.detector import Detector
 from rgbd_edge.runtime.outputs.text import json_line
 from rgbd_edge.runtime.pipeline import Pipeline

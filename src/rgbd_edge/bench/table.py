@@ -9,7 +9,7 @@ from rich.text import Text
 from rgbd_edge.bench import sections
 from rgbd_edge.bench.report import Report
 from rgbd_edge.bench.saved import SavedReport
-from rgbd_edge.core.printable import printable
+from rgbd_edge.core.errors import printable
 
 
 def report_table(report: Report | SavedReport) -> Table:

@@ -8,10 +8,9 @@ import msgspec
 
 from rgbd_edge.calibrate.formats.fields import checked_lens, checked_pair
 from rgbd_edge.calibrate.rig import Lens, Rig
-from rgbd_edge.core.atomic import write_atomic
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.files import read_json, write_atomic
 from rgbd_edge.core.frame import Intrinsics
-from rgbd_edge.core.text_files import read_json
 
 CAMERA_FILE = "camera.json"
 MAX_BYTES = 2**28  # room for a camera for each of a million frames

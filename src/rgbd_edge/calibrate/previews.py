@@ -9,7 +9,7 @@ import numpy as np
 from rgbd_edge.calibrate.rectification import Rectification
 from rgbd_edge.calibrate.rig import Lens
 from rgbd_edge.calibrate.views import View
-from rgbd_edge.core.atomic import write_atomic
+from rgbd_edge.core.files import write_atomic
 
 _GRID = (8, 6)  # columns and rows of the cells that coverage counts
 _GREEN, _RED = (40, 220, 90), (255, 40, 60)

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from rgbd_edge.calibrate.rig import Lens
-from rgbd_edge.core.projection import rays
+from rgbd_edge.core.frame import rays
 
 
 def pixel_rays(lens: Lens, size_px: tuple[int, int]) -> np.ndarray:

@@ -8,7 +8,7 @@ from rgbd_edge.calibrate.registration import Registration
 from rgbd_edge.calibrate.rig import Lens, Rig
 from rgbd_edge.capture.source import SourceOptions
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.core.laps import SETUP, lap
+from rgbd_edge.core.progress import SETUP, lap
 
 
 class Aligner:

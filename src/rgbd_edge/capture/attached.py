@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from rgbd_edge.core.printable import printable
-from rgbd_edge.core.system_files import ROOT, stated
+from rgbd_edge.core.errors import printable
+from rgbd_edge.core.system import ROOT, read_system_file
 
 USB3_ADVICE = "It needs USB 3 for its full size and rate. Use a USB 3 port and cable, with no hub between."
 
@@ -39,7 +39,7 @@ def usb_cameras(root: Path = ROOT) -> list[UsbCamera]:
     cameras = []
     for device in sorted(root.glob("sys/bus/usb/devices/*")):
         vendor, product, name, speed_mbps, bus, number = (
-            printable(stated(device / field))
+            printable(read_system_file(device / field))
             for field in ("idVendor", "idProduct", "product", "speed", "busnum", "devnum")
         )
         identity = f"{vendor}:{product} {name}".strip()
@@ -54,4 +54,7 @@ def usb_cameras(root: Path = ROOT) -> list[UsbCamera]:
 def video_devices(root: Path = ROOT) -> dict[Path, str]:
     """Each /dev/videoN with its name."""
     nodes = sorted(root.glob("dev/video[0-9]*"), key=lambda node: (len(node.name), node.name))
-    return {node: printable(stated(root / "sys/class/video4linux" / node.name / "name")) for node in nodes}
+    return {
+        node: printable(read_system_file(root / "sys/class/video4linux" / node.name / "name"))
+        for node in nodes
+    }

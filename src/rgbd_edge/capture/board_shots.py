@@ -6,12 +6,12 @@ from pathlib import Path
 
 from rgbd_edge.calibrate.views import Shot
 from rgbd_edge.capture.frame_files import images_by_stem, natural_key
-from rgbd_edge.capture.images import read_color
 from rgbd_edge.capture.source import SourceOptions
 from rgbd_edge.capture.stereo.layouts import PREFIX, is_stereo
 from rgbd_edge.capture.stereo.pairs import open_pairs, stereo_inputs
 from rgbd_edge.capture.video import VideoReader, is_camera
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.images import read_color
 
 
 @contextmanager

@@ -9,8 +9,8 @@ import msgspec
 from rgbd_edge.calibrate.camera_json import Camera
 from rgbd_edge.capture.frame_files import FrameFiles, images_by_stem
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.files import read_json
 from rgbd_edge.core.frame import Intrinsics
-from rgbd_edge.core.text_files import read_json
 
 _CAMERAS = "scene_camera"
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rgbd_edge.capture.images import read_stored_depth
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.images import read_stored_depth
 
 logger = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ from rgbd_edge.calibrate.camera_json import CAMERA_FILE, MAX_BYTES, Camera, read
 from rgbd_edge.calibrate.formats.documents import read_fields
 from rgbd_edge.calibrate.rig_files import read_rig
 from rgbd_edge.capture.depth_units import check_units_per_meter, confirm_units, read_depth_m
-from rgbd_edge.capture.images import COLOR_SUFFIXES, DEPTH_SUFFIXES, read_color
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
+from rgbd_edge.core.images import COLOR_SUFFIXES, DEPTH_SUFFIXES, read_color
 
 COLOR_FOLDER = "color"
 DEPTH_FOLDER = "depth"

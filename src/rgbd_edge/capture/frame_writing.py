@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 
 from rgbd_edge.capture.frame_files import COLOR_FOLDER, DEPTH_FOLDER
-from rgbd_edge.core.atomic import atomic_path
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.files import atomic_path
 
 Encoded = dict[str, bytes]  # by path within the folder
 _TIFF_UNCOMPRESSED = (cv2.IMWRITE_TIFF_COMPRESSION, 1)  # floats compress slowly and little

@@ -7,7 +7,7 @@ from pathlib import Path
 from rgbd_edge.capture.attached import USB3_ADVICE, usb_cameras, video_devices
 from rgbd_edge.capture.realsense import sdk
 from rgbd_edge.core.errors import RgbdError
-from rgbd_edge.core.system_files import ROOT
+from rgbd_edge.core.system import ROOT
 
 
 def list_cameras(root: Path = ROOT) -> list[str]:

@@ -9,8 +9,8 @@ from rgbd_edge.calibrate.camera_json import Camera
 from rgbd_edge.capture.frame_files import FrameFiles
 from rgbd_edge.capture.pairing import TimedFiles, pair_by_time
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.files import read_text
 from rgbd_edge.core.frame import Intrinsics
-from rgbd_edge.core.text_files import read_text
 
 _LISTS = ("rgb.txt", "depth.txt")
 _MAX_BYTES = 2**27  # over a million frames

@@ -23,12 +23,11 @@ from rgbd_edge.bench.table import report_table
 from rgbd_edge.capture.source import NOMINAL_RATE_HZ
 from rgbd_edge.capture.sources import SIMULATED, open_source
 from rgbd_edge.cli import options
-from rgbd_edge.cli.shell import new_app, run_app, say_each_message_once
-from rgbd_edge.core.atomic import atomic_path
-from rgbd_edge.core.errors import InputError, RgbdError
+from rgbd_edge.cli.shell import Command, new_app, run_app, say_each_message_once
+from rgbd_edge.core.errors import InputError, RgbdError, printable
+from rgbd_edge.core.files import atomic_path
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.model_files import STARTER, results_path
-from rgbd_edge.core.printable import printable
 from rgbd_edge.datasets.formats import open_dataset
 from rgbd_edge.runtime.backends import AUTO, BACKENDS
 
@@ -38,7 +37,7 @@ _SPLIT = "test"
 _MAX_FRAMES, _MAX_SECONDS, _RATES_HZ = 1_000_000, 86_400, (1, 1000)
 
 
-@app.command()
+@app.command(cls=Command)
 @options.with_source_options
 def bench(
     models: Annotated[

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from rgbd_edge.cli import options
-from rgbd_edge.cli.shell import new_app, run_app
+from rgbd_edge.cli.shell import Command, new_app, run_app
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.spec import parse_size_px
 
@@ -24,7 +24,7 @@ _STREAM_VIEWS = 25
 _ENOUGH_COVERAGE = 0.6
 
 
-@app.command()
+@app.command(cls=Command)
 def fit(
     source: Annotated[
         str, Argument(help="A folder of pictures or pairs, a video, a camera's number, or stereo:LEFT,RIGHT.")
@@ -66,7 +66,7 @@ def fit(
     print(f"Wrote {CAMERA_FILE}, coverage.png and rectified.png in {output}")
 
 
-@app.command()
+@app.command(cls=Command)
 @options.with_source_options
 def edges(
     source: Annotated[str, Argument(help="A camera, a recording or a folder, as for rgbd-run.")],

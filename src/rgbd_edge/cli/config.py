@@ -8,7 +8,7 @@ from typer import BadParameter, Context
 from rgbd_edge.core.errors import InputError
 
 MAX_CONFIG_BYTES = 2**20
-_NOT_SETTINGS = ("config", "doctor", "list_cameras")
+_NOT_SETTINGS = ("config", "doctor", "list_cameras", "version")
 
 
 def use_config(context: Context, path: Path | None) -> None:
@@ -17,7 +17,7 @@ def use_config(context: Context, path: Path | None) -> None:
         return
     import msgspec
 
-    from rgbd_edge.core.text_files import read_text
+    from rgbd_edge.core.files import read_text
 
     path = path.expanduser()
     try:

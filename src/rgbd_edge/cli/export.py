@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from rgbd_edge.cli import options
-from rgbd_edge.cli.shell import new_app, run_app
+from rgbd_edge.cli.shell import Command, new_app, run_app
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.model_files import STARTER
 from rgbd_edge.core.spec import Precision, Target, parse_size_px
@@ -20,7 +20,7 @@ app = new_app()
 _lightnet_option = partial(Option, rich_help_panel="For a Lightnet .pt file")
 
 
-@app.command()
+@app.command(cls=Command)
 @options.with_source_options
 def export(
     model: Annotated[

@@ -1,7 +1,6 @@
 """rgbd-run: detect objects in a source's frames."""
 
 import logging
-import signal
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -11,7 +10,7 @@ from typer import Argument, Exit, Option
 
 from rgbd_edge.cli import options
 from rgbd_edge.cli.config import use_config
-from rgbd_edge.cli.shell import new_app, run_app
+from rgbd_edge.cli.shell import Command, new_app, run_app
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.model_files import STARTER
 
@@ -24,7 +23,7 @@ app = new_app()
 _log = logging.getLogger(__name__)
 
 
-@app.command()
+@app.command(cls=Command)
 @options.with_source_options
 def run(
     model: Annotated[str | None, Argument(help="An .onnx or .safetensors file. Default: starter.")] = None,
@@ -165,5 +164,4 @@ def _doctor() -> int:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a service manager's stop is a Ctrl-C
     run_app(app)

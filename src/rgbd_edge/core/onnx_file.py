@@ -32,7 +32,7 @@ def spec_of(model: onnx.ModelProto, path: Path = Path("the graph")) -> ModelSpec
     return ModelSpec.from_metadata({entry.key: entry.value for entry in model.metadata_props}, path)
 
 
-def describe(model: onnx.ModelProto, spec: ModelSpec) -> onnx.ModelProto:
+def replace_metadata(model: onnx.ModelProto, spec: ModelSpec) -> onnx.ModelProto:
     """Make `spec` the model's only metadata. Exporters leave source paths in all the rest."""
     graph = model.graph
     tensors = [*graph.input, *graph.output, *graph.value_info]
@@ -45,7 +45,7 @@ def describe(model: onnx.ModelProto, spec: ModelSpec) -> onnx.ModelProto:
     return model
 
 
-def widen(model: onnx.ModelProto) -> bool:
+def cast_to_fp32(model: onnx.ModelProto) -> bool:
     """Make all that is FP16 FP32, in place. Returns whether there was any."""
     graph, attributes = model.graph, [one for node in model.graph.node for one in node.attribute]
     constants = [

@@ -9,9 +9,8 @@ import numpy as np
 
 from rgbd_edge.core.backend import OUTPUT_NAMES, Backend, Tensors
 from rgbd_edge.core.boxes import box_area, box_iou
-from rgbd_edge.core.errors import ParityError
+from rgbd_edge.core.errors import ParityError, printable
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.core.printable import printable
 from rgbd_edge.core.resize import InputWriter
 from rgbd_edge.core.spec import Precision
 

@@ -16,8 +16,8 @@ from rgbd_edge.capture.bop import is_scene, list_scene
 from rgbd_edge.capture.frame_files import FrameFiles, FrameReader, natural_key
 from rgbd_edge.core.detections import Truth
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.files import read_json
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.core.text_files import read_json
 from rgbd_edge.datasets.file_dataset import FileDataset, checked_truth, frame_size_px
 from rgbd_edge.datasets.problems import report
 from rgbd_edge.datasets.splitting import block_of, blocks, in_order, named_splits

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from rgbd_edge.capture.depth_units import PLAUSIBLE_MEDIAN_M
-from rgbd_edge.capture.images import COLOR_SUFFIXES, DEPTH_SUFFIXES
 from rgbd_edge.core.detections import LabelledFrame
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.images import COLOR_SUFFIXES, DEPTH_SUFFIXES
 from rgbd_edge.datasets.dataset import Dataset
 from rgbd_edge.datasets.formats import dataset_splits, open_dataset
 from rgbd_edge.datasets.problems import collecting

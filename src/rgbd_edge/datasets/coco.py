@@ -20,7 +20,7 @@ import msgspec
 from rgbd_edge.capture.frame_files import FrameFiles, FrameReader, natural_key
 from rgbd_edge.core.detections import Truth
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.text_files import read_json
+from rgbd_edge.core.files import read_json
 from rgbd_edge.datasets.coco_layouts import ImageFinder, LabelFile, label_files, recorded_names
 from rgbd_edge.datasets.depth_pairing import pair_depth
 from rgbd_edge.datasets.file_dataset import FileDataset, checked_truth, frame_size_px

@@ -11,7 +11,7 @@ import msgspec
 from rgbd_edge.calibrate.camera_json import CAMERA_FILE
 from rgbd_edge.capture.frame_files import COLOR_FOLDER, DEPTH_FOLDER, images_by_stem
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.text_files import read_json
+from rgbd_edge.core.files import read_json
 from rgbd_edge.datasets.depth_pairing import LABEL_STUDIO_PREFIX, color_images, original_stem
 from rgbd_edge.datasets.splitting import USUAL_SPLITS, named_splits
 

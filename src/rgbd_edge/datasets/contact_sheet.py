@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
-from rgbd_edge.core.atomic import atomic_path
 from rgbd_edge.core.detections import LabelledFrame
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.files import atomic_path
 from rgbd_edge.datasets.dataset import Dataset, spread
 
 TILE_PX = (320, 240)

@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 
 from rgbd_edge.capture.frame_files import FrameFiles
-from rgbd_edge.capture.images import COLOR_SUFFIXES, DEPTH_SUFFIXES
 from rgbd_edge.capture.pairing import match_times
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.images import COLOR_SUFFIXES, DEPTH_SUFFIXES
 from rgbd_edge.datasets.problems import report
 
 logger = logging.getLogger(__name__)

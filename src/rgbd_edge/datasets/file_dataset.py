@@ -9,10 +9,10 @@ from typing import Protocol
 import numpy as np
 
 from rgbd_edge.capture.frame_files import FrameFiles
-from rgbd_edge.capture.images import image_size_px
 from rgbd_edge.core.detections import LabelledFrame, Truth
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
+from rgbd_edge.core.images import image_size_px
 from rgbd_edge.datasets.problems import report
 
 MAX_OVERSHOOT_PX = 2.0  # rounding and 1-based corners put boxes this far past the edge

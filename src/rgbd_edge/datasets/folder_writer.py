@@ -15,10 +15,10 @@ from rgbd_edge.calibrate.camera_json import CAMERA_FILE, Camera, write_camera
 from rgbd_edge.capture.depth_units import check_units_per_meter, to_stored
 from rgbd_edge.capture.frame_files import COLOR_FOLDER
 from rgbd_edge.capture.frame_writing import encode_frame, require_unused, write_frame
+from rgbd_edge.core.damage import without_sensor
 from rgbd_edge.core.detections import Truth
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.datasets.damage import without_sensor
 from rgbd_edge.datasets.dataset import Dataset
 
 _FILE_STEM = re.compile(r"\w[\w .-]{0,199}")

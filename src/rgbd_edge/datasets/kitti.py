@@ -14,12 +14,12 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 
 from rgbd_edge.capture.frame_files import FrameFiles, FrameReader, images_by_stem, natural_key
-from rgbd_edge.capture.images import image_size_px
 from rgbd_edge.capture.stereo.layouts import kitti_folder
 from rgbd_edge.capture.stereo.pair_files import PairFiles
 from rgbd_edge.core.detections import Truth
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.text_files import read_text
+from rgbd_edge.core.files import read_text
+from rgbd_edge.core.images import image_size_px
 from rgbd_edge.datasets.file_dataset import FileDataset, checked_truth
 from rgbd_edge.datasets.kitti_labels import CLASSES, DONT_CARE, KittiObject, KittiTruth, read_objects
 from rgbd_edge.datasets.problems import report

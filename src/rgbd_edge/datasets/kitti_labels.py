@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rgbd_edge.core.detections import Truth
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.text_files import read_text
+from rgbd_edge.core.files import read_text
 from rgbd_edge.datasets.problems import report
 
 CLASSES = ("Car", "Van", "Truck", "Pedestrian", "Person_sitting", "Cyclist", "Tram", "Misc")

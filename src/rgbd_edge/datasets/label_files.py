@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PureWindowsPath
 
-from rgbd_edge.capture.images import COLOR_SUFFIXES
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.text_files import read_text
+from rgbd_edge.core.files import read_text
+from rgbd_edge.core.images import COLOR_SUFFIXES
 from rgbd_edge.datasets.depth_pairing import DEPTH_FOLDER_NAME, color_images, folded, subfolders
 from rgbd_edge.datasets.splitting import USUAL_SPLITS, in_order, split_name
 

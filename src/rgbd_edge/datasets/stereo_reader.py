@@ -14,13 +14,13 @@ import numpy as np
 from rgbd_edge.calibrate.rectification import Rectification
 from rgbd_edge.calibrate.rig_files import read_rig
 from rgbd_edge.capture.frame_files import FrameFiles
-from rgbd_edge.capture.images import read_color
 from rgbd_edge.capture.stereo import matching
 from rgbd_edge.capture.stereo.pair_files import PairFiles
-from rgbd_edge.core.atomic import atomic_path
-from rgbd_edge.core.cache_folder import FOLDER_VARIABLE, cache_folder
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.files import atomic_path
 from rgbd_edge.core.frame import Frame
+from rgbd_edge.core.images import read_color
+from rgbd_edge.core.system import FOLDER_VARIABLE, cache_folder
 
 logger = logging.getLogger(__name__)
 

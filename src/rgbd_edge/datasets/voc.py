@@ -10,7 +10,7 @@ import numpy as np
 
 from rgbd_edge.capture.frame_files import FrameReader
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.text_files import MAX_TEXT_BYTES
+from rgbd_edge.core.files import MAX_TEXT_BYTES
 from rgbd_edge.datasets.depth_pairing import (
     color_images,
     folded,

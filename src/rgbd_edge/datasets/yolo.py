@@ -11,10 +11,10 @@ from PIL import ExifTags, Image
 
 from rgbd_edge.calibrate.camera_json import Camera
 from rgbd_edge.capture.frame_files import FrameReader
-from rgbd_edge.capture.images import COLOR_SUFFIXES
 from rgbd_edge.core.detections import Truth
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.text_files import MAX_TEXT_BYTES
+from rgbd_edge.core.files import MAX_TEXT_BYTES
+from rgbd_edge.core.images import COLOR_SUFFIXES
 from rgbd_edge.datasets.depth_pairing import folded, pair_depth, recorded_stem
 from rgbd_edge.datasets.file_dataset import FileDataset, checked_truth, frame_size_px
 from rgbd_edge.datasets.label_files import by_stem, child, entries, images_below, read_lines

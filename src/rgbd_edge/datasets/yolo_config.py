@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.text_files import read_text
+from rgbd_edge.core.files import read_text
 from rgbd_edge.datasets.label_files import (
     child,
     class_name,

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import onnx
 
-from rgbd_edge.core.atomic import write_atomic
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.extras import has_torch
+from rgbd_edge.core.files import write_atomic
 from rgbd_edge.core.model_files import STARTER, STARTER_CHECKPOINT, STARTER_FP32, model_path
-from rgbd_edge.core.onnx_file import describe, spec_of
+from rgbd_edge.core.onnx_file import replace_metadata, spec_of
 from rgbd_edge.core.parity import Parity
 from rgbd_edge.core.spec import ModelSpec, Precision, Target
+from rgbd_edge.core.system import has_torch
 from rgbd_edge.export.guard import Lowered, lower
 from rgbd_edge.export.hub import fetch, is_hub_name
 from rgbd_edge.export.originals import open_original
@@ -74,7 +74,7 @@ def export(
         parity = original.compare(OnnxRuntimeBackend(graph.SerializeToString()), frames)
         parity.require(f"The fp32 graph differs from {original.name}", f"{output} was not written.")
     lowered = None if precision == "fp32" else lower(graph, precision, target, samples, max_ap_drop_points)
-    graph = lowered.graph if lowered else describe(graph, spec_of(graph).replace(target=target))
+    graph = lowered.graph if lowered else replace_metadata(graph, spec_of(graph).replace(target=target))
     onnx.checker.check_model(graph, full_check=True)
     write_atomic(output, graph.SerializeToString())
     return Exported(spec_of(graph), original.name, parity, lowered)

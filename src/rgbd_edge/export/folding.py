@@ -8,13 +8,13 @@ import numpy as np
 import onnx
 from onnx import NodeProto
 
-from rgbd_edge.export.wiring import Rewrite, Wiring, attribute
+from rgbd_edge.export.wiring import GraphIndex, Rewrite, attribute
 
 
 def fold_linear_layers(model: onnx.ModelProto) -> onnx.ModelProto:
     """The same function in fewer multiplications, or `model` itself. The neighbors keep their names."""
     while True:
-        wiring = Wiring(model)
+        wiring = GraphIndex(model)
         mixes = (node for node in wiring.nodes if _only_mixes_channels(wiring, node))
         folds = (
             fold(wiring, mix) for mix in mixes for fold in (_into_readers, _into_product, _into_producers)
@@ -25,7 +25,7 @@ def fold_linear_layers(model: onnx.ModelProto) -> onnx.ModelProto:
         model = folded
 
 
-def _into_readers(wiring: Wiring, mix: NodeProto) -> onnx.ModelProto | None:
+def _into_readers(wiring: GraphIndex, mix: NodeProto) -> onnx.ModelProto | None:
     """Each reader takes the mix's input instead."""
     readers = wiring.readers[mix.output[0]]
     if mix.output[0] in wiring.outputs or not readers or not all(_is_dense(wiring, one) for one in readers):
@@ -49,7 +49,7 @@ def _into_readers(wiring: Wiring, mix: NodeProto) -> onnx.ModelProto | None:
     return graph.finish()
 
 
-def _into_product(wiring: Wiring, mix: NodeProto) -> onnx.ModelProto | None:
+def _into_product(wiring: GraphIndex, mix: NodeProto) -> onnx.ModelProto | None:
     """The same for a reader that is written as a matrix product on channels last, as YOLOv2's layer 27 is."""
     turn = wiring.sole_reader(mix.output[0], "Transpose")
     product = turn and wiring.sole_reader(turn.output[0], "MatMul")
@@ -67,7 +67,7 @@ def _into_product(wiring: Wiring, mix: NodeProto) -> onnx.ModelProto | None:
     return graph.finish()
 
 
-def _into_producers(wiring: Wiring, mix: NodeProto) -> onnx.ModelProto | None:
+def _into_producers(wiring: GraphIndex, mix: NodeProto) -> onnx.ModelProto | None:
     """Each convolution that is stacked into the mix gives its share of the result, and the shares add up."""
     source = wiring.producer.get(mix.input[0])
     stacked = source is not None and source.op_type == "Concat" and attribute(source, "axis") in (1, -3)
@@ -110,11 +110,11 @@ def _keep(graph: Rewrite, conv: NodeProto, source: str, weights: np.ndarray, bia
     return graph.keep(conv, [source, *names])
 
 
-def _is_dense(wiring: Wiring, node: NodeProto) -> bool:
+def _is_dense(wiring: GraphIndex, node: NodeProto) -> bool:
     return wiring.is_layer(node) and attribute(node, "group", 1) == 1
 
 
-def _only_mixes_channels(wiring: Wiring, node: NodeProto) -> bool:
+def _only_mixes_channels(wiring: GraphIndex, node: NodeProto) -> bool:
     if not _is_dense(wiring, node) or _pads(node):
         return False
     return all(side == 1 for side in (*wiring.constants[node.input[1]].dims[2:], *_integers(node, "strides")))
@@ -128,18 +128,18 @@ def _integers(node: NodeProto, name: str) -> Sequence[int]:
     return cast(Sequence[int], attribute(node, name, ()))
 
 
-def _size(wiring: Wiring, conv: NodeProto) -> int:
+def _size(wiring: GraphIndex, conv: NodeProto) -> int:
     """Its multiplications for one pixel of output."""
     return math.prod(wiring.constants[conv.input[1]].dims)
 
 
-def _weights_and_bias(wiring: Wiring, conv: NodeProto) -> tuple[np.ndarray, np.ndarray]:
+def _weights_and_bias(wiring: GraphIndex, conv: NodeProto) -> tuple[np.ndarray, np.ndarray]:
     """In float64, so that the product is rounded once."""
     weights = wiring.value(conv.input[1]).astype(np.float64)
     bias = wiring.value(conv.input[2]) if len(conv.input) > 2 else np.zeros(len(weights))
     return weights, bias.astype(np.float64)
 
 
-def _matrix_and_bias(wiring: Wiring, mix: NodeProto) -> tuple[np.ndarray, np.ndarray]:
+def _matrix_and_bias(wiring: GraphIndex, mix: NodeProto) -> tuple[np.ndarray, np.ndarray]:
     weights, bias = _weights_and_bias(wiring, mix)
     return weights[:, :, 0, 0], bias

@@ -9,8 +9,8 @@ from onnx import TensorProto
 
 from rgbd_edge.calibrate.ranges import activations, collect_extremes
 from rgbd_edge.core.backend import Tensors
-from rgbd_edge.core.onnx_file import describe, spec_of, widen
-from rgbd_edge.export.wiring import Rewrite, Wiring, attribute
+from rgbd_edge.core.onnx_file import cast_to_fp32, replace_metadata, spec_of
+from rgbd_edge.export.wiring import GraphIndex, Rewrite, attribute
 
 FLOAT, HALF = TensorProto.FLOAT, TensorProto.FLOAT16
 _LARGEST = float(np.finfo(np.float16).max)
@@ -22,7 +22,7 @@ _EXACT = ("Relu", "MaxPool", "Concat", "Transpose", "Reshape", "Slice", "Split",
 
 def unsafe_nodes(model: onnx.ModelProto, samples: Iterable[Tensors]) -> set[str]:
     """The nodes of an FP32 graph that touch values outside FP16's range, on these inputs."""
-    wiring = Wiring(model)
+    wiring = GraphIndex(model)
     fixed = set(spec_of(model).fp32_nodes)
     body = [node for node in wiring.nodes if node.name not in fixed]
     floats = {
@@ -43,7 +43,7 @@ def unsafe_nodes(model: onnx.ModelProto, samples: Iterable[Tensors]) -> set[str]
 
 def to_fp16(model: onnx.ModelProto, fp32_nodes: Collection[str] = ()) -> onnx.ModelProto:
     """All float work in FP16 but `fp32_nodes` and those of the spec. Inputs and outputs keep their types."""
-    wiring, spec = Wiring(model), spec_of(model)
+    wiring, spec = GraphIndex(model), spec_of(model)
     graph, kept = Rewrite(wiring), {*spec.fp32_nodes, *fp32_nodes}
     kept |= {
         node.name for node in wiring.nodes if node.op_type in _ALWAYS_FLOAT or wiring.outputs & {*node.output}
@@ -71,7 +71,9 @@ def to_fp16(model: onnx.ModelProto, fp32_nodes: Collection[str] = ()) -> onnx.Mo
                 next(one for one in copy.attribute if one.name == "to").i = HALF
     precision = "int8" if spec.precision == "int8" else "fp16"
     names = tuple(node.name for node in wiring.nodes if node.name in kept)
-    return describe(graph.finish(), spec.replace(precision=precision, target="tensorrt", fp32_nodes=names))
+    return replace_metadata(
+        graph.finish(), spec.replace(precision=precision, target="tensorrt", fp32_nodes=names)
+    )
 
 
 def emulated(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -80,7 +82,7 @@ def emulated(model: onnx.ModelProto) -> onnx.ModelProto:
     ONNX Runtime's CPU provider runs FP16 graphs in FP32 and drops pairs of casts, so the rounding is done by
     arithmetic: Veltkamp's split keeps the 11 leading bits. Overflow is left to `unsafe_nodes`.
     """
-    wiring = Wiring(model)
+    wiring = GraphIndex(model)
     graph = Rewrite(wiring)
     splitter = graph.constant("fp16/splitter", np.float32(2**13 + 1))
     for node in wiring.nodes:
@@ -91,5 +93,5 @@ def emulated(model: onnx.ModelProto) -> onnx.ModelProto:
                 copy.name = f"{node.name}/exact"
                 spread = graph.add("Mul", [exact, splitter], f"{name}/spread")
                 graph.add("Sub", [spread, graph.add("Sub", [spread, exact], f"{name}/tail")], name)
-    widen(rounding := graph.finish())
-    return describe(rounding, spec_of(model))
+    cast_to_fp32(rounding := graph.finish())
+    return replace_metadata(rounding, spec_of(model))

@@ -10,16 +10,18 @@ import onnx
 import torch
 
 from rgbd_edge.core.backend import ALL_OUTPUT_NAMES, OUTPUT_NAMES, blank_inputs
-from rgbd_edge.core.onnx_file import OPSET, describe
+from rgbd_edge.core.onnx_file import OPSET, replace_metadata
 from rgbd_edge.export.folding import fold_linear_layers
 from rgbd_edge.export.splice import splice, with_sockets
-from rgbd_edge.export.wiring import Wiring
+from rgbd_edge.export.wiring import GraphIndex
 from rgbd_edge.models.experts import OnnxNetwork
 from rgbd_edge.models.gated import Gated
 from rgbd_edge.models.network import Network
 
 
-def trace(network: Network, fp32_nodes: Callable[[Wiring], tuple[str, ...]] | None = None) -> onnx.ModelProto:
+def trace(
+    network: Network, fp32_nodes: Callable[[GraphIndex], tuple[str, ...]] | None = None
+) -> onnx.ModelProto:
     """Batch norm and linear layers come out folded. `fp32_nodes` replaces the rule for our networks."""
     if isinstance(network, OnnxNetwork):
         return network.graph()
@@ -28,11 +30,13 @@ def trace(network: Network, fp32_nodes: Callable[[Wiring], tuple[str, ...]] | No
             one.spec.inputs: trace(cast(Network, one.network)) for one in (network.color, network.depth)
         }
         gates = _convert(with_sockets(network, experts), ALL_OUTPUT_NAMES)
-        return splice(describe(gates, network.spec), experts)
+        return splice(replace_metadata(gates, network.spec), experts)
     model = _convert(network, OUTPUT_NAMES)
     _name_layers(model)
     model = fold_linear_layers(model)
-    return describe(model, network.spec.replace(fp32_nodes=(fp32_nodes or _fp32_nodes)(Wiring(model))))
+    return replace_metadata(
+        model, network.spec.replace(fp32_nodes=(fp32_nodes or _fp32_nodes)(GraphIndex(model)))
+    )
 
 
 def _convert(network: Network, output_names: tuple[str, ...]) -> onnx.ModelProto:
@@ -64,7 +68,7 @@ def _name_layers(model: onnx.ModelProto) -> None:
             uses[name] += 1
 
 
-def _fp32_nodes(wiring: Wiring) -> tuple[str, ...]:
+def _fp32_nodes(wiring: GraphIndex) -> tuple[str, ...]:
     """Depth encoding, which comes before any convolution, and decoding, which comes after all of them."""
     convolved = [node.output[0] for node in wiring.nodes if node.op_type == "Conv"]
     encoding = wiring.downstream(["depth"]) - wiring.downstream(convolved)

@@ -10,18 +10,18 @@ import onnx
 
 from rgbd_edge.calibrate.ranges import ESTIMATORS, collect_histograms
 from rgbd_edge.core.backend import Backend
+from rgbd_edge.core.damage import with_sensors_out
 from rgbd_edge.core.errors import InputError, ParityError
 from rgbd_edge.core.onnx_file import spec_of
 from rgbd_edge.core.parity import Agreement, compare_backends
 from rgbd_edge.core.resize import frame_inputs
 from rgbd_edge.core.spec import Precision, Target
-from rgbd_edge.datasets.damage import with_sensors_out
 from rgbd_edge.export.fp16 import emulated, to_fp16, unsafe_nodes
 from rgbd_edge.export.int8 import quantize
 from rgbd_edge.export.int8_layout import lay_out
 from rgbd_edge.export.judge import Judge, Verdict
 from rgbd_edge.export.samples import Samples
-from rgbd_edge.export.wiring import Wiring
+from rgbd_edge.export.wiring import GraphIndex
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
 logger = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ def lower(
     """Try each range estimator, then leave the most sensitive layers in float, the fewest that suffice."""
     if not samples.calibration:
         raise InputError(f"{precision} needs at least 2 frames: one to calibrate on, and one to check on.")
-    wiring, original = Wiring(graph), _open(graph)
+    wiring, original = GraphIndex(graph), _open(graph)
     judge = Judge(original, samples.held_out, samples.truths, samples.labels)
     builds, unsafe = _builds(graph, precision, target, samples)
     layers = lay_out(wiring, target, unsafe).layers
@@ -97,7 +97,7 @@ def _builds(
     if precision == "fp16":
         return {"fp16": lambda kept: to_fp16(graph, {*unsafe, *kept})}, unsafe
     logger.info("Collecting INT8 ranges on %d frames.", len(samples.calibration))
-    histograms = collect_histograms(graph, lay_out(Wiring(graph), target).tensors, inputs)
+    histograms = collect_histograms(graph, lay_out(GraphIndex(graph), target).tensors, inputs)
 
     @cache
     def ranges(method: str) -> dict[str, tuple[float, float]]:

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from rgbd_edge.core.errors import ModelError
-from rgbd_edge.core.extras import import_sdk
+from rgbd_edge.core.system import import_sdk
 
 log = logging.getLogger(__name__)
 

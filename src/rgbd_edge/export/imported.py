@@ -12,7 +12,7 @@ from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.parity import Parity, compare_outputs
 from rgbd_edge.core.resize import InputWriter
 from rgbd_edge.core.spec import ModelSpec, Precision
-from rgbd_edge.export.wiring import Wiring
+from rgbd_edge.export.wiring import GraphIndex
 
 Detect = Callable[[Frame], Tensors]  # the original's candidates, in frame pixels
 _SHAPES = {"as the input": (1, 1), "wide": (1, 2), "tall": (2, 1)}  # divisors of the width and the height
@@ -45,14 +45,14 @@ def _reshaped(frames: Sequence[Frame], spec: ModelSpec) -> Iterator[Frame]:
         yield Frame(color // 4 * 4, None, name=f"{frame.name}, {shape}")
 
 
-def decoding_nodes(wiring: Wiring) -> tuple[str, ...]:
+def decoding_nodes(wiring: GraphIndex) -> tuple[str, ...]:
     """What comes after all layers. In FP16, a corner at 1,024 px or more would move in whole pixels."""
     layers = [node for node in wiring.nodes if node.op_type in ("Conv", "ConvTranspose", "MatMul", "Gemm")]
     body = wiring.upstream(node.output[0] for node in layers if not _averages_bins(wiring, node))
     return tuple(node.name for node in wiring.nodes if node.name not in body)
 
 
-def _averages_bins(wiring: Wiring, node: NodeProto) -> bool:
+def _averages_bins(wiring: GraphIndex, node: NodeProto) -> bool:
     """YOLO turns each side's distribution into a distance by a convolution with weights 0, 1, 2 and so on."""
     if not wiring.is_layer(node):
         return False

@@ -8,14 +8,14 @@ import onnx
 from onnx import NodeProto
 
 from rgbd_edge.calibrate.ranges import Range
-from rgbd_edge.core.onnx_file import describe, spec_of
+from rgbd_edge.core.onnx_file import replace_metadata, spec_of
 from rgbd_edge.core.spec import Target
 from rgbd_edge.export.int8_layout import lay_out
-from rgbd_edge.export.wiring import Rewrite, Wiring, attribute
+from rgbd_edge.export.wiring import GraphIndex, Rewrite, attribute
 
 # Without VNNI, x86 adds pairs of products in 16 bits, which full 8-bit weights would overflow.
 _CPU_WEIGHT_LIMIT = 64
-_LIMIT = 127  # on TensorRT, and for depthwise CPU kernels, which widen first
+_LIMIT = 127  # on TensorRT, and for depthwise CPU kernels, which cast_to_fp32 first
 _LEAST_FP16_SCALE = 2.0**-20  # TensorRT refuses a scale that rounds to 0
 
 
@@ -23,7 +23,7 @@ def quantize(
     model: onnx.ModelProto, target: Target, ranges: Mapping[str, Range], float_layers: Collection[str] = ()
 ) -> onnx.ModelProto:
     """The INT8 form of an FP32 graph. `ranges` covers the tensors of its layout."""
-    wiring = Wiring(model)
+    wiring = GraphIndex(model)
     layout, graph = lay_out(wiring, target, float_layers), Rewrite(wiring)
 
     @cache
@@ -52,7 +52,7 @@ def quantize(
             floor = graph.constant("float/lowest", np.finfo(np.float32).min)
             inputs[0] = graph.add("Max", [inputs[0], floor], f"{node.name}/stays_float")
         graph.keep(node, inputs)
-    return describe(graph.finish(), spec_of(model).replace(precision="int8", target=target))
+    return replace_metadata(graph.finish(), spec_of(model).replace(precision="int8", target=target))
 
 
 def _scale_and_zero(limits: Range, target: Target) -> tuple[np.float32, np.integer]:
@@ -63,7 +63,7 @@ def _scale_and_zero(limits: Range, target: Target) -> tuple[np.float32, np.integ
     return np.float32(scale), np.uint8(round(-low / scale))
 
 
-def _pixels_behind(wiring: Wiring, tensor: str) -> tuple[object, np.float32] | None:
+def _pixels_behind(wiring: GraphIndex, tensor: str) -> tuple[object, np.float32] | None:
     """Where `tensor` is only the color input transposed and scaled, that order of axes and that scale.
 
     Reading the bytes as they are is exact, and spares three passes over the full-size image.
@@ -79,7 +79,7 @@ def _pixels_behind(wiring: Wiring, tensor: str) -> tuple[object, np.float32] | N
     return attribute(transpose, "perm"), np.float32(factor.item())
 
 
-def _cpu_weights(graph: Rewrite, wiring: Wiring, conv: NodeProto, input_scale: np.float32) -> list[str]:
+def _cpu_weights(graph: Rewrite, wiring: GraphIndex, conv: NodeProto, input_scale: np.float32) -> list[str]:
     weights = wiring.value(conv.input[1])
     bias = wiring.value(conv.input[2]) if len(conv.input) > 2 else np.zeros(len(weights), np.float32)
     limit = _LIMIT if attribute(conv, "group") == len(weights) > 1 else _CPU_WEIGHT_LIMIT
@@ -97,7 +97,7 @@ def _cpu_weights(graph: Rewrite, wiring: Wiring, conv: NodeProto, input_scale: n
     return names
 
 
-def _tensorrt_weights(graph: Rewrite, wiring: Wiring, conv: NodeProto) -> str:
+def _tensorrt_weights(graph: Rewrite, wiring: GraphIndex, conv: NodeProto) -> str:
     """Float weights behind a pair of nodes, which every version reads. The bias stays float."""
     scale = _channel_scales(wiring.value(conv.input[1]), _LIMIT, _LEAST_FP16_SCALE)
     name = f"{conv.name}/weight"

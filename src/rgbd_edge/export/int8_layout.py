@@ -7,7 +7,7 @@ from onnx import NodeProto
 
 from rgbd_edge.core.onnx_file import spec_of
 from rgbd_edge.core.spec import Target
-from rgbd_edge.export.wiring import Wiring
+from rgbd_edge.export.wiring import GraphIndex
 
 _MOVES_VALUES = ("MaxPool", "Resize")  # these keep their input's scale
 _COMBINES_VALUES = ("Add", "Concat", "LeakyRelu")
@@ -32,14 +32,14 @@ class Layout:
         return sorted({tensor for _, tensor in self.reads} | set(self.reads.values()))
 
 
-def lay_out(wiring: Wiring, target: Target, float_layers: Collection[str] = ()) -> Layout:
+def lay_out(wiring: GraphIndex, target: Target, float_layers: Collection[str] = ()) -> Layout:
     in_float = {*spec_of(wiring.model).fp32_nodes, *float_layers}
     body = [node for node in wiring.nodes if node.name not in in_float]
     layers = [node.name for node in body if wiring.is_layer(node)]
     return Layout(layers, (_for_cpu if target == "cpu" else _for_tensorrt)(wiring, body, set(layers)))
 
 
-def _for_cpu(wiring: Wiring, body: list[NodeProto], layers: set[str]) -> Reads:
+def _for_cpu(wiring: GraphIndex, body: list[NodeProto], layers: set[str]) -> Reads:
     """ONNX Runtime's integer kernels need both their inputs and their output quantized."""
     reads: Reads = {}
     stored: dict[str, str] = {}
@@ -54,7 +54,7 @@ def _for_cpu(wiring: Wiring, body: list[NodeProto], layers: set[str]) -> Reads:
     return reads | {(node.name, name): stored[name] for name in stored for node in wiring.readers[name]}
 
 
-def _for_tensorrt(wiring: Wiring, body: list[NodeProto], layers: set[str]) -> Reads:
+def _for_tensorrt(wiring: GraphIndex, body: list[NodeProto], layers: set[str]) -> Reads:
     """TensorRT wants inputs quantized and outputs bare; it moves each quantizer up into the layer before."""
     reads = {(node.name, node.input[0]): node.input[0] for node in body if node.name in layers}
     branches = {

@@ -8,14 +8,14 @@ from pathlib import Path
 import onnx
 
 from rgbd_edge.core.backend import Backend
+from rgbd_edge.core.damage import with_sensors_out
 from rgbd_edge.core.errors import InputError, ModelError
-from rgbd_edge.core.extras import require_torch
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.model_files import is_checkpoint
 from rgbd_edge.core.onnx_file import read_onnx, spec_of
 from rgbd_edge.core.parity import Parity, compare_backends
 from rgbd_edge.core.spec import ModelSpec
-from rgbd_edge.datasets.damage import with_sensors_out
+from rgbd_edge.core.system import require_torch
 from rgbd_edge.export.imported import compare_with_original, decoding_nodes
 from rgbd_edge.export.ultralytics_file import UltralyticsFile, is_ultralytics
 from rgbd_edge.export.ultralytics_graph import wrap

@@ -7,7 +7,7 @@ import onnx
 import onnxruntime as ort
 
 from rgbd_edge.core.errors import ModelError
-from rgbd_edge.core.onnx_file import OPSET, read_onnx, widen
+from rgbd_edge.core.onnx_file import OPSET, cast_to_fp32, read_onnx
 from rgbd_edge.runtime.backends.onnx_runtime import open_session
 
 
@@ -15,7 +15,7 @@ def plain_graph(original: onnx.ModelProto, path: Path, input_shape: tuple[int, .
     """A copy in FP32 at our opset, with one input shape, folded constants and a name for each node."""
     model = onnx.ModelProto()
     model.CopyFrom(original)
-    widen(model)
+    cast_to_fp32(model)
     for side, length in zip(model.graph.input[0].type.tensor_type.shape.dim, input_shape, strict=True):
         side.dim_value = length
     model = _folded(model, path)

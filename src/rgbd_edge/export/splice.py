@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rgbd_edge.core.backend import OUTPUT_NAMES, blank_inputs
-from rgbd_edge.core.onnx_file import describe, spec_of
+from rgbd_edge.core.onnx_file import replace_metadata, spec_of
 from rgbd_edge.models.gated import Gated
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
@@ -63,4 +63,4 @@ def splice(gates: onnx.ModelProto, experts: Mapping[str, onnx.ModelProto]) -> on
     whole = onnx.helper.make_graph(nodes, gates.graph.name, gates.graph.input, gates.graph.output, constants)
     opsets = [one for one in gates.opset_import if not one.domain]
     model = onnx.helper.make_model(whole, opset_imports=opsets)
-    return describe(model, spec_of(gates).replace(fp32_nodes=tuple(fp32_nodes)))
+    return replace_metadata(model, spec_of(gates).replace(fp32_nodes=tuple(fp32_nodes)))

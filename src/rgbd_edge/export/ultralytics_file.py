@@ -14,7 +14,7 @@ from rgbd_edge.core.backend import OUTPUT_NAMES, Tensors
 from rgbd_edge.core.errors import InputError, ModelError
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.spec import MAX_SIDE_PX, METADATA_KEY, ModelSpec
-from rgbd_edge.export.wiring import Wiring
+from rgbd_edge.export.wiring import GraphIndex
 from rgbd_edge.runtime.backends.onnx_runtime import ERRORS, open_session
 
 _GRAY = 114
@@ -153,7 +153,7 @@ class UltralyticsFile:
 
     def _open_nms(self) -> float | None:
         """Lift the limits on overlap and score of built-in NMS, and return the one on overlap."""
-        wiring, iou = Wiring(self.model), None
+        wiring, iou = GraphIndex(self.model), None
         selections = [node for node in wiring.nodes if node.op_type == "NonMaxSuppression"]
         arguments = self._literal("args") if selections else None
         if isinstance(arguments, dict) and arguments.get("agnostic_nms"):
@@ -169,7 +169,7 @@ class UltralyticsFile:
                 self._replace_constant(wiring, node, 1, 0.0)
         return None if iou is None else round(iou, 3)
 
-    def _replace_constant(self, wiring: Wiring, node: onnx.NodeProto, index: int, value: float) -> float:
+    def _replace_constant(self, wiring: GraphIndex, node: onnx.NodeProto, index: int, value: float) -> float:
         """Give an input of `node` a constant of its own, and return the old value."""
         name = node.input[index] if index < len(node.input) else ""
         cast = wiring.producer.get(name)  # FP16 files cast the constants of NMS back to FP32

@@ -6,11 +6,11 @@ from onnx import TensorProto
 from onnx.helper import make_tensor_value_info
 
 from rgbd_edge.core.errors import ModelError
-from rgbd_edge.core.onnx_file import describe
+from rgbd_edge.core.onnx_file import replace_metadata
 from rgbd_edge.export.imported import decoding_nodes
 from rgbd_edge.export.plain_graph import plain_graph
 from rgbd_edge.export.ultralytics_file import UltralyticsFile
-from rgbd_edge.export.wiring import Rewrite, Wiring
+from rgbd_edge.export.wiring import GraphIndex, Rewrite
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
 _CANDIDATES = 3000  # about 10 cells fire for each object, and the original reports up to 300
@@ -20,7 +20,7 @@ def wrap(original: UltralyticsFile) -> onnx.ModelProto:
     """Built-in NMS is cut off and left to the host, as TensorRT-RTX cannot build it."""
     width, height = original.spec.size_px
     model = plain_graph(original.model, original.path, (1, 3, height, width))
-    wiring = Wiring(onnx.compose.add_prefix(model, "yolo/"))
+    wiring = GraphIndex(onnx.compose.add_prefix(model, "yolo/"))
     output = wiring.model.graph.output[0].name
     if original.is_raw:
         return _around(original, wiring, output, "centers", original.on_black.shape[1])
@@ -37,7 +37,7 @@ def wrap(original: UltralyticsFile) -> onnx.ModelProto:
     return min(graphs, key=miss_px)
 
 
-def _head_before_nms(original: UltralyticsFile, wiring: Wiring) -> str:
+def _head_before_nms(original: UltralyticsFile, wiring: GraphIndex) -> str:
     before = wiring.upstream(node.input[1] for node in wiring.nodes if node.op_type == "NonMaxSuppression")
     for node in reversed(wiring.nodes):
         shape = wiring.shape(node.output[0])
@@ -51,7 +51,9 @@ def _head_before_nms(original: UltralyticsFile, wiring: Wiring) -> str:
     raise ModelError(f"The NMS in {original.path} cannot be taken off. Export it without nms=True.")
 
 
-def _around(original: UltralyticsFile, wiring: Wiring, head: str, form: str, count: int) -> onnx.ModelProto:
+def _around(
+    original: UltralyticsFile, wiring: GraphIndex, head: str, form: str, count: int
+) -> onnx.ModelProto:
     """`head` holds `count` boxes: "selected" rows, or a raw head's "centers" or "corners"."""
     graph, (width, height) = Rewrite(wiring), original.spec.size_px
     planes = graph.add("Cast", ["color"], "color/float", to=TensorProto.FLOAT)
@@ -74,8 +76,8 @@ def _around(original: UltralyticsFile, wiring: Wiring, head: str, form: str, cou
             make_tensor_value_info("class_ids", TensorProto.INT32, [1, count]),
         ],
     )
-    return describe(
-        model, original.spec.replace(max_candidates=count, fp32_nodes=decoding_nodes(Wiring(model)))
+    return replace_metadata(
+        model, original.spec.replace(max_candidates=count, fp32_nodes=decoding_nodes(GraphIndex(model)))
     )
 
 

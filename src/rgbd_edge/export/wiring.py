@@ -10,7 +10,7 @@ import onnx
 from onnx import NodeProto, ValueInfoProto, numpy_helper
 
 
-class Wiring:
+class GraphIndex:
     """A view of `model`, which it never changes. Nodes are in an order that can be run."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
@@ -80,7 +80,7 @@ class Wiring:
 class Rewrite:
     """A new graph, built node by node beside an old one. What no output needs is dropped at the end."""
 
-    def __init__(self, wiring: Wiring) -> None:
+    def __init__(self, wiring: GraphIndex) -> None:
         self._wiring = wiring
         self._nodes: list[NodeProto] = []
         self._constants = dict(wiring.constants)

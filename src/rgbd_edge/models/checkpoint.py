@@ -8,8 +8,8 @@ import safetensors.torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from rgbd_edge.core.atomic import write_atomic
 from rgbd_edge.core.errors import InputError, ModelError
+from rgbd_edge.core.files import write_atomic
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.models.combo_hod import ComboHod
 from rgbd_edge.models.compact import Compact

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from rgbd_edge.core.backend import OUTPUT_NAMES, Tensors
 from rgbd_edge.core.errors import InputError, ModelError
-from rgbd_edge.core.extras import import_sdk
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.spec import ModelSpec
+from rgbd_edge.core.system import import_sdk
 from rgbd_edge.models.network import Network, top_candidates
 
 UNUSED_LABEL = "N/A"  # fills the gaps between COCO's ids

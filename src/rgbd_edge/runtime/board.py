@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from rgbd_edge.core.system_files import ROOT, stated
+from rgbd_edge.core.system import ROOT, read_system_file
 
 # The first Jetson Linux (L4T) release of each JetPack series, newest first.
 _JETPACKS = (
@@ -62,16 +62,20 @@ class Board:
 
 def read_board(root: Path = ROOT) -> Board:
     """Read the files under `root`. It runs no command and needs no privilege."""
-    release = re.search(r"R(\d+) \(release\), REVISION: (\d+)\.(\d+)", stated(root / "etc/nv_tegra_release"))
+    release = re.search(
+        r"R(\d+) \(release\), REVISION: (\d+)\.(\d+)", read_system_file(root / "etc/nv_tegra_release")
+    )
     listed = re.findall(
-        r"^\s*<\s*POWER_MODEL\s+ID=(\d+)\s+NAME=([^\s>]+)", stated(root / "etc/nvpmodel.conf"), re.MULTILINE
+        r"^\s*<\s*POWER_MODEL\s+ID=(\d+)\s+NAME=([^\s>]+)",
+        read_system_file(root / "etc/nvpmodel.conf"),
+        re.MULTILINE,
     )
     modes = {int(number): name for number, name in listed}
-    chosen = re.search(r"pmode:(\d+)", stated(root / "var/lib/nvpmodel/status"))
+    chosen = re.search(r"pmode:(\d+)", read_system_file(root / "var/lib/nvpmodel/status"))
     # Arm kernels often name no CPU.
-    cpu = re.search(r"^model name\s*: (.+)", stated(root / "proc/cpuinfo"), re.MULTILINE)
+    cpu = re.search(r"^model name\s*: (.+)", read_system_file(root / "proc/cpuinfo"), re.MULTILINE)
     return Board(
-        model=stated(root / "proc/device-tree/model") or None,
+        model=read_system_file(root / "proc/device-tree/model") or None,
         cpu=cpu[1] if cpu else platform.machine(),
         l4t=tuple(map(int, release.groups())) if release else None,
         power_mode=modes.get(int(chosen[1]), str(int(chosen[1]))) if chosen else None,
@@ -80,5 +84,5 @@ def read_board(root: Path = ROOT) -> Board:
 
 
 def cpu_features(root: Path = ROOT) -> set[str]:
-    listed = re.search(r"^(?:flags|Features)\s*: (.+)", stated(root / "proc/cpuinfo"), re.MULTILINE)
+    listed = re.search(r"^(?:flags|Features)\s*: (.+)", read_system_file(root / "proc/cpuinfo"), re.MULTILINE)
     return set(listed[1].split()) if listed else set()

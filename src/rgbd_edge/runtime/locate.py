@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.frame import Frame
-from rgbd_edge.core.projection import rays
+from rgbd_edge.core.frame import Frame, rays
 from rgbd_edge.runtime.surface import surface_depths
 
 MAX_BOXES = 2000  # every pair is compared

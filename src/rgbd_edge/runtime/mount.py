@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.text_files import read_text
+from rgbd_edge.core.files import read_text
 
 ROBOT_FRAME = "base_link"
 MAX_OFFSET_M = 20  # past this, the numbers are centimeters or millimeters

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from rgbd_edge.core.damage import random_damage
 from rgbd_edge.core.detections import Truth
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.extras import import_sdk
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.model_files import STARTER_CHECKPOINT, is_checkpoint, model_path
 from rgbd_edge.core.resize import Placement, at_input_scale, frame_inputs, place
 from rgbd_edge.core.rules import DEFAULT_CANDIDATES, Rule
-from rgbd_edge.datasets.damage import random_damage
+from rgbd_edge.core.system import import_sdk
 from rgbd_edge.datasets.dataset import Dataset, spread
 from rgbd_edge.models.checkpoint import load_checkpoint
 from rgbd_edge.models.experts import ExpertSpec

@@ -13,8 +13,8 @@ from rgbd_edge.capture.frame_files import COLOR_FOLDER, DEPTH_FOLDER, FrameFiles
 from rgbd_edge.capture.pairing import TimedFiles, pair_files
 from rgbd_edge.capture.recorder import Recorder
 from rgbd_edge.capture.sources import SIMULATED, open_source
-from rgbd_edge.core.atomic import atomic_path
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.files import atomic_path
 from rgbd_edge.datasets.folder_writer import CocoFile, new_folder
 from rgbd_edge.datasets.formats import is_dataset
 from rgbd_edge.train.teacher import Teacher

@@ -10,7 +10,7 @@ from rgbd_edge.capture.sources import open_source
 from rgbd_edge.capture.stereo.kitti import kitti_pairs
 from rgbd_edge.capture.stereo.pairs import open_pairs
 from rgbd_edge.core.errors import CameraError, InputError
-from rgbd_edge.core.laps import collecting_laps
+from rgbd_edge.core.progress import collecting_laps
 
 
 def distances_m(frames):

@@ -9,10 +9,10 @@ from onnx import TensorProto, helper, numpy_helper
 from toy_model import write_toy
 
 from rgbd_edge import Detector, open_source
-from rgbd_edge.core.child import call_in_child
 from rgbd_edge.core.errors import BackendError, ModelError
 from rgbd_edge.core.model_files import STARTER_FP32, STARTER_INT8
 from rgbd_edge.core.parity import compare_backends
+from rgbd_edge.core.system import call_in_child
 from rgbd_edge.runtime.backends import cpu_choice, cpu_trial, open_backend, open_vino, resolve
 
 ALONE = """

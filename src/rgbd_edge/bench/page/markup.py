@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element
 
-from rgbd_edge.core.printable import printable
+from rgbd_edge.core.errors import printable
 
 Content = Element | str | None | Iterable["Content"]
 # Okabe and Ito's colors, which stay apart for color-blind readers.

@@ -13,7 +13,7 @@ import yaml
 from rgbd_edge.calibrate.formats import kitti
 from rgbd_edge.calibrate.formats.fields import Fields
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.text_files import read_json, read_text
+from rgbd_edge.core.files import read_json, read_text
 
 MAX_BYTES = 2**21  # OpenCV's sample also stores every corner of every view
 _MAX_ARRAY_BYTES = 2**12  # larger arrays in an .npz are rectification maps

@@ -8,7 +8,7 @@ from rgbd_edge.capture.modes import Mode, choose_mode
 from rgbd_edge.capture.source import SourceOptions
 from rgbd_edge.capture.streams import POLL_MS, Image, StreamSource, camera_index
 from rgbd_edge.core.errors import CameraError
-from rgbd_edge.core.extras import import_sdk
+from rgbd_edge.core.system import import_sdk
 
 DEFAULT_MODE = Mode(1280, 720, 30)
 DEPTH_MODE = "NFOV_UNBINNED"

@@ -8,8 +8,8 @@ from rgbd_edge.capture.kinect.clock import TickClock
 from rgbd_edge.capture.modes import Mode, choose_mode
 from rgbd_edge.capture.source import SourceOptions
 from rgbd_edge.capture.streams import POLL_MS, Image, StreamSource, camera_index
-from rgbd_edge.core.extras import import_sdk
 from rgbd_edge.core.frame import Intrinsics
+from rgbd_edge.core.system import import_sdk
 
 MODE = Mode(1920, 1080, 30)
 _TICKS_PER_S = 8000  # as measured in libfreenect2's issue 849; its header says roughly 10000

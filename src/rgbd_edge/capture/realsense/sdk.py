@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from rgbd_edge.core.extras import import_sdk
-from rgbd_edge.core.printable import printable
+from rgbd_edge.core.errors import printable
+from rgbd_edge.core.system import import_sdk
 
 
 def library() -> Any:

@@ -16,8 +16,8 @@ from rgbd_edge.capture.ros.topics import IMAGE_TYPES, INFO_TYPE, choose_topics, 
 from rgbd_edge.capture.ros.transforms import TF_TOPICS, Transforms
 from rgbd_edge.capture.source import Source, SourceOptions
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.extras import import_sdk
 from rgbd_edge.core.frame import Frame
+from rgbd_edge.core.system import import_sdk
 
 logger = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from rgbd_edge.calibrate.rig import Lens
 from rgbd_edge.capture.depth_units import to_meters
-from rgbd_edge.capture.images import decode_color, decode_stored_depth
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Intrinsics
+from rgbd_edge.core.images import decode_color, decode_stored_depth
 
 DEPTH_ENCODINGS = {"16UC1": "u2", "mono16": "u2", "32FC1": "f4", "64FC1": "f8"}
 # Channels, and the conversion to RGB. OpenCV names a Bayer pattern by its second row.

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from rgbd_edge.core.errors import BackendError
-from rgbd_edge.core.extras import import_sdk
+from rgbd_edge.core.system import import_sdk
 
 
 def ros_module(name: str) -> Any:

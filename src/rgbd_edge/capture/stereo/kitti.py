@@ -8,7 +8,7 @@ from rgbd_edge.capture.frame_files import images_by_stem, natural_key
 from rgbd_edge.capture.stereo.layouts import kitti_folder
 from rgbd_edge.capture.stereo.pair_files import PairFiles
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.text_files import read_text
+from rgbd_edge.core.files import read_text
 
 _RATE_HZ = 10.0
 _RAW_CALIBRATION = "calib_cam_to_cam.txt"

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from rgbd_edge.capture.frame_files import images_by_stem
-from rgbd_edge.capture.images import read_color
 from rgbd_edge.capture.pairing import pair_files
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.images import read_color
 
 _SIDES = ("left", "right")
 

@@ -12,7 +12,7 @@ from rgbd_edge.capture.stereo.order import check_order
 from rgbd_edge.capture.stereo.pairs import open_pairs
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.core.laps import SETUP, lap
+from rgbd_edge.core.progress import SETUP, lap
 
 logger = logging.getLogger(__name__)
 

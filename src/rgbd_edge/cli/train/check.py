@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from typer import Argument, Option
 
-from rgbd_edge.cli.train.progress import ProgressLine
+from rgbd_edge.cli.progress import ProgressLine
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.datasets.check import Findings, SplitSummary, check_dataset
 from rgbd_edge.datasets.contact_sheet import check_sheet_name, write_contact_sheet

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from rgbd_edge.cli.train.progress import ProgressLine
+from rgbd_edge.cli.progress import ProgressLine
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.extras import require_torch
 from rgbd_edge.core.spec import Inputs, parse_size_px
+from rgbd_edge.core.system import require_torch
 from rgbd_edge.datasets.formats import dataset_splits, open_dataset
 from rgbd_edge.train.settings import DEFAULT_MINUTES, Adaptation, Recipe
 

@@ -5,11 +5,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from rgbd_edge.cli.train.progress import ProgressLine
+from rgbd_edge.cli.progress import ProgressLine
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.extras import require_torch
 from rgbd_edge.core.model_files import is_checkpoint
 from rgbd_edge.core.rules import DEFAULT_CANDIDATES, MAX_GATED_CANDIDATES, Rule
+from rgbd_edge.core.system import require_torch
 from rgbd_edge.datasets.formats import open_dataset
 
 

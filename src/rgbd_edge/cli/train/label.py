@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from rgbd_edge.cli.options import BackendOption, ThreadsOption, with_source_options
-from rgbd_edge.cli.train.progress import ProgressLine
+from rgbd_edge.cli.progress import ProgressLine
 from rgbd_edge.core.model_files import STARTER
 from rgbd_edge.runtime.detector import Detector
 from rgbd_edge.train.label import label_recording

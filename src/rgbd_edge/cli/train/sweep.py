@@ -9,10 +9,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from rgbd_edge.cli.train.progress import ProgressLine
+from rgbd_edge.cli.progress import ProgressLine
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.extras import require_torch
 from rgbd_edge.core.spec import parse_size_px
+from rgbd_edge.core.system import require_torch
 from rgbd_edge.datasets.formats import open_dataset
 from rgbd_edge.train.settings import Recipe
 

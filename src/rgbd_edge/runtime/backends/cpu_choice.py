@@ -7,11 +7,9 @@ from hashlib import sha256
 from importlib.util import find_spec
 from pathlib import Path
 
-from rgbd_edge.core.atomic import write_atomic
-from rgbd_edge.core.cache_folder import cache_folder
-from rgbd_edge.core.child import call_in_child
 from rgbd_edge.core.errors import BackendError
-from rgbd_edge.core.system_files import stated
+from rgbd_edge.core.files import write_atomic
+from rgbd_edge.core.system import cache_folder, call_in_child, read_system_file
 from rgbd_edge.runtime.board import cpu_features, read_board
 
 VARIABLE = "RGBD_CPU_BACKEND"
@@ -28,7 +26,7 @@ def cpu_backend(path: Path, threads: int) -> str:
     if not all(map(find_spec, NAMES)):
         return BASE
     record = cache_folder() / "choices" / _conditions_digest(path, threads)
-    if (known := stated(record)) in NAMES:
+    if (known := read_system_file(record)) in NAMES:
         return known
     _log.info("Trying %s on ONNX Runtime and on OpenVINO. This is done once.", path.name)
     try:

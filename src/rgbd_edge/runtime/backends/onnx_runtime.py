@@ -55,10 +55,12 @@ class OnnxRuntimeBackend:
         spec = ModelSpec.from_metadata(session.get_modelmeta().custom_metadata_map, path)
         if (spec.precision, spec.target) != ("int8", "tensorrt"):
             return session
-        from rgbd_edge.core.onnx_file import parse_onnx, widen
+        from rgbd_edge.core.onnx_file import cast_to_fp32, parse_onnx
 
         # Version 1.23 truncates where it quantizes FP16, and a CPU computes in FP32 anyway.
-        if not widen(graph := parse_onnx(model.read_bytes() if isinstance(model, Path) else model, path)):
+        if not cast_to_fp32(
+            graph := parse_onnx(model.read_bytes() if isinstance(model, Path) else model, path)
+        ):
             return session
         # Without VNNI, integer kernels overflow on this target's 8-bit weights.
         options.add_session_config_entry("session.disable_quant_qdq", "1")

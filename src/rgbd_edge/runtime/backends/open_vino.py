@@ -9,8 +9,8 @@ from typing import Any
 
 from rgbd_edge.core.backend import Tensors, blank_inputs, require_outputs
 from rgbd_edge.core.errors import ModelError
-from rgbd_edge.core.extras import import_sdk
 from rgbd_edge.core.spec import METADATA_KEY, ModelSpec
+from rgbd_edge.core.system import import_sdk
 from rgbd_edge.runtime.backends.threads import default_threads
 
 _CONVERTER = "openvino.tools.ovc"

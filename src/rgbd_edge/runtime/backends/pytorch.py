@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rgbd_edge.core.backend import ALL_OUTPUT_NAMES, Tensors, blank_inputs
-from rgbd_edge.core.extras import require_torch
+from rgbd_edge.core.system import require_torch
 
 if TYPE_CHECKING:
     from rgbd_edge.models.network import Network

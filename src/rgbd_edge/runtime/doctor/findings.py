@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rgbd_edge.core.printable import printable
+from rgbd_edge.core.errors import printable
 
 
 @dataclass(frozen=True)

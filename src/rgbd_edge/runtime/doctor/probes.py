@@ -9,9 +9,9 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import Literal
 
-from rgbd_edge.core.child import python_line
 from rgbd_edge.core.errors import RgbdError
 from rgbd_edge.core.model_files import STARTER
+from rgbd_edge.core.system import python_line
 
 TIMEOUT_S = 120  # PyTorch starts slowly from an SD card
 TENSORRT = "tensorrt"

@@ -7,8 +7,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from rgbd_edge.core.atomic import write_atomic
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.files import write_atomic
 from rgbd_edge.runtime.outputs import Sink
 from rgbd_edge.runtime.outputs.drawing import annotate
 from rgbd_edge.runtime.outputs.video import VIDEO_CODECS, video_file

@@ -8,9 +8,8 @@ from io import FileIO
 
 import numpy as np
 
-from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.errors import InputError, printable
 from rgbd_edge.core.model_files import results_path
-from rgbd_edge.core.printable import printable
 from rgbd_edge.runtime.outputs import Sink
 from rgbd_edge.runtime.result import Result
 

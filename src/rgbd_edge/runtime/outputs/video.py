@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 
 from rgbd_edge.capture.source import NOMINAL_RATE_HZ
-from rgbd_edge.core.atomic import atomic_path
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.files import atomic_path
 
 VIDEO_CODECS = {".mp4": "mp4v", ".mkv": "mp4v", ".avi": "MJPG"}  # OpenCV's wheels have no H.264 encoder
 _RATE_FRAMES = 10

@@ -6,10 +6,9 @@ from typing import Any
 import msgspec
 from filelock import FileLock
 
-from rgbd_edge.core.atomic import write_atomic
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.files import read_json, write_atomic
 from rgbd_edge.core.spec import Inputs
-from rgbd_edge.core.text_files import read_json
 from rgbd_edge.train.settings import Recipe
 
 PLAIN = "plain"

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rgbd_edge.core.atomic import atomic_path
+from rgbd_edge.core.files import atomic_path
 from rgbd_edge.train.sweep.report import METRICS, Report, fused_by_variant
 
 _BASELINE_STYLES = {"color": ("tab:red", "--"), "depth": ("black", ":")}

@@ -9,8 +9,8 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock, Timeout
 
-from rgbd_edge.core.atomic import write_atomic
-from rgbd_edge.core.cache_folder import cache_folder
+from rgbd_edge.core.files import write_atomic
+from rgbd_edge.core.system import cache_folder
 
 _log = logging.getLogger(__name__)
 

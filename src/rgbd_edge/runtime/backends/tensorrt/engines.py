@@ -9,10 +9,10 @@ from itertools import islice
 from pathlib import Path
 
 from rgbd_edge.core.backend import Backend
-from rgbd_edge.core.cache_folder import FOLDER_VARIABLE
 from rgbd_edge.core.errors import BackendError, ParityError
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.parity import Parity, compare_backends
+from rgbd_edge.core.system import FOLDER_VARIABLE
 from rgbd_edge.runtime.backends.tensorrt import device, library
 from rgbd_edge.runtime.backends.tensorrt.builder import Timings, build_plan
 from rgbd_edge.runtime.backends.tensorrt.cache import EngineCache, Machine
@@ -95,7 +95,7 @@ class Engines:
     def _check(self, runner: Backend, frames: Iterable[Frame] | None) -> Parity:
         """Closes `runner`, so that no frame of the check stays in the buffers of one that is handed out."""
         from rgbd_edge.capture.sources import open_source
-        from rgbd_edge.datasets.damage import with_sensors_out
+        from rgbd_edge.core.damage import with_sensors_out
         from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
         remedy = "Export it at a higher precision."

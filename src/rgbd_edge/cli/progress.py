@@ -4,13 +4,16 @@ import time
 from datetime import timedelta
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+from rich.progress import BarColumn, TaskProgressColumn, TextColumn
+from rich.progress import Progress as RichProgress
+
+from rgbd_edge.core.progress import Progress
 
 _LOG_EVERY_S = 60.0
 
 
-class ProgressLine(Progress):
-    """A bar on a terminal, and a line now and then in a log."""
+class ProgressLine(RichProgress):
+    """A bar on a terminal, and a line now and then in a log. Give it to a job as `on_progress`."""
 
     def __init__(self, hidden: bool = False) -> None:
         console = Console(stderr=True)
@@ -18,6 +21,17 @@ class ProgressLine(Progress):
         super().__init__(*columns, console=console, transient=True, disable=hidden or not console.is_terminal)
         self._task = self.add_task("starting", total=1.0)
         self._logged_s = self._counting_since_s = time.monotonic()
+        self._began: tuple[Progress, float] | None = None
+
+    def __call__(self, progress: Progress) -> None:
+        now_s = time.monotonic()
+        if not self._began or self._began[0].task != progress.task or progress.done < self._began[0].done:
+            self._began = progress, now_s
+        (first, began_s), left_s = self._began, None
+        if progress.total and progress.done > first.done:
+            left_s = (now_s - began_s) * (progress.total - progress.done) / (progress.done - first.done)
+        share = progress.done / progress.total if progress.total else 0.0
+        self.show(f"{progress.task} {progress.detail}", share, left_s, progress.milestone)
 
     def show(self, text: str, share: float, left_s: float | None, keep: bool = False) -> None:
         """With `keep`, the line stays on the screen."""

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from rgbd_edge.core.damage import Damage, random_damage, without_sensor
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.datasets.damage import Damage, random_damage, without_sensor
 
 
 @pytest.mark.parametrize(("lost", "kept"), [("color", "depth"), ("depth", "color")])

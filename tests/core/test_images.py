@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from rgbd_edge.capture import images
-from rgbd_edge.capture.images import image_size_px, read_color, read_stored_depth
+from rgbd_edge.core import images
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.images import image_size_px, read_color, read_stored_depth
 
 NOISE = np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8)
 

@@ -1,7 +1,7 @@
 import pytest
 
-from rgbd_edge.core.atomic import atomic_path, write_atomic
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.files import atomic_path, write_atomic
 
 
 def test_a_failed_write_leaves_the_old_file_and_no_scratch(tmp_path):
