@@ -8,7 +8,7 @@ import pytest
 import rgbd_edge
 from rgbd_edge.core.errors import InputError, ModelError, ParityError
 from rgbd_edge.core.spec import ModelSpec
-from rgbd_edge.export import graph
+from rgbd_edge.export import tracing as graph
 from rgbd_edge.export.exporter import export
 from rgbd_edge.export.samples import read_samples
 from rgbd_edge.models.checkpoint import build_network, save_checkpoint

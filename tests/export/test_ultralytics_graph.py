@@ -8,8 +8,9 @@ from onnx import TensorProto, numpy_helper
 from rgbd_edge import Detector, Frame
 from rgbd_edge.core.errors import ParityError, RgbdError
 from rgbd_edge.core.onnx_file import replace_metadata, spec_of
-from rgbd_edge.export import originals, ultralytics_graph
+from rgbd_edge.export import importers as originals
 from rgbd_edge.export.exporter import export
+from rgbd_edge.export.importers import ultralytics_graph
 from rgbd_edge.runtime.backends.tensorrt.builder import build_plan
 
 # Each 16 px cell of a 96x64 input scores its mean red and green, and predicts itself as the box.

@@ -11,7 +11,7 @@ from rgbd_edge.cli.shell import Command, new_app, run_app
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.model_files import STARTER
 from rgbd_edge.core.spec import Precision, Target, parse_size_px
-from rgbd_edge.models.lightnet_settings import ChannelOrder, LightnetSettings, parse_anchors
+from rgbd_edge.export.importers.lightnet_settings import ChannelOrder, LightnetSettings, parse_anchors
 
 if TYPE_CHECKING:
     from rgbd_edge.export.exporter import Exported

@@ -12,11 +12,11 @@ from rgbd_edge.core.onnx_file import replace_metadata, spec_of
 from rgbd_edge.core.parity import Parity
 from rgbd_edge.core.spec import ModelSpec, Precision, Target
 from rgbd_edge.core.system import has_torch
-from rgbd_edge.export.guard import Lowered, lower
-from rgbd_edge.export.hub import fetch, is_hub_name
-from rgbd_edge.export.originals import open_original
+from rgbd_edge.export.importers import open_original
+from rgbd_edge.export.importers.hub import fetch, is_hub_name
+from rgbd_edge.export.importers.lightnet_settings import LightnetSettings
+from rgbd_edge.export.precision.guard import Lowered, lower
 from rgbd_edge.export.samples import MAX_FRAMES, read_samples
-from rgbd_edge.models.lightnet_settings import LightnetSettings
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
 _FP32_FRAMES = 12  # rounding errors show on any frame, so a few will do

@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 
 from rgbd_edge.cli.export import app
 from rgbd_edge.core.errors import InputError, ModelError
-from rgbd_edge.models.lightnet_import import _level, import_lightnet
-from rgbd_edge.models.lightnet_settings import LightnetSettings, parse_anchors
+from rgbd_edge.export.importers.lightnet import _level, import_lightnet
+from rgbd_edge.export.importers.lightnet_settings import LightnetSettings, parse_anchors
 
 SETTINGS = LightnetSettings(labels=("cup", "box"), depth_range_m=(0.5, 4.5))
 

@@ -7,10 +7,10 @@ import numpy as np
 import onnx
 from onnx import NodeProto
 
-from rgbd_edge.calibrate.ranges import Range
 from rgbd_edge.core.onnx_file import replace_metadata, spec_of
 from rgbd_edge.core.spec import Target
-from rgbd_edge.export.int8_layout import lay_out
+from rgbd_edge.export.precision.int8_layout import lay_out
+from rgbd_edge.export.precision.ranges import Range
 from rgbd_edge.export.wiring import GraphIndex, Rewrite, attribute
 
 # Without VNNI, x86 adds pairs of products in 16 bits, which full 8-bit weights would overflow.

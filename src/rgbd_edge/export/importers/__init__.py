@@ -16,10 +16,10 @@ from rgbd_edge.core.onnx_file import read_onnx, spec_of
 from rgbd_edge.core.parity import Parity, compare_backends
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.core.system import require_torch
-from rgbd_edge.export.imported import compare_with_original, decoding_nodes
-from rgbd_edge.export.ultralytics_file import UltralyticsFile, is_ultralytics
-from rgbd_edge.export.ultralytics_graph import wrap
-from rgbd_edge.models.lightnet_settings import LightnetSettings
+from rgbd_edge.export.importers.base import compare_with_original, decoding_nodes
+from rgbd_edge.export.importers.lightnet_settings import LightnetSettings
+from rgbd_edge.export.importers.ultralytics import UltralyticsFile, is_ultralytics
+from rgbd_edge.export.importers.ultralytics_graph import wrap
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
 _PICKLE_SUFFIXES = (".pt", ".pth")
@@ -64,9 +64,9 @@ def _checkpoint(
     path: Path, size_px: tuple[int, int] | None, lightnet: LightnetSettings | None = None
 ) -> Original:
     require_torch(f"Exporting the checkpoint {path.name}")
-    from rgbd_edge.export.graph import trace
+    from rgbd_edge.export.importers.lightnet import import_lightnet
+    from rgbd_edge.export.tracing import trace
     from rgbd_edge.models.checkpoint import load_checkpoint
-    from rgbd_edge.models.lightnet_import import import_lightnet
     from rgbd_edge.runtime.backends.pytorch import TorchBackend
 
     network = import_lightnet(path, lightnet, size_px) if lightnet else load_checkpoint(path, size_px)
@@ -81,8 +81,8 @@ def _hugging_face(folder: Path, size_px: tuple[int, int] | None) -> Original:
     require_torch(f"Exporting the Hugging Face model in {folder}")
     from torch.onnx import OnnxExporterError
 
-    from rgbd_edge.export.graph import trace
-    from rgbd_edge.models.hugging_face import HuggingFaceDetector
+    from rgbd_edge.export.importers.hugging_face import HuggingFaceDetector
+    from rgbd_edge.export.tracing import trace
 
     network = HuggingFaceDetector(folder, size_px)
 
