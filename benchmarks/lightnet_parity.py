@@ -9,10 +9,10 @@ import numpy as np
 import onnx
 import torch
 
+from rgbd_edge.export.graph import GraphIndex
 from rgbd_edge.export.importers.lightnet import import_lightnet
 from rgbd_edge.export.importers.lightnet_settings import LightnetSettings
 from rgbd_edge.export.tracing import trace
-from rgbd_edge.export.wiring import GraphIndex
 from rgbd_edge.models.yolov2 import LEVELS, YoloV2
 
 SETTINGS = LightnetSettings(labels=("cup", "box"), depth_range_m=(0.5, 4.5))

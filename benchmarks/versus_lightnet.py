@@ -25,12 +25,12 @@ def build(folder: Path) -> None:
     import torch
     from lightnet_parity import SETTINGS, random_lightnet
 
+    from rgbd_edge.export.graph import GraphIndex
     from rgbd_edge.export.importers.lightnet import import_lightnet
     from rgbd_edge.export.precision.int8 import quantize
     from rgbd_edge.export.precision.int8_layout import lay_out
     from rgbd_edge.export.precision.ranges import ESTIMATORS, collect_histograms
     from rgbd_edge.export.tracing import trace
-    from rgbd_edge.export.wiring import GraphIndex
 
     folder.mkdir(parents=True, exist_ok=True)
     with open_source("simulated:stills") as source:

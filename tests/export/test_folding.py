@@ -4,7 +4,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from rgbd_edge.export.folding import fold_linear_layers
-from rgbd_edge.export.wiring import GraphIndex
+from rgbd_edge.export.graph import GraphIndex
 
 PADDED = "<pads=[1,1,1,1]>"
 # Each: the nodes, their weights' shapes, and the convolutions that must be left.

@@ -14,13 +14,13 @@ from rgbd_edge.core.errors import InputError, ModelError
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.resize import frame_inputs
 from rgbd_edge.export.exporter import export
+from rgbd_edge.export.graph import GraphIndex
 from rgbd_edge.export.importers.base import compare_with_original
 from rgbd_edge.export.importers.hub import is_hub_name
 from rgbd_edge.export.importers.hugging_face import HuggingFaceDetector
 from rgbd_edge.export.precision.fp16 import to_fp16, unsafe_nodes
 from rgbd_edge.export.precision.int8 import quantize
 from rgbd_edge.export.precision.int8_layout import lay_out
-from rgbd_edge.export.wiring import GraphIndex
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from rgbd_edge.runtime.backends.pytorch import TorchBackend
 from rgbd_edge.runtime.backends.tensorrt.builder import build_plan

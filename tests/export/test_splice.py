@@ -12,11 +12,11 @@ from rgbd_edge.core.parity import compare_backends
 from rgbd_edge.core.resize import frame_inputs
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.datasets.simulated import SimulatedDataset
+from rgbd_edge.export.graph import GraphIndex
 from rgbd_edge.export.precision.fp16 import to_fp16
 from rgbd_edge.export.precision.int8 import quantize
 from rgbd_edge.export.precision.int8_layout import lay_out
 from rgbd_edge.export.tracing import trace
-from rgbd_edge.export.wiring import GraphIndex
 from rgbd_edge.models.checkpoint import build_network, load_checkpoint, save_checkpoint
 from rgbd_edge.models.experts import ExpertSpec
 from rgbd_edge.models.gated import GatedOptions

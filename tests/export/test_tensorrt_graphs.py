@@ -6,11 +6,11 @@ import pytest
 from onnx import TensorProto
 
 from rgbd_edge.core.spec import ModelSpec
+from rgbd_edge.export.graph import GraphIndex, attribute
 from rgbd_edge.export.precision.fp16 import to_fp16
 from rgbd_edge.export.precision.int8 import quantize
 from rgbd_edge.export.precision.int8_layout import lay_out
 from rgbd_edge.export.tracing import trace
-from rgbd_edge.export.wiring import GraphIndex, attribute
 from rgbd_edge.models.checkpoint import build_network
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from rgbd_edge.runtime.backends.tensorrt.builder import build_plan

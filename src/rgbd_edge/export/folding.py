@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto
 
-from rgbd_edge.export.wiring import GraphIndex, Rewrite, attribute
+from rgbd_edge.export.graph import GraphIndex, Rewrite, attribute
 
 
 def fold_linear_layers(model: onnx.ModelProto) -> onnx.ModelProto:

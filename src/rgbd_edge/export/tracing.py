@@ -12,8 +12,8 @@ import torch
 from rgbd_edge.core.backend import ALL_OUTPUT_NAMES, OUTPUT_NAMES, blank_inputs
 from rgbd_edge.core.onnx_file import OPSET, replace_metadata
 from rgbd_edge.export.folding import fold_linear_layers
+from rgbd_edge.export.graph import GraphIndex
 from rgbd_edge.export.splice import splice, with_sockets
-from rgbd_edge.export.wiring import GraphIndex
 from rgbd_edge.models.experts import OnnxNetwork
 from rgbd_edge.models.gated import Gated
 from rgbd_edge.models.network import Network

@@ -12,7 +12,7 @@ from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.parity import Parity, compare_outputs
 from rgbd_edge.core.resize import InputWriter
 from rgbd_edge.core.spec import ModelSpec, Precision
-from rgbd_edge.export.wiring import GraphIndex
+from rgbd_edge.export.graph import GraphIndex
 
 Detect = Callable[[Frame], Tensors]  # the original's candidates, in frame pixels
 _SHAPES = {"as the input": (1, 1), "wide": (1, 2), "tall": (2, 1)}  # divisors of the width and the height

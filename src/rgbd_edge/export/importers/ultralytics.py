@@ -14,7 +14,7 @@ from rgbd_edge.core.backend import OUTPUT_NAMES, Tensors
 from rgbd_edge.core.errors import InputError, ModelError
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.spec import MAX_SIDE_PX, METADATA_KEY, ModelSpec
-from rgbd_edge.export.wiring import GraphIndex
+from rgbd_edge.export.graph import GraphIndex
 from rgbd_edge.runtime.backends.onnx_runtime import ERRORS, open_session
 
 _GRAY = 114

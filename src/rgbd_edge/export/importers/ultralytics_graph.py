@@ -7,10 +7,10 @@ from onnx.helper import make_tensor_value_info
 
 from rgbd_edge.core.errors import ModelError
 from rgbd_edge.core.onnx_file import replace_metadata
+from rgbd_edge.export.graph import GraphIndex, Rewrite
 from rgbd_edge.export.importers.base import decoding_nodes
 from rgbd_edge.export.importers.plain_graph import plain_graph
 from rgbd_edge.export.importers.ultralytics import UltralyticsFile
-from rgbd_edge.export.wiring import GraphIndex, Rewrite
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
 _CANDIDATES = 3000  # about 10 cells fire for each object, and the original reports up to 300

@@ -9,8 +9,8 @@ from onnx import TensorProto
 
 from rgbd_edge.core.backend import Tensors
 from rgbd_edge.core.onnx_file import cast_to_fp32, replace_metadata, spec_of
+from rgbd_edge.export.graph import GraphIndex, Rewrite, attribute
 from rgbd_edge.export.precision.ranges import activations, collect_extremes
-from rgbd_edge.export.wiring import GraphIndex, Rewrite, attribute
 
 FLOAT, HALF = TensorProto.FLOAT, TensorProto.FLOAT16
 _LARGEST = float(np.finfo(np.float16).max)

@@ -15,13 +15,13 @@ from rgbd_edge.core.onnx_file import spec_of
 from rgbd_edge.core.parity import Agreement, compare_backends
 from rgbd_edge.core.resize import frame_inputs
 from rgbd_edge.core.spec import Precision, Target
+from rgbd_edge.export.graph import GraphIndex
 from rgbd_edge.export.precision.fp16 import emulated, to_fp16, unsafe_nodes
 from rgbd_edge.export.precision.int8 import quantize
 from rgbd_edge.export.precision.int8_layout import lay_out
 from rgbd_edge.export.precision.judge import Judge, Verdict
 from rgbd_edge.export.precision.ranges import ESTIMATORS, collect_histograms
 from rgbd_edge.export.samples import Samples
-from rgbd_edge.export.wiring import GraphIndex
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
 logger = logging.getLogger(__name__)

@@ -9,9 +9,9 @@ from onnx import NodeProto
 
 from rgbd_edge.core.onnx_file import replace_metadata, spec_of
 from rgbd_edge.core.spec import Target
+from rgbd_edge.export.graph import GraphIndex, Rewrite, attribute
 from rgbd_edge.export.precision.int8_layout import lay_out
 from rgbd_edge.export.precision.ranges import Range
-from rgbd_edge.export.wiring import GraphIndex, Rewrite, attribute
 
 # Without VNNI, x86 adds pairs of products in 16 bits, which full 8-bit weights would overflow.
 _CPU_WEIGHT_LIMIT = 64

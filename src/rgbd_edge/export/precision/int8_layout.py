@@ -7,7 +7,7 @@ from onnx import NodeProto
 
 from rgbd_edge.core.onnx_file import spec_of
 from rgbd_edge.core.spec import Target
-from rgbd_edge.export.wiring import GraphIndex
+from rgbd_edge.export.graph import GraphIndex
 
 _MOVES_VALUES = ("MaxPool", "Resize")  # these keep their input's scale
 _COMBINES_VALUES = ("Add", "Concat", "LeakyRelu")
