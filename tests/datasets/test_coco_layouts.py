@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 import pytest
 
-from rgbd_edge.datasets.coco_layouts import recorded_names
 from rgbd_edge.datasets.formats import dataset_splits, open_dataset
+from rgbd_edge.datasets.formats.coco import recorded_names
 
 
 def export(root, label_file, images, depths, name, count):

@@ -4,7 +4,7 @@ from PIL import Image
 from toy_model import ToyDataset
 
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.datasets.contact_sheet import write_contact_sheet
+from rgbd_edge.datasets.check import write_contact_sheet
 
 
 def test_the_box_surrounds_its_object_on_color_and_on_depth(tmp_path):

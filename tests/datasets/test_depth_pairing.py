@@ -2,8 +2,8 @@ import pytest
 from label_examples import put
 
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.datasets.dataset import collecting
 from rgbd_edge.datasets.depth_pairing import color_images, pair_depth
-from rgbd_edge.datasets.problems import collecting
 
 
 def paired(root, colors, depths):

@@ -8,9 +8,9 @@ from rgbd_edge.bench.accuracy import _match
 from rgbd_edge.capture.stereo import matching
 from rgbd_edge.core.detections import Detections
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.datasets.dataset import collecting
 from rgbd_edge.datasets.formats import dataset_splits, open_dataset
-from rgbd_edge.datasets.kitti_labels import read_objects
-from rgbd_edge.datasets.problems import collecting
+from rgbd_edge.datasets.formats.kitti import read_objects
 
 
 def median_m(folder):

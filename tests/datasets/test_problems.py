@@ -1,7 +1,7 @@
 import pytest
 
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.datasets.problems import collecting, report
+from rgbd_edge.datasets.dataset import collecting, report
 
 
 def test_a_report_raises_except_while_collecting():

@@ -5,7 +5,7 @@ from toy_model import ToyDataset
 
 from rgbd_edge.core.damage import without_sensor
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.datasets.sensors import require_sensors
+from rgbd_edge.datasets.dataset import require_sensors
 
 
 @pytest.mark.parametrize("remove", [without_sensor, lambda frame, sensor: replace(frame, **{sensor: None})])

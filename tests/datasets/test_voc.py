@@ -2,8 +2,8 @@ import pytest
 from label_examples import color, put, voc_object, write_voc
 
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.datasets.dataset import collecting
 from rgbd_edge.datasets.formats import dataset_splits, open_dataset
-from rgbd_edge.datasets.problems import collecting
 
 CUP = voc_object("cup", (9, 5, 24, 20))
 

@@ -3,8 +3,8 @@ from label_examples import color, depth, put, write_yolo
 from PIL import Image
 
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.datasets.dataset import collecting
 from rgbd_edge.datasets.formats import dataset_splits, open_dataset
-from rgbd_edge.datasets.problems import collecting
 
 BOX = [[16, 8, 48, 24]]
 

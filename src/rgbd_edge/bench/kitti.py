@@ -12,7 +12,7 @@ from rgbd_edge.bench.curve import Envelope
 from rgbd_edge.core.boxes import box_iou, share_inside
 from rgbd_edge.core.detections import Detections, Truth
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.datasets.kitti_labels import DONT_CARE, KittiObject, KittiTruth
+from rgbd_edge.datasets.formats.kitti import DONT_CARE, KittiObject, KittiTruth
 
 _log = logging.getLogger(__name__)
 _STEPS = 40

@@ -9,8 +9,8 @@ from rgbd_edge.bench.protocols import labels_digest, protocol_named
 from rgbd_edge.bench.saved import MAX_VALUE, SavedReport, warn_of_other_classes
 from rgbd_edge.core.detections import Detections
 from rgbd_edge.core.errors import InputError, printable
-from rgbd_edge.datasets import kitti
-from rgbd_edge.datasets.kitti_labels import KittiObject, read_objects
+from rgbd_edge.datasets.formats import kitti
+from rgbd_edge.datasets.formats.kitti import KittiObject, read_objects
 
 _log = logging.getLogger(__name__)
 

@@ -14,9 +14,8 @@ from rgbd_edge.bench.protocols import Result, labels_digest, protocol_named
 from rgbd_edge.core.detections import Detections, Truth
 from rgbd_edge.core.errors import InputError, printable
 from rgbd_edge.core.files import read_json, read_text
-from rgbd_edge.datasets.coco_layouts import ImageFinder, label_files
-from rgbd_edge.datasets.dataset import Dataset
-from rgbd_edge.datasets.file_dataset import FileDataset
+from rgbd_edge.datasets.dataset import Dataset, FileDataset
+from rgbd_edge.datasets.formats.coco import ImageFinder, label_files
 from rgbd_edge.runtime.detector import DEFAULT_THRESHOLD
 
 _log = logging.getLogger(__name__)

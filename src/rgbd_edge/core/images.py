@@ -1,10 +1,11 @@
-"""Reading color and depth files. Pixels stay as stored: an EXIF rotation would part color from depth."""
+"""Reading color and depth files, and showing depth as a picture."""
 
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import cv2
 import numpy as np
 from PIL import ExifTags, Image
 
@@ -15,6 +16,30 @@ DEPTH_SUFFIXES = (".png", ".tif", ".tiff", ".npy", ".pfm")
 MAX_PIXELS = 64_000_000
 _MAX_BYTES = 8 * MAX_PIXELS + 2**20
 _FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "PPM")
+
+LUMA = (0.299, 0.587, 0.114)  # the shares of red, green and blue in gray, as in ITU-R BT.601
+# RGB from near (red) to far (blue). The color map's dark ends are left out, as they would look missing.
+_TURBO_ROWS = np.linspace(240, 28, 255).astype(np.uint8)[:, None]
+DEPTH_PALETTE = cv2.applyColorMap(_TURBO_ROWS, cv2.COLORMAP_TURBO)[:, 0, ::-1]
+_BLACK_THEN_PALETTE = np.insert(DEPTH_PALETTE, 0, 0, axis=0)[:, None].copy()
+_MIN_SPAN_M = 0.1  # a flat wall's noise must not fill the palette
+
+
+def depth_range_m(depth_m: np.ndarray) -> tuple[float, float] | None:
+    """The near and far ends of a frame's depth, less outliers. None if all of it is missing."""
+    for sample_m in (depth_m[::8, ::8], depth_m):
+        if (known_m := sample_m[(sample_m > 0) & (sample_m < np.inf)]).size:
+            near_m, far_m = np.percentile(known_m, [1, 99]).tolist()
+            return near_m, max(far_m, near_m + _MIN_SPAN_M)
+    return None
+
+
+def depth_picture(depth_m: np.ndarray, range_m: tuple[float, float] | None = None) -> np.ndarray:
+    """(H, W, 3) uint8 RGB in `DEPTH_PALETTE`, over `range_m` or the frame's own. Missing depth is black."""
+    near_m, far_m = range_m or depth_range_m(depth_m) or (0.0, 1.0)
+    known = (depth_m > 0) & (depth_m < np.inf)
+    shares = (np.where(known, depth_m, near_m).clip(near_m, far_m) - near_m) / max(far_m - near_m, 1e-6)
+    return cv2.applyColorMap((1 + 254 * shares.clip(0, 1)).astype(np.uint8) * known, _BLACK_THEN_PALETTE)
 
 
 def read_color(path: Path) -> np.ndarray:

@@ -15,7 +15,7 @@ from rgbd_edge.capture.frame_files import FrameFiles
 from rgbd_edge.capture.pairing import match_times
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.images import COLOR_SUFFIXES, DEPTH_SUFFIXES
-from rgbd_edge.datasets.problems import report
+from rgbd_edge.datasets.dataset import report
 
 logger = logging.getLogger(__name__)
 

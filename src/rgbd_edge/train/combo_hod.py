@@ -12,8 +12,7 @@ from rgbd_edge.core.detections import Truth
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.resize import frame_inputs, place
 from rgbd_edge.core.spec import ModelSpec
-from rgbd_edge.datasets.dataset import Dataset, spread
-from rgbd_edge.datasets.sensors import require_sensors, sensors_in
+from rgbd_edge.datasets.dataset import Dataset, require_sensors, sensors_in, spread
 from rgbd_edge.models.combo_hod import ComboHod, Options
 from rgbd_edge.train.adaptation import Classifier, mixed, plain, pool
 from rgbd_edge.train.settings import Recipe

@@ -16,8 +16,7 @@ from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.model_files import is_checkpoint
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.core.system import import_sdk
-from rgbd_edge.datasets.dataset import Dataset
-from rgbd_edge.datasets.sensors import require_sensors
+from rgbd_edge.datasets.dataset import Dataset, require_sensors
 from rgbd_edge.models.checkpoint import save_checkpoint
 from rgbd_edge.train.batches import Batches
 from rgbd_edge.train.gray_as_depth import GrayAsDepth

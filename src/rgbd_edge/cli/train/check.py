@@ -10,8 +10,13 @@ from typer import Argument, Option
 
 from rgbd_edge.cli.progress import ProgressLine
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.datasets.check import Findings, SplitSummary, check_dataset
-from rgbd_edge.datasets.contact_sheet import check_sheet_name, write_contact_sheet
+from rgbd_edge.datasets.check import (
+    Findings,
+    SplitSummary,
+    check_dataset,
+    check_sheet_name,
+    write_contact_sheet,
+)
 
 _SIZES_SHOWN = 2
 

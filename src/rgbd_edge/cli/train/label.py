@@ -8,10 +8,10 @@ from typer import Argument, Option
 from rgbd_edge.cli.options import BackendOption, ThreadsOption, with_source_options
 from rgbd_edge.cli.progress import ProgressLine
 from rgbd_edge.core.model_files import STARTER
+from rgbd_edge.labelling.label import label_recording
+from rgbd_edge.labelling.teacher import DEFAULT_THRESHOLD, Teacher
+from rgbd_edge.labelling.time_split import TimeSplit
 from rgbd_edge.runtime.detector import Detector
-from rgbd_edge.train.label import label_recording
-from rgbd_edge.train.teacher import DEFAULT_THRESHOLD, Teacher
-from rgbd_edge.train.time_split import TimeSplit
 
 _DEFAULTS = TimeSplit()
 

@@ -11,8 +11,7 @@ from msgspec.structs import replace
 
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.spec import ModelSpec
-from rgbd_edge.datasets.dataset import Dataset, spread
-from rgbd_edge.datasets.sensors import sensors_in
+from rgbd_edge.datasets.dataset import Dataset, sensors_in, spread
 from rgbd_edge.models import compact, yolov2
 from rgbd_edge.models.checkpoint import load_checkpoint
 from rgbd_edge.train.fit import Status, fit, require_objects

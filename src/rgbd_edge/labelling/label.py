@@ -17,8 +17,8 @@ from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.files import atomic_path
 from rgbd_edge.datasets.folder_writer import CocoFile, new_folder
 from rgbd_edge.datasets.formats import is_dataset
-from rgbd_edge.train.teacher import Teacher
-from rgbd_edge.train.time_split import TimeSplit
+from rgbd_edge.labelling.teacher import Teacher
+from rgbd_edge.labelling.time_split import TimeSplit
 
 logger = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ from rgbd_edge.capture.recorder import Recorder
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.datasets.check import check_dataset
 from rgbd_edge.datasets.formats import open_dataset
-from rgbd_edge.train.label import label_recording
-from rgbd_edge.train.teacher import Teacher
-from rgbd_edge.train.time_split import TimeSplit
+from rgbd_edge.labelling.label import label_recording
+from rgbd_edge.labelling.teacher import Teacher
+from rgbd_edge.labelling.time_split import TimeSplit
 
 
 @pytest.fixture

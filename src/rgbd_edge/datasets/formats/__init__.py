@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.datasets import bop, coco, kitti, simulated, voc, yolo
+from rgbd_edge.datasets import simulated
 from rgbd_edge.datasets.dataset import Dataset
+from rgbd_edge.datasets.formats import bop, coco, kitti, voc, yolo
 
 
 @dataclass(frozen=True)

@@ -7,24 +7,35 @@ Each list in ImageSets/ is a split, but for KITTI's own test.txt, whose frames h
 ImageSets/, the frames are divided as `splitting` says.
 """
 
+from __future__ import annotations
+
 import logging
+import math
+import zipfile
+import zlib
 from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from hashlib import sha256
 from pathlib import Path, PureWindowsPath
 
+import cv2
 import numpy as np
 
+from rgbd_edge.calibrate.rectification import Rectification
+from rgbd_edge.calibrate.rig_files import read_rig
 from rgbd_edge.capture.frame_files import FrameFiles, FrameReader, images_by_stem, natural_key
+from rgbd_edge.capture.stereo import matching
 from rgbd_edge.capture.stereo.layouts import kitti_folder
 from rgbd_edge.capture.stereo.pair_files import PairFiles
 from rgbd_edge.core.detections import Truth
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.files import read_text
-from rgbd_edge.core.images import image_size_px
-from rgbd_edge.datasets.file_dataset import FileDataset, checked_truth
-from rgbd_edge.datasets.kitti_labels import CLASSES, DONT_CARE, KittiObject, KittiTruth, read_objects
-from rgbd_edge.datasets.problems import report
+from rgbd_edge.core.files import atomic_path, read_text
+from rgbd_edge.core.frame import Frame
+from rgbd_edge.core.images import image_size_px, read_color
+from rgbd_edge.core.system import FOLDER_VARIABLE, cache_folder
+from rgbd_edge.datasets.dataset import FileDataset, checked_truth, report
 from rgbd_edge.datasets.splitting import block_of, blocks, in_order, split_name
-from rgbd_edge.datasets.stereo_reader import StereoReader
 
 logger = logging.getLogger(__name__)
 
@@ -136,3 +147,134 @@ def truth_of(
     ]
     kept, class_ids = np.array(rows, np.int64).reshape(-1, 2).T
     return KittiTruth(truth.boxes[kept], class_ids.copy(), truth.ignored[kept], tuple(objects))
+
+
+CLASSES = ("Car", "Van", "Truck", "Pedestrian", "Person_sitting", "Cyclist", "Tram", "Misc")
+DONT_CARE = "DontCare"
+_SPELLINGS = {name.lower(): name for name in (*CLASSES, DONT_CARE)}  # KITTI's own tools ignore case
+_FIELDS = 15
+_MAX_BYTES = 2**24
+
+
+@dataclass(frozen=True, slots=True)
+class KittiObject:
+    """One line. DontCare lines hold placeholders (-1, -1000) in all but the box.
+
+    Attributes:
+        truncation: The share that lies outside the image.
+        occlusion: 0 visible, 1 partly hidden, 2 largely hidden, 3 unknown.
+        box: x1, y1, x2, y2 in pixels.
+        location_m: The bottom center of the object, in the camera's frame.
+    """
+
+    line: int
+    label: str
+    truncation: float
+    occlusion: int
+    box: tuple[float, float, float, float]
+    location_m: tuple[float, float, float]
+    score: float | None
+
+
+@dataclass(frozen=True, eq=False)
+class KittiTruth(Truth):
+    """Also the lines as written, from which KITTI's protocol takes each object's difficulty."""
+
+    objects: tuple[KittiObject, ...]
+
+
+def read_objects(path: Path) -> list[KittiObject]:
+    objects = []
+    for line, text in enumerate(read_text(path, _MAX_BYTES).splitlines(), 1):
+        if fields := text.split():
+            try:
+                objects.append(_parse(line, fields))
+            except ValueError as error:
+                report(InputError(f"{path}, line {line}: {error}. Correct or remove the line."))
+    return objects
+
+
+def _parse(line: int, fields: list[str]) -> KittiObject:
+    if len(fields) not in (_FIELDS, _FIELDS + 1):
+        raise ValueError(
+            f"it has {len(fields)} fields, where KITTI objects have {_FIELDS} parted by spaces, "
+            "or one more for a score"
+        )
+    label = _SPELLINGS.get(fields[0].lower(), fields[0])
+    if not label.isprintable():
+        raise ValueError(f"the class name {label!r} has control characters")
+    numbers = [float(field) for field in fields[1:]]
+    if not all(map(math.isfinite, numbers)):
+        raise ValueError("a number is not finite")
+    truncation, occlusion, _, x1, y1, x2, y2, _, _, _, x, y, z, _, *score = numbers
+    return KittiObject(
+        line, label, truncation, int(occlusion), (x1, y1, x2, y2), (x, y, z), score[0] if score else None
+    )
+
+
+@dataclass(frozen=True)
+class StereoReader:
+    """`pairs` is keyed by frame name. The default quality is a live source's, so training sees the same."""
+
+    pairs: dict[str, PairFiles]
+    quality: str = "default"
+
+    def read(self, files: FrameFiles) -> Frame:
+        pair = self.pairs[files.name]
+        assert pair.left and pair.right and pair.calibration
+        color = read_color(pair.left)
+        size_px = color.shape[1], color.shape[0]
+        rig = read_rig(pair.calibration)
+        try:
+            view = Rectification(rig, size_px)
+        except InputError as error:
+            raise InputError(f"{pair.calibration}: {error}") from error
+        path = self._cache_path(pair.left, pair.right, pair.calibration)
+        depth_m = _load(path)
+        if depth_m is None:
+            left, right = pair.read()
+            if view.rectify(left, right)[0] is not left:
+                raise InputError(
+                    f"{pair.calibration} describes cameras that are not rectified, and rectifying would "
+                    "misplace the boxes. Label rectified images."
+                )
+            depth_m = matching.StereoDepth(view.intrinsics, view.baseline_m, size_px, self.quality)(
+                left, right
+            )
+            _store(path, depth_m)
+        return Frame(color, depth_m, view.intrinsics, 0.0, files.name)
+
+    def _cache_path(self, *inputs: Path) -> Path:
+        key = sha256(f"{self.quality} {cv2.__version__}".encode())
+        # The matcher's settings are constants of its module.
+        for path in (*inputs, Path(matching.__file__)):
+            try:
+                key.update(sha256(path.read_bytes()).digest())
+            except OSError as error:
+                raise InputError(f"{path} cannot be read ({error.strerror}). Restore the file.") from error
+        return cache_folder() / "stereo" / f"{key.hexdigest()[:32]}.npz"
+
+
+def _load(path: Path) -> np.ndarray | None:
+    """None if the file is missing or damaged, which the archive's checksum tells."""
+    try:
+        with zipfile.ZipFile(path) as archive, archive.open("depth_m.npy") as stored:
+            return np.lib.format.read_array(stored)
+    except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
+        return None
+
+
+def _store(path: Path, depth_m: np.ndarray) -> None:
+    try:
+        with atomic_path(path) as scratch:
+            np.savez_compressed(scratch, depth_m=depth_m)
+    except OSError as error:
+        _warn_once(path.parent, error.strerror)
+
+
+@cache
+def _warn_once(folder: Path, cause: str) -> None:
+    logger.warning(
+        "Cannot write to %s (%s), so depth is matched at every read. Set %s to a writable folder.",
+        *(folder, cause, FOLDER_VARIABLE),
+    )

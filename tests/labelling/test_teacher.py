@@ -5,7 +5,7 @@ import pytest
 
 from rgbd_edge.core.detections import Detections
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.train.teacher import Teacher
+from rgbd_edge.labelling.teacher import Teacher
 
 
 @dataclass

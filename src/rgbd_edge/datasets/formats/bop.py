@@ -18,8 +18,7 @@ from rgbd_edge.core.detections import Truth
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.files import read_json
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.datasets.file_dataset import FileDataset, checked_truth, frame_size_px
-from rgbd_edge.datasets.problems import report
+from rgbd_edge.datasets.dataset import FileDataset, checked_truth, frame_size_px, report
 from rgbd_edge.datasets.splitting import block_of, blocks, in_order, named_splits
 
 MIN_VISIBLE_SHARE = 0.1  # as in BOP's own evaluation

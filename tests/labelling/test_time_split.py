@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.train.time_split import TimeSplit
+from rgbd_edge.labelling.time_split import TimeSplit
 
 
 def test_the_last_quarter_is_test_and_a_second_parts_the_splits():

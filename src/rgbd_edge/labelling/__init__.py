@@ -1,0 +1,1 @@
+"""Turning a recording into a dataset, with a model as the labeller. Needs no torch."""
