@@ -17,10 +17,9 @@ from rgbd_edge.bench.accuracy import evaluate
 from rgbd_edge.bench.degradation import CLEAN, GRID, SHARES, detect_damaged
 from rgbd_edge.bench.eer import evaluate_eer
 from rgbd_edge.core.backend import ALL_OUTPUT_NAMES
-from rgbd_edge.core.boxes import box_area
+from rgbd_edge.core.boxes import EVALUATION_THRESHOLD, box_area, select
 from rgbd_edge.core.damage import Damage
 from rgbd_edge.core.resize import InputWriter, place
-from rgbd_edge.core.selection import EVALUATION_THRESHOLD, select
 from rgbd_edge.datasets.formats import open_dataset
 from rgbd_edge.models.checkpoint import load_checkpoint
 from rgbd_edge.models.gates import FUSED

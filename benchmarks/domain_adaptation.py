@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from rgbd_edge.bench.eer import evaluate_eer
+from rgbd_edge.core.boxes import select
 from rgbd_edge.core.resize import place
-from rgbd_edge.core.selection import select
 from rgbd_edge.datasets.formats import open_dataset
 from rgbd_edge.train.adaptation import mixed, pool
 from rgbd_edge.train.combo_hod import describe, untrained, views_of

@@ -9,9 +9,9 @@ from rgbd_edge.bench.accuracy import Accuracy, Interval, check_labels, evaluate
 from rgbd_edge.bench.degradation import GRID, detect_damaged
 from rgbd_edge.bench.protocols import Protocol, Result
 from rgbd_edge.core.backend import Backend
+from rgbd_edge.core.boxes import EVALUATION_THRESHOLD
 from rgbd_edge.core.damage import without_sensor
 from rgbd_edge.core.detections import Detections, Truth
-from rgbd_edge.core.selection import EVALUATION_THRESHOLD
 from rgbd_edge.datasets.dataset import Dataset
 from rgbd_edge.runtime.detector import Detector
 

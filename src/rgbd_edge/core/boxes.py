@@ -1,7 +1,14 @@
-"""Overlap and suppression of x1, y1, x2, y2 boxes."""
+"""Overlap of x1, y1, x2, y2 boxes, and the selection of a frame's detections from a graph's candidates."""
 
 import cv2
 import numpy as np
+
+from rgbd_edge.core.backend import Tensors
+from rgbd_edge.core.detections import Detections
+from rgbd_edge.core.resize import Placement
+from rgbd_edge.core.spec import ModelSpec
+
+EVALUATION_THRESHOLD = 0.005  # AP needs the whole precision-recall curve
 
 
 def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -33,3 +40,22 @@ def suppress(boxes: np.ndarray, scores: np.ndarray, class_ids: np.ndarray, max_i
         corner_and_size[:, 0] += class_ids * (float(boxes.max() - boxes.min()) + 1)
     rows = cv2.dnn.NMSBoxes(corner_and_size, scores, 0.0, max_iou)  # type: ignore[arg-type]
     return np.asarray(rows, np.intp).reshape(-1)
+
+
+def select(outputs: Tensors, placement: Placement, spec: ModelSpec, threshold: float) -> Detections:
+    """Threshold, map to the frame and suppress. The result owns its arrays; positions are left NaN."""
+    predicted, scores, class_ids = outputs["boxes"][0], outputs["scores"][0], outputs["class_ids"][0]
+    rows = (scores >= threshold).nonzero()[0]
+    boxes = placement.to_frame(predicted.take(rows, axis=0))
+    # A box that lay wholly in the padding has no area left.
+    inside = ((boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])).nonzero()[0]
+    rows = rows[inside]
+    if spec.nms_iou is None:
+        kept = np.argsort(-scores[rows], kind="stable")
+    else:
+        # On the boxes as predicted: clipping would make those that cross the frame's edge look more alike.
+        kept = suppress(predicted.take(rows, axis=0), scores[rows], class_ids[rows], spec.nms_iou)
+    rows = rows[kept]
+    shares = outputs["contributions"][0, rows] if "contributions" in outputs else None
+    boxes, positions = boxes.take(inside[kept], axis=0), np.full((len(rows), 3), np.nan, np.float32)
+    return Detections(boxes, scores[rows], class_ids[rows], positions, spec.labels, contributions=shares)

@@ -1,17 +1,32 @@
 """Boxes on a frame: those that a model found, and the true ones."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
 
 OPTICAL_FRAME = "camera_optical"
+_ROW_SHAPES = {
+    "boxes": (4,),
+    "scores": (),
+    "class_ids": (),
+    "positions": (3,),
+    "sizes_m": (2,),
+    "depth_shares": (),
+    "track_ids": (),
+    "velocities_m_s": (3,),
+    "contributions": (2,),
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Detections:
     """Parallel arrays, best score first. Index with a mask, slice or index array to keep some rows.
+
+    Arrays whose lengths or shapes disagree, and class ids that name no class, raise an `InputError`.
 
     Attributes:
         boxes: (n, 4) float32 x1, y1, x2, y2 in frame pixels. The image spans 0 to width, 0 to height.
@@ -39,14 +54,43 @@ class Detections:
     coordinate_frame: str = OPTICAL_FRAME
     contributions: np.ndarray | None = None
 
+    def __post_init__(self) -> None:
+        own, rows = vars(self), np.shape(self.boxes)[:1] or (0,)
+        for name, row in _ROW_SHAPES.items():
+            if (values := own[name]) is None and name not in ("boxes", "scores", "class_ids", "positions"):
+                continue
+            if type(values) is not np.ndarray:
+                values = own[name] = np.asarray(values)
+            if values.shape != rows + row:
+                raise InputError(f"`{name}` must have the shape {rows + row}, not {values.shape}.")
+        if ids := self.class_ids.tolist():
+            if self.class_ids.dtype.kind not in "iu":
+                raise InputError(f"`class_ids` must be integers, not {self.class_ids.dtype}.")
+            if min(ids) < 0 or 0 < len(self.class_names) <= max(ids):
+                raise InputError(f"`class_ids` must count from 0 into the {len(self.class_names)} names.")
+
+    @classmethod
+    def empty(cls, class_names: tuple[str, ...] = (), coordinate_frame: str = OPTICAL_FRAME) -> "Detections":
+        """Nothing found. It has every array that a detector and a tracker give, each with no rows."""
+        arrays: dict[str, Any] = {
+            name: np.empty((0, *row), np.int64 if name.endswith("_ids") else np.float32)
+            for name, row in _ROW_SHAPES.items()
+            if name != "contributions"
+        }
+        return cls(**arrays, class_names=class_names, coordinate_frame=coordinate_frame)
+
+    def replace(self, **changes: Any) -> "Detections":
+        """A copy with these fields changed. It shares the other arrays."""
+        return Detections(**vars(self) | changes)
+
     def __len__(self) -> int:
         return len(self.scores)
 
     def __getitem__(self, rows: np.ndarray | slice | list[int] | int) -> "Detections":
         rows = np.atleast_1d(np.arange(len(self))[rows])
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        kept: dict = {name: value[rows] for name, value in values.items() if isinstance(value, np.ndarray)}
-        return replace(self, **kept)
+        return self.replace(
+            **{name: one[rows] for name, one in vars(self).items() if type(one) is np.ndarray}
+        )
 
     @property
     def labels(self) -> list[str]:

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from rgbd_edge.core.backend import Backend
+from rgbd_edge.core.boxes import select
 from rgbd_edge.core.detections import OPTICAL_FRAME, Detections
 from rgbd_edge.core.errors import InputError, RgbdError
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.model_files import STARTER
+from rgbd_edge.core.progress import lap
 from rgbd_edge.core.resize import InputWriter
-from rgbd_edge.core.selection import choose
 from rgbd_edge.runtime.backends import AUTO, open_backend
 from rgbd_edge.runtime.locate import measure_inside
 from rgbd_edge.runtime.mount import Mount
@@ -70,24 +71,23 @@ class Detector:
         with self._lock:
             if self._closed:
                 raise RgbdError("This detector is closed. Make a new one.")
-            placement = self._writer.write(frame)
+            with lap("resize"):
+                placement = self._writer.write(frame)
             after_stage("resize")
-            outputs = self.backend.run()
+            with lap("network"):
+                outputs = self.backend.run()
             after_stage("network")
-            boxes, scores, class_ids, shares = choose(outputs, placement, self.spec, self._threshold)
+            with lap("select"):
+                found = select(outputs, placement, self.spec, self._threshold)
         after_stage("select")
-        positions, sizes_m, depth_shares = measure_inside(frame, boxes)
-        found = Detections(
-            boxes,
-            scores,
-            class_ids,
-            positions if self.mount is None else self.mount.apply(positions),
-            self.spec.labels,
-            sizes_m,
-            depth_shares,
-            coordinate_frame=OPTICAL_FRAME if self.mount is None else self.mount.frame_name,
-            contributions=shares,
-        )
+        with lap("locate"):
+            positions, sizes_m, depth_shares = measure_inside(frame, found.boxes)
+            found = found.replace(
+                positions=positions if self.mount is None else self.mount.apply(positions),
+                sizes_m=sizes_m,
+                depth_shares=depth_shares,
+                coordinate_frame=OPTICAL_FRAME if self.mount is None else self.mount.frame_name,
+            )
         after_stage("locate")
         return found
 

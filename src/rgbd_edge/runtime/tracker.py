@@ -6,7 +6,6 @@ Tracks lie along the last axis of every array, where NumPy's loops are fastest.
 """
 
 import math
-from dataclasses import replace
 
 import lap
 import numpy as np
@@ -14,7 +13,6 @@ import numpy as np
 from rgbd_edge.core.detections import OPTICAL_FRAME, Detections
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.runtime import motion
 
 MAX_TRACKS = 256  # past this, those unseen the longest go first; a frame's own detections always fit
 
@@ -39,6 +37,8 @@ _LONE_SHARE = 0.3  # of max_gap_s, that a track seen only once waits
 # The fields of a track's record. Times are on the tracker's own clock, which never goes back.
 _ID, _CLASS, _SEEN_S, _EXPIRES_S, _FIXED_S, _FIXES = range(6)
 _SIZE, _DRIFT = slice(6, 8), slice(8, 13)
+# The rows of a bank of constant-velocity Kalman filters, which has one filter for each coordinate.
+_VALUE, _RATE, _VALUE_VARIANCE, _COVARIANCE, _RATE_VARIANCE = range(5)
 
 
 class Tracker:
@@ -69,8 +69,8 @@ class Tracker:
             records, filters = self._follow(*self._measure(frame, found))
             ids[:] = records[_ID]
             known = (records[_FIXES] >= _MIN_FIXES) & timed
-            np.copyto(velocities.T, filters[motion.RATE, _SPACE], where=known)
-        return replace(found, track_ids=ids, velocities_m_s=velocities)
+            np.copyto(velocities.T, filters[_RATE, _SPACE], where=known)
+        return found.replace(track_ids=ids, velocities_m_s=velocities)
 
     def _advance(self, frame: Frame, coordinate_frame: str) -> bool:
         """Move the tracks to the frame's time. False if its stamp does not say how much has passed."""
@@ -85,10 +85,10 @@ class Tracker:
         alive |= self._records[_SEEN_S] >= self._now_s - self._step_s - 1e-6  # missed no frame yet
         if not alive.all():
             self._records, self._filters = self._records[..., alive], self._filters[..., alive]
-        motion.predict(self._filters, self._step_s, self._records[_DRIFT])
+        _predict(self._filters, self._step_s, self._records[_DRIFT])
         stale = self._records[_FIXED_S] < self._now_s - self._max_gap_s - 1e-6
         if stale.any():
-            self._filters[motion.VALUE, _SPACE, stale], self._records[_FIXES, stale] = np.nan, 0
+            self._filters[_VALUE, _SPACE, stale], self._records[_FIXES, stale] = np.nan, 0
         return step_s > 0
 
     def _measure(self, frame: Frame, found: Detections) -> tuple[np.ndarray, np.ndarray]:
@@ -113,7 +113,7 @@ class Tracker:
         records[_EXPIRES_S] = now_s + self._max_gap_s * _LONE_SHARE
         records[_CLASS], records[_FIXES] = found.class_ids, located
         records[_SIZE], records[_DRIFT] = sizes_px, np.square(scales * _SPEED_DRIFT)
-        return records, motion.started(values, noise * noise, np.square(scales * _FIRST_SPEED))
+        return records, _started(values, noise * noise, np.square(scales * _FIRST_SPEED))
 
     def _follow(self, records: np.ndarray, filters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each detection's track after this frame: one carried on, or a new one."""
@@ -137,11 +137,11 @@ class Tracker:
     def _match(self, records: np.ndarray, filters: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The cheapest pairing: detections' rows, their tracks, and whether each pair's depths disagree."""
         old, new = self._records[:, None], records[..., None]
-        noise = filters[motion.VALUE_VARIANCE, ..., None]
-        spread = self._filters[motion.VALUE_VARIANCE, :, None] + noise
+        noise = filters[_VALUE_VARIANCE, ..., None]
+        spread = self._filters[_VALUE_VARIANCE, :, None] + noise
         # A box that is partly hidden has its center moved by half of what it lost.
         spread[_IMAGE] += np.square(new[_SIZE] - old[_SIZE]) / 4
-        errors = np.square(filters[motion.VALUE, ..., None] - self._filters[motion.VALUE, :, None]) / spread
+        errors = np.square(filters[_VALUE, ..., None] - self._filters[_VALUE, :, None]) / spread
         space = errors[2] + errors[3] + errors[4]
         in_view = old[_SEEN_S] >= self._now_s - self._step_s - _DEPTH_DOUBT_S
         cost = np.where(
@@ -170,12 +170,12 @@ class Tracker:
         usable[_SPACE] = fixed
 
         grown_px = seen[_SIZE] - records[_SIZE]
-        variances = measured[motion.VALUE_VARIANCE].copy()
+        variances = measured[_VALUE_VARIANCE].copy()
         variances[_IMAGE] += grown_px * grown_px / 4
         # The position lies behind the box's center, so it is as much less sure.
-        doubt = variances[_IMAGE] / measured[motion.VALUE_VARIANCE, _IMAGE]
+        doubt = variances[_IMAGE] / measured[_VALUE_VARIANCE, _IMAGE]
         variances[_SPACE] *= doubt[0] * doubt[1]
-        motion.correct(filters, measured[motion.VALUE], variances, usable)
+        _correct(filters, measured[_VALUE], variances, usable)
         if restart.any():
             filters[:, _SPACE, restart], records[_FIXES, restart] = measured[:, _SPACE, restart], 0
 
@@ -185,3 +185,33 @@ class Tracker:
         records[_FIXED_S, fixed] = now_s
         records[_FIXES] += fixed
         return records, filters
+
+
+def _started(values: np.ndarray, variances: np.ndarray, rate_variances: np.ndarray) -> np.ndarray:
+    """Filters that have seen one measurement."""
+    bank = np.zeros((5, *values.shape))
+    bank[_VALUE], bank[_VALUE_VARIANCE], bank[_RATE_VARIANCE] = values, variances, rate_variances
+    return bank
+
+
+def _predict(bank: np.ndarray, step_s: float, drift: np.ndarray) -> None:
+    """Step in place. A rate gains the variance `drift` each second, so two half steps equal a whole one."""
+    value, rate, variance, covariance, rate_variance = bank
+    gained = drift * step_s
+    value += rate * step_s
+    variance += step_s * (2 * covariance + step_s * (rate_variance + gained / 3))
+    covariance += step_s * (rate_variance + gained / 2)
+    rate_variance += gained
+
+
+def _correct(bank: np.ndarray, values: np.ndarray, variances: np.ndarray, usable: np.ndarray) -> None:
+    """Take in the `usable` measurements, in place."""
+    value, rate, variance, covariance, rate_variance = bank
+    weight = np.where(usable, 1 / (variance + variances), 0)
+    pull = np.where(usable, (values - value) * weight, 0)
+    value += variance * pull
+    rate += covariance * pull
+    rate_variance -= covariance * covariance * weight
+    left = 1 - variance * weight
+    covariance *= left
+    variance *= left

@@ -4,8 +4,8 @@ import torch
 
 from rgbd_edge.bench.accuracy import Accuracy, evaluate
 from rgbd_edge.core.backend import OUTPUT_NAMES
+from rgbd_edge.core.boxes import EVALUATION_THRESHOLD, select
 from rgbd_edge.core.resize import frame_inputs
-from rgbd_edge.core.selection import EVALUATION_THRESHOLD, select
 from rgbd_edge.datasets.dataset import Dataset
 from rgbd_edge.models.network import Network
 

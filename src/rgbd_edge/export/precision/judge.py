@@ -7,12 +7,12 @@ import numpy as np
 
 from rgbd_edge.bench.accuracy import evaluate
 from rgbd_edge.core.backend import Backend, Tensors
+from rgbd_edge.core.boxes import EVALUATION_THRESHOLD, select
 from rgbd_edge.core.damage import without_sensor
 from rgbd_edge.core.detections import Detections, Truth
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.parity import Parity, compare_outputs
 from rgbd_edge.core.resize import InputWriter, Placement
-from rgbd_edge.core.selection import EVALUATION_THRESHOLD, select
 from rgbd_edge.runtime.detector import DEFAULT_THRESHOLD
 
 Run = list[tuple[Tensors, Placement]]
