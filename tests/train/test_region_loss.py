@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from rgbd_edge.core.spec import ModelSpec
+from rgbd_edge.models.architecture import Batch
 from rgbd_edge.models.checkpoint import build_network
-from rgbd_edge.train.batches import Batch
 from rgbd_edge.train.region_loss import loss_of_raw, region_loss
 
 ANCHORS = [[1.0, 1.0], [2.0, 1.0]]

@@ -4,8 +4,9 @@ import torch
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.datasets.simulated import SimulatedDataset
 from rgbd_edge.models.checkpoint import save_checkpoint
+from rgbd_edge.models.compact.network import Hidden, keep_channels
 from rgbd_edge.models.layers import conv_block
-from rgbd_edge.models.thinning import Hidden, choose_channels, keep_channels
+from rgbd_edge.models.thinning import choose_channels
 from rgbd_edge.train.initial_network import initial_network
 from rgbd_edge.train.settings import Recipe
 from rgbd_edge.train.validation import validate

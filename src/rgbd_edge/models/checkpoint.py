@@ -12,7 +12,7 @@ from rgbd_edge.core.errors import InputError, ModelError
 from rgbd_edge.core.files import write_atomic
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.models.combo_hod import ComboHod
-from rgbd_edge.models.compact import Compact
+from rgbd_edge.models.compact.network import Compact
 from rgbd_edge.models.gated import Gated
 from rgbd_edge.models.network import Network
 from rgbd_edge.models.yolov2 import YoloV2

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 LEAK = 0.1
+NEAREST_M = 0.01  # less is missing depth
 _CHANNEL_STEP = 8  # what vector units and tensor cores work in
 
 
@@ -53,3 +54,9 @@ class Fuse(nn.Module):
 
     def forward(self, color: Tensor, depth: Tensor) -> Tensor:
         return self.activation(self.mix(torch.cat([color, depth], dim=1)))
+
+
+def jet(share: Tensor, depth_m: Tensor) -> Tensor:
+    """RGB from blue at 0 through green to red at 1. Only missing depth is black."""
+    peaks = share.new_tensor([3.0, 2.0, 1.0])[:, None, None]
+    return (1.5 - (4 * share - peaks).abs()).clamp(0.0, 1.0) * (depth_m > NEAREST_M).float()

@@ -7,7 +7,7 @@ from rgbd_edge.core.spec import ModelSpec
 
 
 class Network(nn.Module):
-    """A detector whose `forward` is the graph contract, and whose `dense` is what a loss reads.
+    """A detector whose `forward` is the graph contract.
 
     Attributes:
         class_layers: Submodules whose rows come in blocks: `rows_before_classes`, then one for each label.
@@ -22,6 +22,10 @@ class Network(nn.Module):
 
     def dense(self, color: Tensor | None, depth: Tensor | None) -> tuple[Tensor, Tensor]:
         """Every cell's box (N, cells, 4) in input pixels, and its class logits (N, cells, classes)."""
+        raise NotImplementedError
+
+    def features(self, color: Tensor | None, depth: Tensor | None) -> list[Tensor]:
+        """The maps that the loss decodes. Training may compute these in half precision."""
         raise NotImplementedError
 
     def generic_layers(self) -> list[nn.Module]:

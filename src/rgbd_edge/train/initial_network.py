@@ -9,7 +9,7 @@ from rgbd_edge.core.model_files import STARTER_CHECKPOINT, model_path
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.datasets.dataset import Dataset
 from rgbd_edge.models.checkpoint import build_network, load_checkpoint
-from rgbd_edge.models.compact import Compact
+from rgbd_edge.models.compact.network import Compact
 from rgbd_edge.models.network import Network
 from rgbd_edge.train.objectives import OBJECTIVES, objective_of
 from rgbd_edge.train.settings import Recipe

@@ -8,11 +8,11 @@ from torch import Tensor
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.datasets.dataset import Dataset
+from rgbd_edge.models.architecture import Batch
+from rgbd_edge.models.compact.loss import dense_loss
 from rgbd_edge.models.network import Network
 from rgbd_edge.models.yolov2 import PAD_VALUE, SIZE_PX
 from rgbd_edge.train.anchors import fit_to_data
-from rgbd_edge.train.batches import Batch
-from rgbd_edge.train.loss import dense_loss
 from rgbd_edge.train.region_loss import region_loss
 
 
@@ -25,7 +25,7 @@ class Objective(NamedTuple):
 
 
 def _anchor_free_loss(network: Network, batch: Batch) -> Tensor:
-    return dense_loss(*network.dense(*batch.images(network.spec)), batch)
+    return sum(dense_loss(*network.dense(*batch.images(network.spec)), batch).values())
 
 
 OBJECTIVES: dict[str, Objective] = {

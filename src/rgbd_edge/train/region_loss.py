@@ -4,11 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from rgbd_edge.models.architecture import Batch, paired_iou
 from rgbd_edge.models.network import Network
 from rgbd_edge.models.yolov2 import OBJECTNESS, YoloV2
 from rgbd_edge.models.yolov2_layers import STRIDE_PX
-from rgbd_edge.train.batches import Batch
-from rgbd_edge.train.loss import paired_iou
 
 _OBJECT_WEIGHT = 5.0
 _EXCUSED_IOU = 0.6  # a box this near an object is no background, even if another anchor owns the object

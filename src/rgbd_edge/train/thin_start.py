@@ -6,9 +6,9 @@ from torch import Tensor, nn
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.resize import frame_inputs
 from rgbd_edge.datasets.dataset import Dataset, spread
-from rgbd_edge.models.compact import Compact, hidden_channels
+from rgbd_edge.models.compact.network import Compact, hidden_channels, keep_channels
 from rgbd_edge.models.network import Network
-from rgbd_edge.models.thinning import choose_channels, keep_channels
+from rgbd_edge.models.thinning import choose_channels
 
 _FRAMES = 32
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.models.architecture import Batch
 from rgbd_edge.models.network import Network
-from rgbd_edge.train.batches import Batch
 from rgbd_edge.train.objectives import objective_of
 from rgbd_edge.train.optimizer import build_optimizers
 from rgbd_edge.train.ranks import ALONE, Ranks
@@ -44,7 +44,7 @@ class Trainer:
 
     def learn(self, batch: Batch, progress: float) -> float:
         """Take one step, at `progress` (0 to 1) through the run, and return the loss."""
-        loss = self._loss(self.network, batch.to(self._device))
+        loss = self._loss(self.network, Batch(*batch).to(self._device))
         self.network.zero_grad()
         loss.backward()
         loss = loss.detach()

@@ -12,8 +12,9 @@ from msgspec.structs import replace
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.datasets.dataset import Dataset, sensors_in, spread
-from rgbd_edge.models import compact, yolov2
+from rgbd_edge.models import yolov2
 from rgbd_edge.models.checkpoint import load_checkpoint
+from rgbd_edge.models.compact import network as compact
 from rgbd_edge.train.fit import Status, fit, require_objects
 from rgbd_edge.train.frame_cache import MEMORY_SHARE, FrameCache
 from rgbd_edge.train.initial_network import build_requested, requested_spec, starting_checkpoint

@@ -1,8 +1,8 @@
 import torch
 
-from rgbd_edge.models.dense_head import cell_grid
-from rgbd_edge.train.batches import Batch
-from rgbd_edge.train.loss import dense_loss
+from rgbd_edge.models.architecture import Batch
+from rgbd_edge.models.compact.loss import dense_loss
+from rgbd_edge.models.compact.network import cell_grid
 
 CENTERS = torch.from_numpy(cell_grid((64, 64))[0])
 
@@ -12,7 +12,7 @@ def gradients(box, counted, ignored):
     logits = torch.full((1, len(CENTERS), 1), -4.0, requires_grad=True)
     flags = torch.tensor([[counted]]), torch.tensor([[ignored]])
     batch = Batch(None, torch.zeros(1, 64, 64), torch.tensor([[box]]), torch.zeros(1, 1).long(), *flags)
-    dense_loss(boxes, logits, batch).backward()
+    sum(dense_loss(boxes, logits, batch).values()).backward()
     return boxes.grad[0], logits.grad[0, :, 0]
 
 

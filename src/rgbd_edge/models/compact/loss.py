@@ -5,15 +5,20 @@ from torch import Tensor
 from torch.nn import functional as F
 from torchvision.ops import generalized_box_iou_loss
 
-from rgbd_edge.models.dense_head import STRIDES_PX, cell_grid
-from rgbd_edge.train.batches import Batch
+from rgbd_edge.models.architecture import Batch, Loss, paired_iou
+from rgbd_edge.models.compact.network import STRIDES_PX, Compact, cell_grid
 
 _CELLS_PER_OBJECT = 8
 _OVERLAP_POWER = 6
 _BOX_WEIGHT = 2.5
 
 
-def dense_loss(boxes: Tensor, logits: Tensor, batch: Batch) -> Tensor:
+def loss(network: Compact, features: list[Tensor], batch: Batch) -> Loss:
+    boxes, logits = network.decode(features)
+    return dense_loss(boxes, logits, batch)
+
+
+def dense_loss(boxes: Tensor, logits: Tensor, batch: Batch) -> Loss:
     """Of `Network.dense`'s outputs. A cell's score learns the overlap of its box, so scores rank boxes."""
     with torch.no_grad():
         inside = _cells_inside(batch)
@@ -23,11 +28,12 @@ def dense_loss(boxes: Tensor, logits: Tensor, batch: Batch) -> Tensor:
         )
         positive = quality > 0
         judged = positive | ~(inside & batch.ignored[..., None]).any(dim=1)
-    focus = (logits.sigmoid() - targets).square() * judged[..., None]
+    focus = (logits.sigmoid() - targets).square() * (judged[..., None] & batch.labelled[:, None])
     class_loss = (F.binary_cross_entropy_with_logits(logits, targets, reduction="none") * focus).sum()
     true_boxes = batch.boxes[positive.nonzero()[:, 0], owner[positive]]
     box_loss = (generalized_box_iou_loss(boxes[positive], true_boxes) * quality[positive]).sum()
-    return (class_loss + _BOX_WEIGHT * box_loss) / quality.sum().clamp(min=1)
+    objects = quality.sum().clamp(min=1)
+    return {"classes": class_loss / objects, "boxes": _BOX_WEIGHT * box_loss / objects}
 
 
 def _cells_inside(batch: Batch) -> Tensor:
@@ -51,9 +57,3 @@ def _assign(boxes: Tensor, logits: Tensor, batch: Batch, eligible: Tensor) -> tu
     relative = alignment / alignment.amax(dim=2, keepdim=True).clamp(min=1e-30)
     # The floor keeps a gradient on objects that no cell overlaps yet, which are mostly the small ones.
     return owner, (relative * overlaps.amax(dim=2, keepdim=True).clamp(min=0.1)).amax(dim=1)
-
-
-def paired_iou(first: Tensor, second: Tensor) -> Tensor:
-    (ax1, ay1, ax2, ay2), (bx1, by1, bx2, by2) = first.unbind(-1), second.unbind(-1)
-    shared = (ax2.minimum(bx2) - ax1.maximum(bx1)).relu() * (ay2.minimum(by2) - ay1.maximum(by1)).relu()
-    return shared / ((ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1).relu() * (by2 - by1).relu() - shared + 1e-9)
