@@ -89,7 +89,7 @@ def check_outputs(outputs: Mapping[str, StrPath | None], inputs: Mapping[str, Pa
             identity, ancestors = _identity(path), _real(path).parents if is_named else ()
             for name, target in targets.items():
                 met = lineages[name].get(identity)
-                apart = target.suffix.lower() in _NEVER_READ_FROM_A_FOLDER
+                apart = all(place.suffix.lower() in _NEVER_READ_FROM_A_FOLDER for place in places[name])
                 if any(place in ancestors for place in places[name]):
                     fault = f"holds {path}, which is read as `{other}`"
                 elif met in places[name] and (is_named or not apart or path.suffix != target.suffix):
