@@ -33,7 +33,7 @@ where, detect = sys.argv.pop(1), Detector.__call__
 camera = Camera(before, on_close=hang if where != "model" else lambda: None)
 sources.open_source = lambda *_, **__: camera()
 if where == "model":
-    Detector.__call__ = lambda self, frame, lap: hang() if int(frame.name) > 8 else detect(self, frame, lap)
+    Detector.__call__ = lambda self, frame: hang() if int(frame.name) > 8 else detect(self, frame)
 from rgbd_edge.cli.run import main
 main()
 """
@@ -46,7 +46,7 @@ main()
 def test_a_stop_closes_the_files_whatever_hangs(where, stop, status, tmp_path):
     write_toy(tmp_path / "toy.onnx")
     line = [where, "toy.onnx", "--jsonl", "out.jsonl", "--save", "out.jpg", "--record", "raw"]
-    env = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1] / "support")}
+    env = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     with subprocess.Popen(
         [sys.executable, "-c", HANGING, *line], cwd=tmp_path, env=env, stderr=subprocess.PIPE, text=True
     ) as process:

@@ -9,6 +9,7 @@ import numpy as np
 from rgbd_edge import Detections, Frame, Intrinsics
 from rgbd_edge.capture.source import Source
 from rgbd_edge.core.errors import CameraError
+from rgbd_edge.core.progress import lap
 
 _CAMERA = Intrinsics(30, 30, 15.5, 11.5)
 
@@ -60,9 +61,9 @@ class Model:
     def __init__(self, work=lambda frame: None):
         self.work = work
 
-    def __call__(self, frame, after_stage):
-        self.work(frame)
-        after_stage("network")
+    def __call__(self, frame):
+        with lap("network"):
+            self.work(frame)
         boxes, positions = np.array([[8, 8, 20, 20]], np.float32), np.array([[0, 0, 1]], np.float32)
         return Detections(boxes, np.array([0.9], np.float32), np.array([0]), positions, self.labels)
 

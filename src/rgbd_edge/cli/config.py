@@ -26,7 +26,8 @@ def use_config(context: Context, path: Path | None) -> None:
         raise InputError(f'{path} is not TOML: {error}. Write lines such as source = "realsense".') from error
     if not settings:  # a robot would otherwise act on simulated scenes
         raise InputError(f'{path} sets nothing. Write lines such as source = "realsense".')
-    known = {one.name: one for one in context.command.params if one.name and one.name not in _NOT_SETTINGS}
+    known = {one.opts[0].lstrip("-").replace("-", "_"): one for one in context.command.params}
+    known = {name: one for name, one in known.items() if name not in _NOT_SETTINGS}
     defaults: dict[str, str] = {}
     for key, value in settings.items():
         name = key.replace("-", "_")
@@ -46,4 +47,4 @@ def use_config(context: Context, path: Path | None) -> None:
             known[name].process_value(context, defaults[name])
         except BadParameter as error:
             raise InputError(f"{path}: {key}: {error.message}") from error
-    context.default_map = defaults
+    context.default_map = {str(known[name].name): value for name, value in defaults.items()}

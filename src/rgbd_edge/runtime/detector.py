@@ -1,13 +1,14 @@
 """From a frame to boxes with positions."""
 
+import os
 import threading
 from collections.abc import Callable
-from pathlib import Path
 
 from rgbd_edge.core.backend import Backend
-from rgbd_edge.core.boxes import select
+from rgbd_edge.core.boxes import DEFAULT_THRESHOLD, select
 from rgbd_edge.core.detections import OPTICAL_FRAME, Detections
-from rgbd_edge.core.errors import InputError, RgbdError
+from rgbd_edge.core.errors import InputError, RgbdError, require_number
+from rgbd_edge.core.files import StrPath
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.model_files import STARTER
 from rgbd_edge.core.progress import lap
@@ -15,8 +16,6 @@ from rgbd_edge.core.resize import InputWriter
 from rgbd_edge.runtime.backends import AUTO, open_backend
 from rgbd_edge.runtime.locate import measure_inside
 from rgbd_edge.runtime.mount import Mount
-
-DEFAULT_THRESHOLD = 0.4
 
 
 def _ignore(stage: str) -> None:
@@ -36,15 +35,20 @@ class Detector:
 
     def __init__(
         self,
-        model: str | Path | Backend = STARTER,
+        model: StrPath | Backend = STARTER,
         backend: str = AUTO,
         threshold: float = DEFAULT_THRESHOLD,
         threads: int | None = None,
         mount: Mount | None = None,
     ) -> None:
+        require_number("threads", threads, 1, whole=True)
         self.mount = mount
         self.threshold = threshold
-        self.backend = open_backend(model, backend, threads) if isinstance(model, str | Path) else model
+        self.backend = (
+            open_backend(os.fspath(model), backend, threads)
+            if isinstance(model, str | os.PathLike)
+            else model
+        )
         self.spec = self.backend.spec
         self._writer = InputWriter(self.spec, self.backend.inputs)
         self._lock = threading.Lock()
@@ -56,8 +60,7 @@ class Detector:
 
     @threshold.setter
     def threshold(self, threshold: float) -> None:
-        if not 0 <= threshold <= 1:
-            raise InputError(f"The threshold is a score from 0 to 1, such as 0.4, not {threshold}.")
+        require_number("threshold", threshold, 0, 1)
         self._threshold = threshold
 
     @property

@@ -1,9 +1,16 @@
 """What a running pipeline hands out, and what may be changed while it runs."""
 
+import threading
+import time
+from collections import Counter, deque
 from dataclasses import dataclass, field
+from typing import Any
 
 from rgbd_edge.core.detections import Detections
 from rgbd_edge.core.frame import Frame
+
+MAX_SILENCE_S = 2.0  # a source that gives nothing for longer is reported as silent
+_RECENT_S, _MAX_RECENT = 1.0, 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,3 +65,45 @@ class Controls:
     threshold: float
     blank_color: bool = False
     blank_depth: bool = False
+
+
+class Meter:
+    """Turns results into `Stats`, in constant memory."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._frames = self._dropped = 0
+        self._first_s = self._last_s = time.monotonic()
+        self._recent: deque[tuple[float, dict[str, float]]] = deque(maxlen=_MAX_RECENT)
+        self._totals_ms: Any = Counter()
+
+    def add(self, result: Result) -> None:
+        with self._lock:
+            self._last_s = time.monotonic()
+            if not self._frames:
+                self._first_s = result.arrived_s - result.stages_ms["capture"] / 1000
+            self._frames += 1
+            self._dropped += result.dropped
+            self._totals_ms.update(result.stages_ms)
+            self._recent.append((self._last_s, result.stages_ms))
+            while len(self._recent) > 2 and self._recent[0][0] < self._last_s - _RECENT_S:
+                self._recent.popleft()
+
+    def stats(self, whole_run: bool) -> Stats:
+        with self._lock:
+            silent_s = time.monotonic() - self._last_s
+            count, span_s, totals_ms = self._frames, self._last_s - self._first_s, self._totals_ms
+            steps = count
+            if self._recent and not whole_run:
+                steps = len(self._recent) - 1
+                count, span_s, totals_ms = len(self._recent), self._last_s - self._recent[0][0], Counter()
+                for _, stages_ms in self._recent:
+                    totals_ms.update(stages_ms)
+            silent = not whole_run and silent_s > max(_RECENT_S, 2 * span_s)
+            return Stats(
+                frames=self._frames,
+                dropped=self._dropped,
+                fps=steps / span_s if span_s and not silent else 0.0,
+                stages_ms={stage: total_ms / count for stage, total_ms in totals_ms.items()},
+                silent_s=silent_s,
+            )

@@ -45,7 +45,7 @@ def test_prometheus_reads_the_metrics(view):
         ('{"threshold": 0.1, "blank_color": true, "blank_depth": true}', {}, 400),
         ('{"threshold": 0.5}', {"Content_Type": "text/plain"}, 415),
         ("", {"Content_Length": "2000"}, 413),
-        ("", {"Content_Length": "-1"}, 413),
+        ("", {"Content_Length": "-1"}, 400),
         ("", {"Cookie": "a" * 33_000}, 431),
     ],
 )

@@ -9,6 +9,7 @@ from io import FileIO
 import numpy as np
 
 from rgbd_edge.core.errors import InputError, printable
+from rgbd_edge.core.files import StrPath
 from rgbd_edge.core.model_files import results_path
 from rgbd_edge.runtime.outputs import Sink
 from rgbd_edge.runtime.result import Result
@@ -44,15 +45,15 @@ def json_line(result: Result) -> str:
 
 
 @contextmanager
-def json_lines(target: str) -> Iterator[Sink]:
+def json_lines(target: StrPath) -> Iterator[Sink]:
     """Stream whole lines to a file, or to standard output for "-".
 
     The file is opened at the first result, so a run that cannot start leaves an earlier log alone.
     """
-    if target in ("-", "/dev/stdout"):  # the latter may lead to a file that is being appended to
+    if str(target) in ("-", "/dev/stdout"):  # the latter may lead to a file that is being appended to
         yield lambda result: print(json_line(result) + "\n", end="", flush=True)
         return
-    path = results_path(target, "--jsonl")
+    path = results_path(str(target), "`jsonl`")
     with ExitStack() as stack:
         stream: FileIO | None = None
 

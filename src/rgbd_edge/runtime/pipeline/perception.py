@@ -10,6 +10,7 @@ import numpy as np
 
 from rgbd_edge.core.detections import OPTICAL_FRAME, Detections
 from rgbd_edge.core.frame import Frame
+from rgbd_edge.core.progress import collecting_laps, lap
 from rgbd_edge.runtime.pipeline.capture import Captured
 from rgbd_edge.runtime.result import Controls, Result
 
@@ -35,14 +36,6 @@ class Perception:
 
     def __call__(self, captured: Captured) -> Result:
         frame, controls = captured.frame, replace(self.controls)
-        lap_s = time.monotonic()
-        stages_ms = {"capture": captured.capture_ms}
-
-        def after_stage(stage: str) -> None:
-            nonlocal lap_s
-            began_s, lap_s = lap_s, time.monotonic()
-            stages_ms[stage] = 1000 * (lap_s - began_s)
-
         color = None if controls.blank_color else frame.color
         depth = frame.depth if not controls.blank_depth and _has_values(frame.depth) else None
         sensors = tuple(name for name, image in zip(_BOTH, (color, depth), strict=True) if image is not None)
@@ -51,12 +44,14 @@ class Perception:
             self._explain(self._detector, frame, sensors)
             if controls.threshold != self._threshold:
                 self._detector.threshold = self._threshold = controls.threshold
-        found = self._detector(seen, after_stage) if self._detector and sensors else self._nothing()
-        if self._tracker is not None:
-            if captured.reopens != self._reopens:  # the camera's clock starts anew
-                self._tracker.reset()
-            found = self._tracker.update(seen, found)
-            after_stage("track")
+        with collecting_laps() as laps_ms:
+            found = self._detector(seen) if self._detector and sensors else self._nothing()
+            if self._tracker is not None:
+                if captured.reopens != self._reopens:  # the camera's clock starts anew
+                    self._tracker.reset()
+                with lap("track"):
+                    found = self._tracker.update(seen, found)
+        stages_ms = {"capture": captured.capture_ms, **laps_ms}
         dropped, gap_s = captured.number - self._number - 1, captured.down_s - self._down_s
         self._number, self._reopens, self._down_s = captured.number, captured.reopens, captured.down_s
         self._index += 1
@@ -64,20 +59,14 @@ class Perception:
 
     def _nothing(self) -> Detections:
         mount = self._detector and self._detector.mount
-        return Detections(
-            np.empty((0, 4), np.float32),
-            np.empty(0, np.float32),
-            np.empty(0, np.int64),
-            np.empty((0, 3), np.float32),
-            self._detector.labels if self._detector else (),
-            coordinate_frame=mount.frame_name if mount else OPTICAL_FRAME,
-        )
+        labels = self._detector.labels if self._detector else ()
+        return Detections.empty(labels, mount.frame_name if mount else OPTICAL_FRAME)
 
     def _explain(self, detector: "Detector", frame: Frame, sensors: tuple[str, ...]) -> None:
         """Empty results and null positions would otherwise look like an empty scene."""
         if not self._index and frame.depth is not None and frame.intrinsics is None:
             logger.warning(
-                "No positions: the source states no fx, fy, cx and cy. Give them with --calibration."
+                "No positions: the source states no fx, fy, cx and cy. Give them with `calibration`."
             )
         if sensors == self._told or time.monotonic() - self._told_s < _NEWS_EVERY_S:
             return

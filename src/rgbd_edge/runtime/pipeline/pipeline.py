@@ -1,26 +1,25 @@
 """Starting the stages, and stopping them in time."""
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rgbd_edge.capture.source import Source
 from rgbd_edge.capture.sources import open_source
-from rgbd_edge.core.errors import InputError, RgbdError
+from rgbd_edge.core.errors import InputError, RgbdError, require_number
+from rgbd_edge.core.files import StrPath
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.runtime.outputs import Sink
+from rgbd_edge.runtime.outputs.pictures import recording, saved_pictures
+from rgbd_edge.runtime.outputs.text import json_lines
 from rgbd_edge.runtime.pipeline.capture import Capture, Captured, Recovery
-from rgbd_edge.runtime.pipeline.channel import Channel
-from rgbd_edge.runtime.pipeline.meter import Meter
-from rgbd_edge.runtime.pipeline.outlet import Outlet
 from rgbd_edge.runtime.pipeline.perception import Perception
-from rgbd_edge.runtime.result import Result, Stats
+from rgbd_edge.runtime.pipeline.queues import Channel, Outlet, Output
+from rgbd_edge.runtime.result import Meter, Result, Stats
 
 if TYPE_CHECKING:
     from rgbd_edge.runtime.detector import Detector
@@ -45,7 +44,17 @@ class Pipeline:
         detector: Stays the caller's to close. With None, frames pass through with no detections.
         tracker: Adds ids and velocities.
         frames: Stop after this many results.
-        pace: Play files no faster than they were captured.
+        jsonl: Write a line of JSON for each result to this file, or to standard output for "-".
+        save: Draw the results into a video, into a folder, or into a picture of the last frame.
+        record: Write the source's frames, without loss, into this new folder.
+        record_every: Record one frame in so many.
+        ros2_topic: Publish the results on this topic, as vision_msgs/Detection3DArray.
+        view: Serve the live view, a page for a browser. Its URL is logged.
+        view_address: Where the view listens, as "HOST:PORT". Port 0 takes a free one.
+        view_token: The view's secret. Beyond loopback, one is made if none is given.
+        clips: The folder in which the view saves clips.
+        pace: Play files no faster than they were captured. The default is to do so only with `view`.
+        recovery: How a lost camera is opened again.
 
     Attributes:
         controls: The threshold and the sensor switches, for any thread to set.
@@ -53,19 +62,31 @@ class Pipeline:
 
     def __init__(
         self,
-        source: str | Path | Source | Callable[[], Source],
+        source: StrPath | Source | Callable[[], Source],
         detector: "Detector | None",
         tracker: "Tracker | None" = None,
         *,
         frames: int | None = None,
-        pace: bool = False,
+        jsonl: StrPath | None = None,
+        save: StrPath | None = None,
+        record: StrPath | None = None,
+        record_every: int = 1,
+        ros2_topic: str | None = None,
+        view: bool = False,
+        view_address: str = "127.0.0.1:8642",
+        view_token: str | None = None,
+        clips: StrPath = "clips",
+        pace: bool | None = None,
         recovery: Recovery = Recovery(),  # noqa: B008  (frozen)
         **source_options: Any,
     ) -> None:
-        if frames is not None and frames < 1:
-            raise InputError(f"Cannot stop after {frames} frames. Give 1 or more.")
-        if isinstance(source, str | Path):
-            source = partial(open_source, source, **source_options)
+        require_number("frames", frames, 1, whole=True)
+        require_number("record_every", record_every, 1, whole=True)
+        if record is None and record_every != 1:
+            raise InputError("`record_every` needs a folder to record into. Give it with `record`.")
+        pace, self._detector = view if pace is None else pace, detector
+        if isinstance(source, str | os.PathLike):
+            source = partial(self._open, os.fspath(source), source_options)
         elif source_options:
             raise InputError(
                 f"{min(source_options)} needs the source's name or path. Give it to open_source."
@@ -74,7 +95,7 @@ class Pipeline:
             self._capture = Capture(lambda: source, self._take, None, pace)
         else:
             self._capture = Capture(source, self._take, recovery, pace)
-        self._perceive, self._detects, self._limit = Perception(detector, tracker), bool(detector), frames
+        self._perceive, self._limit = Perception(detector, tracker), frames
         self.controls = self._perceive.controls
         self._meter = Meter()
         self._frames: Channel[Captured] = Channel(_READ_AHEAD, lossy=False)
@@ -85,22 +106,31 @@ class Pipeline:
         self._reader = threading.Thread(target=self._read, name="rgbd-capture", daemon=True)
         self._worker = threading.Thread(target=self._work, name="rgbd-detect", daemon=True)
         self._started = self._stopping = self._closed = False
+        if record is not None:
+            self.add_frame_output(recording(record, record_every), "`record`")
+        if jsonl is not None:
+            self.add_output(json_lines(jsonl), "`jsonl`")
+        if save is not None:
+            self.add_output(saved_pictures(save), "`save`")
+        if ros2_topic is not None:
+            from rgbd_edge.runtime.outputs.ros2 import detections_topic
 
-    def add_output(
-        self, output: Sink | AbstractContextManager[Sink], name: str = "An output", newest_only: bool = False
-    ) -> None:
+            self.add_output(detections_topic(ros2_topic), "`ros2_topic`")
+        if view:
+            from rgbd_edge.runtime.view import viewer
+
+            # Not `newest_only`: its sink never blocks, and a clip needs every result.
+            self.add_output(viewer(view_address, self.controls, self.stats, clips, view_token), "`view`")
+
+    def add_output(self, output: Output[Result], name: str = "An output", newest_only: bool = False) -> None:
         """Send results to a function, or to the one that a context manager yields, in its own thread.
 
-        `newest_only` suits a display: it skips what it is too slow for, and holds up not even files.
+        `newest_only` suits a display: it skips the results that it is too slow for, even those of files.
         """
         self._require_new()
         self._outlets.append(Outlet(output, name, newest_only))
 
-    def add_frame_output(
-        self,
-        output: Callable[[Frame], None] | AbstractContextManager[Callable[[Frame], None]],
-        name: str = "A frame output",
-    ) -> None:
+    def add_frame_output(self, output: Output[Frame], name: str = "A frame output") -> None:
         """The same for the source's frames, including those that the detector is too slow for."""
         self._require_new()
         self._frame_outlets.append(Outlet(output, name))
@@ -184,6 +214,11 @@ class Pipeline:
         if self._started or self._closed:
             raise RgbdError("This pipeline has already started. Make a new one, and add its outputs first.")
 
+    def _open(self, source: str, options: dict[str, Any]) -> Source:
+        """Depth is registered only as finely as the model reads it, unless the frames themselves are kept."""
+        detail_px = self._detector.spec.size_px if self._detector and not self._frame_outlets else None
+        return open_source(source, **{"depth_detail_px": detail_px} | options)
+
     def _start(self, looping: bool = False) -> None:
         self._require_new()
         self._started = True
@@ -193,7 +228,7 @@ class Pipeline:
                 return
         live = self._capture.live
         logger.info("Source: %s", self._capture.description)
-        if live and self._detects:
+        if live and self._detector:
             self._frames = Channel(1, lossy=True)
         if looping:
             self._results = Channel(1, lossy=live)

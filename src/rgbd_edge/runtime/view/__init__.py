@@ -1,24 +1,23 @@
 """The live view: a page in the browser, with /health and /metrics beside it."""
 
 import logging
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from rgbd_edge.core.files import StrPath
 from rgbd_edge.runtime.result import Controls, Result, Stats
-from rgbd_edge.runtime.view.access import Access
 from rgbd_edge.runtime.view.clips import Clips
-from rgbd_edge.runtime.view.listener import Listener
-from rgbd_edge.runtime.view.routes import Handler, Site
+from rgbd_edge.runtime.view.routes import Site
 from rgbd_edge.runtime.view.scene import Scene
+from rgbd_edge.runtime.view.server import Access, listen, serving
 
 logger = logging.getLogger(__name__)
 
 
 @contextmanager
 def viewer(
-    address: str, controls: Controls, stats: Callable[[], Stats], clips: Path, token: str | None = None
+    address: str, controls: Controls, stats: Callable[[], Stats], clips: StrPath, token: str | None = None
 ) -> Iterator[Callable[[Result], None]]:
     """Serve the page, and yield a sink that only keeps references, so frames must not be changed later.
 
@@ -27,20 +26,14 @@ def viewer(
         clips: Each saved clip is a new folder in this one.
         token: Off loopback, one is made if none is given.
     """
-    with closing(Clips(clips)) as recent, Listener(address) as listener:
-        access, scene = Access(listener.host, listener.socket.getsockname()[:2], token), Scene()
-        site = Site(access, scene, recent, controls, stats)
-        listener.RequestHandlerClass = lambda *connection: Handler(site, *connection)
-        thread = threading.Thread(target=listener.serve_forever, args=(0.1,), name="view", daemon=True)
-        thread.start()
+    host, listener = listen(address)
+    with listener, closing(Clips(Path(clips))) as recent:
+        access, scene = Access(host, listener.getsockname()[:2], token), Scene()
 
         def show(result: Result) -> None:
             scene.show(result)
             recent.add(result.frame)
 
-        try:
+        with serving(Site(access, scene, recent, controls, stats), listener):
             logger.info("Live view: %s", access.url)
             yield show
-        finally:
-            listener.shutdown()
-            thread.join()

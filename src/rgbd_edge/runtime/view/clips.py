@@ -15,7 +15,7 @@ from pathlib import Path
 from rgbd_edge.capture.recorder import Recorder
 from rgbd_edge.core.errors import RgbdError
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.runtime.view.access import Refusal
+from rgbd_edge.runtime.view.server import Refusal
 
 logger = logging.getLogger(__name__)
 

@@ -1,25 +1,19 @@
-"""What each URL answers."""
+"""What each URL of the view answers: the page, its state and controls, and statistics for supervisors."""
 
 import json
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler
 from importlib.resources import files
-from io import BytesIO
 from typing import Annotated, Any
 
 import msgspec
 
-from rgbd_edge.runtime.result import Controls, Stats
-from rgbd_edge.runtime.view.access import Access, Refusal
+from rgbd_edge.runtime.result import MAX_SILENCE_S, Controls, Stats
 from rgbd_edge.runtime.view.clips import Clips
-from rgbd_edge.runtime.view.monitoring import health, metrics
 from rgbd_edge.runtime.view.scene import Scene
+from rgbd_edge.runtime.view.server import Access, Refusal
 
-MAX_HEAD_BYTES = 32 * 1024  # a browser sends the cookies of every other server on localhost
-MAX_BODY_BYTES = 1024
 _JSON = "application/json"
 _PAGE_FILES = {
     "/": ("index.html", "text/html"),
@@ -38,15 +32,18 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+_METRICS = (  # name, field of Stats, help
+    ("frames_total", "frames", "Frames that went through the detector."),
+    ("dropped_frames_total", "dropped", "Frames of a live source that were passed over."),
+    ("unpaired_frames_total", "unpaired", "Images skipped for want of a partner."),
+    ("output_drops_total", "output_drops", "Results that a slow output did not get."),
+    ("reopens_total", "reopens", "Times that the source was opened again."),
+    ("frames_per_second", "fps", "Recent rate of results."),
+    ("silent_seconds", "silent_s", "Time since the last result."),
+)
+_LABEL_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
-
-@dataclass(frozen=True)
-class Site:
-    access: Access
-    scene: Scene
-    clips: Clips
-    controls: Controls
-    stats: Callable[[], Stats]
+Answer = tuple[HTTPStatus, str, bytes]  # with its media type
 
 
 class _Change(msgspec.Struct, forbid_unknown_fields=True):
@@ -55,112 +52,75 @@ class _Change(msgspec.Struct, forbid_unknown_fields=True):
     blank_depth: bool | None = None
 
 
-class Handler(BaseHTTPRequestHandler):
-    """One request on one connection."""
+@dataclass(frozen=True)
+class Site:
+    """A WSGI application."""
 
-    disable_nagle_algorithm = True
-    raw_requestline: bytes
+    access: Access
+    scene: Scene
+    clips: Clips
+    controls: Controls
+    stats: Callable[[], Stats]
 
-    def __init__(self, site: Site, *connection: Any) -> None:
-        self._site = site
-        super().__init__(*connection)
-
-    def parse_request(self) -> bool:
-        """Bound the headers, of which the base class would take 6 MB."""
-        head, room = BytesIO(), MAX_HEAD_BYTES - len(self.raw_requestline)
-        while head.tell() < room and (line := self.rfile.readline(room - head.tell())).strip():
-            head.write(line)
-        too_long = head.tell() >= room
-        body, self.rfile = self.rfile, BytesIO(head.getvalue())
-        parsed = super().parse_request()
-        self.rfile = body
-        if parsed and too_long:
-            self.send_error(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE)
-        return parsed and not too_long
-
-    def do_GET(self) -> None:
-        path, _, query = self.path.partition("?")
+    def __call__(self, request: dict[str, Any], start_response: Callable) -> Iterable[bytes]:
         try:
-            self._site.access.require_own_site(self.headers, is_page=path == "/")
-            if self.command != "POST" and path in _PAGE_FILES:  # the same for everyone, so no token
-                name, kind = _PAGE_FILES[path]
-                self._send(HTTPStatus.OK, kind, (files(__package__) / "page" / name).read_bytes())
-                return
-            self._site.access.require_token(self.headers)
-            if self.command == "POST":
-                self._change(path)
-            else:
-                self._report(path, query)
+            status, kind, body = self._answer(request)
         except Refusal as refusal:
-            self._send_json(refusal.status, {"error": str(refusal)})
+            status, kind, body = _json({"error": str(refusal)}, refusal.status)
+        headers = _HEADERS | {"Content-Type": f"{kind}; charset=utf-8", "Content-Length": str(len(body))}
+        if status == HTTPStatus.UNAUTHORIZED:
+            headers["WWW-Authenticate"] = "Bearer"
+        start_response(f"{status.value} {status.phrase}", list(headers.items()))
+        return [] if request["REQUEST_METHOD"] == "HEAD" else [body]
 
-    do_HEAD = do_POST = do_GET
+    def _answer(self, request: dict[str, Any]) -> Answer:
+        path, reads = request["PATH_INFO"], request["REQUEST_METHOD"] in ("GET", "HEAD")
+        self.access.require_own_site(request, is_page=path == "/")
+        if reads and path in _PAGE_FILES:  # the same for everyone, so no token
+            name, kind = _PAGE_FILES[path]
+            return HTTPStatus.OK, kind, (files(__package__) / "page" / name).read_bytes()
+        self.access.require_token(request)
+        if reads:
+            return self._report(path, request["QUERY_STRING"])
+        if request["REQUEST_METHOD"] != "POST":
+            raise Refusal(HTTPStatus.NOT_IMPLEMENTED, "Use GET or POST.")
+        # A form on another site cannot send this type.
+        if request.get("CONTENT_TYPE", "").partition(";")[0].strip().lower() != _JSON:
+            raise Refusal(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, f"Send 'Content-Type: {_JSON}'.")
+        return self._change(path, request["wsgi.input"].read())
 
-    def end_headers(self) -> None:
-        for name, value in _HEADERS.items():
-            self.send_header(name, value)
-        super().end_headers()
-
-    def version_string(self) -> str:
-        return "rgbd-edge"
-
-    def log_message(self, format: str, *args: Any) -> None:
-        """A page asks many times a second."""
-
-    def _report(self, path: str, query: str) -> None:
-        site, stats = self._site, self._site.stats()
-        status, latest = health(stats), site.scene.latest
-        sensors = latest.sensors if latest else ()
+    def _report(self, path: str, query: str) -> Answer:
+        stats = self.stats()
+        status, sensors = health(stats), self.scene.latest.sensors if self.scene.latest else ()
         if path == "/health":
             code = HTTPStatus.OK if status == "ok" else HTTPStatus.SERVICE_UNAVAILABLE
-            self._send_json(code, {"status": status, "sensors": sensors, **asdict(stats)})
-        elif path == "/metrics":
-            self._send(HTTPStatus.OK, "text/plain; version=0.0.4", metrics(stats, sensors).encode())
-        elif path == "/state":
-            scene = site.scene.describe()
-            state = {
-                "status": status,
-                "stats": asdict(stats),
-                "controls": asdict(site.controls),
-                "clip": site.clips.status(),
-                "scene": None if scene and query == f"have={scene['key']}" else scene,
-            }
-            self._send_json(HTTPStatus.OK, state)
-        else:
+            return _json({"status": status, "sensors": sensors, **asdict(stats)}, code)
+        if path == "/metrics":
+            return HTTPStatus.OK, "text/plain; version=0.0.4", metrics(stats, sensors).encode()
+        if path != "/state":
             raise Refusal(HTTPStatus.NOT_FOUND, "Ask for /, /health or /metrics.")
+        scene = self.scene.describe()
+        state = {
+            "status": status,
+            "stats": asdict(stats),
+            "controls": asdict(self.controls),
+            "clip": self.clips.status(),
+            "scene": None if scene and query == f"have={scene['key']}" else scene,
+        }
+        return _json(state)
 
-    def _change(self, path: str) -> None:
-        body = self._body()
+    def _change(self, path: str, body: bytes) -> Answer:
         if path == "/clips":
-            self._site.clips.save()
-            self._send_json(HTTPStatus.ACCEPTED, self._site.clips.status())
-        elif path == "/controls":
-            _apply(body, self._site.controls)
-            self._send_json(HTTPStatus.OK, asdict(self._site.controls))
-        else:
+            self.clips.save()
+            return _json(self.clips.status(), HTTPStatus.ACCEPTED)
+        if path != "/controls":
             raise Refusal(HTTPStatus.NOT_FOUND, "Post to /controls or /clips.")
+        _apply(body, self.controls)
+        return _json(asdict(self.controls))
 
-    def _body(self) -> bytes:
-        length = self.headers.get("Content-Length", "0")
-        if not re.fullmatch("[0-9]{1,9}", length) or int(length) > MAX_BODY_BYTES:
-            raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"Send at most {MAX_BODY_BYTES} bytes.")
-        body = self.rfile.read(int(length))
-        if self.headers.get_content_type() != _JSON:  # which a form on another site cannot send
-            raise Refusal(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, f"Send 'Content-Type: {_JSON}'.")
-        return body
 
-    def _send_json(self, status: HTTPStatus, value: dict) -> None:
-        self._send(status, _JSON, json.dumps(value).encode())
-
-    def _send(self, status: HTTPStatus, kind: str, body: bytes) -> None:
-        self.send_response(status)
-        self.send_header("Content-Type", f"{kind}; charset=utf-8")
-        self.send_header("Content-Length", str(len(body)))
-        if status == HTTPStatus.UNAUTHORIZED:
-            self.send_header("WWW-Authenticate", "Bearer")
-        self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.write(body)
+def _json(value: dict, status: HTTPStatus = HTTPStatus.OK) -> Answer:
+    return status, _JSON, json.dumps(value).encode()
 
 
 def _apply(body: bytes, controls: Controls) -> None:
@@ -177,3 +137,29 @@ def _apply(body: bytes, controls: Controls) -> None:
             if blank:  # first, so that no frame sees both
                 setattr(controls, other, False)
             setattr(controls, name, blank)
+
+
+def health(stats: Stats) -> str:
+    if not stats.frames:
+        return "starting"
+    return "silent" if stats.silent_s > MAX_SILENCE_S else "ok"
+
+
+def metrics(stats: Stats, sensors: tuple[str, ...]) -> str:
+    """Prometheus's text format."""
+    families = [(name, text, {"": getattr(stats, field)}) for name, field, text in _METRICS]
+    stages = {
+        f'{{stage="{name.translate(_LABEL_ESCAPES)}"}}': ms / 1e3 for name, ms in stats.stages_ms.items()
+    }
+    used = {f'{{sensor="{name}"}}': name in sensors for name in ("color", "depth")}
+    families += [
+        ("stage_seconds", "Recent time for one frame in each stage.", stages),
+        ("sensor_used", "Whether the last result came from this sensor.", used),
+        ("healthy", "Whether /health answers 200.", {"": health(stats) == "ok"}),
+    ]
+    lines = []
+    for name, text, samples in families:
+        kind = "counter" if name.endswith("_total") else "gauge"
+        lines += [f"# HELP rgbd_{name} {text}", f"# TYPE rgbd_{name} {kind}"]
+        lines += [f"rgbd_{name}{labels} {float(value)}" for labels, value in samples.items()]
+    return "\n".join(lines) + "\n"

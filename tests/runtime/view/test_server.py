@@ -1,10 +1,14 @@
 import shutil
+import socket
 import subprocess
 import sys
+import threading
+from contextlib import ExitStack
 
 import pytest
 
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.runtime.view import server
 
 TOKEN = "0123456789abcdef"
 
@@ -70,3 +74,44 @@ def test_off_loopback_a_token_is_made_and_needed(tmp_path):
     line = [*isolated, sys.executable, "-c", OFF_LOOPBACK]
     done = subprocess.run(line, capture_output=True, text=True, timeout=120, cwd=tmp_path)
     assert done.stdout.split() == ["401", "200", "200", "403"], done.stderr
+
+
+def view_threads():
+    return [thread for thread in threading.enumerate() if thread.name.startswith(("view", "waitress"))]
+
+
+@pytest.mark.parametrize("address", ["", "8642", ":8642", "127.0.0.1", "127.0.0.1:70000"])
+def test_a_bad_address_names_the_form(open_view, address):
+    with pytest.raises(InputError, match="HOST:PORT"):
+        open_view(address=address)
+
+
+def test_a_taken_port_names_the_remedy(view, open_view):
+    with pytest.raises(InputError, match="free port"):
+        open_view(address=f"127.0.0.1:{view.address[1]}")
+
+
+def test_stuck_clients_neither_lock_others_out_nor_outlive_the_view(view):
+    with ExitStack() as stack:
+        for _ in range(2 * server.MAX_CONNECTIONS):
+            stack.enter_context(socket.create_connection(view.address)).sendall(b"GET /sta")
+        assert view.ask("/health").status == 200
+        assert 1 < len(view_threads()) <= server.MAX_CONNECTIONS + 1
+        view.close()
+        for thread in view_threads():
+            thread.join(10)
+        assert not view_threads()
+
+
+def test_a_silent_client_times_out(view, monkeypatch):
+    monkeypatch.setattr(server, "DEADLINE_S", 0.1)
+    with socket.create_connection(view.address, timeout=10) as client:
+        assert client.recv(1) == b""
+
+
+def test_a_trickle_of_bytes_does_not_keep_a_connection(view, monkeypatch):
+    monkeypatch.setattr(server, "DEADLINE_S", 0.1)
+    with socket.create_connection(view.address, timeout=10) as client, pytest.raises(ConnectionError):
+        for _ in range(1000):
+            client.sendall(b"G")
+            threading.Event().wait(0.01)
