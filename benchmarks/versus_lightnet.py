@@ -12,7 +12,7 @@ from race import load_frames, print_ratios, race, save_frames, serve
 
 from rgbd_edge import open_source
 from rgbd_edge.core.resize import frame_inputs, place
-from rgbd_edge.runtime.backends.threads import default_threads
+from rgbd_edge.runtime.board import default_threads
 from rgbd_edge.runtime.detector import DEFAULT_THRESHOLD
 
 HERE = Path(__file__).resolve().parent

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import onnxruntime as ort
 import pytest
 
-from rgbd_edge.runtime.backends import onnx_cuda, pytorch_cuda
+from rgbd_edge.runtime.backends import onnx_cuda, pytorch
 
 
 @contextmanager
@@ -45,5 +45,5 @@ def fake_torch_cuda():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch.cuda, "is_available", lambda: True)
-        patch.setattr(pytorch_cuda, "DEVICE", "cpu")
+        patch.setattr(pytorch, "DEVICE", "cpu")
         yield

@@ -27,7 +27,7 @@ from rgbd_edge.core.spec import Precision
 from rgbd_edge.core.system import has_torch, require_torch
 from rgbd_edge.datasets.dataset import Dataset, spread
 from rgbd_edge.runtime.backends import AUTO, BACKENDS, resolve
-from rgbd_edge.runtime.backends.threads import default_threads
+from rgbd_edge.runtime.board import default_threads
 from rgbd_edge.runtime.detector import Detector
 
 DEFAULT_FRAMES = 100

@@ -128,8 +128,7 @@ def run(
 
 def _doctor() -> int:
     """Print the report, and return the exit status."""
-    from rgbd_edge.runtime.doctor import examine
-    from rgbd_edge.runtime.doctor.findings import as_text, count_problems
+    from rgbd_edge.runtime.doctor import as_text, count_problems, examine
 
     _log.info("Trying each library and back end...")
     sections = examine()

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from rgbd_edge.core.system import ROOT, read_system_file
+from rgbd_edge.core.system import ROOT, read_system_file, usable_cores
 
 # The first Jetson Linux (L4T) release of each JetPack series, newest first.
 _JETPACKS = (
@@ -19,6 +19,7 @@ _JETPACKS = (
     ((32, 0, 0), "4"),
 )
 _NEWEST_KNOWN_L4T = (39, 2)
+_MAX_THREADS = 4  # a small network's layers are too short to share among more, and a robot has other work
 
 
 @dataclass(frozen=True)
@@ -86,3 +87,8 @@ def read_board(root: Path = ROOT) -> Board:
 def cpu_features(root: Path = ROOT) -> set[str]:
     listed = re.search(r"^(?:flags|Features)\s*: (.+)", read_system_file(root / "proc/cpuinfo"), re.MULTILINE)
     return set(listed[1].split()) if listed else set()
+
+
+def default_threads() -> int:
+    """How many threads a network gets."""
+    return min(usable_cores(), _MAX_THREADS)

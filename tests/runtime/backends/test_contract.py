@@ -106,7 +106,7 @@ def test_auto_picks_by_file_and_says_so(name, tmp_path, caplog):
     ("options", "error", "message"),
     [
         ({"backend": "hailo"}, BackendError, "no back end 'hailo'.*onnxruntime"),
-        ({"backend": "torch"}, BackendError, "Use --backend onnxruntime"),
+        ({"backend": "torch"}, BackendError, "Use `backend` onnxruntime"),
         ({"threads": 0}, InputError, "threads"),
     ],
 )

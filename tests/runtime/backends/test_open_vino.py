@@ -13,7 +13,7 @@ from rgbd_edge.core.errors import BackendError, ModelError
 from rgbd_edge.core.model_files import STARTER_FP32, STARTER_INT8
 from rgbd_edge.core.parity import compare_backends
 from rgbd_edge.core.system import call_in_child
-from rgbd_edge.runtime.backends import cpu_choice, cpu_trial, open_backend, open_vino, resolve
+from rgbd_edge.runtime.backends import auto, open_backend, open_vino, resolve
 
 ALONE = """
 import sys
@@ -26,7 +26,7 @@ print([name for name in sys.modules if "telemetry" in name], callable(sys.module
 
 @pytest.fixture
 def free_choice(monkeypatch, tmp_path):
-    monkeypatch.delenv(cpu_choice.VARIABLE)
+    monkeypatch.delenv(auto.VARIABLE)
     monkeypatch.setenv("RGBD_EDGE_CACHE", str(tmp_path / "cache"))
 
 
@@ -74,10 +74,10 @@ def test_auto_holds_its_trial_once_for_each_model(free_choice, tmp_path, caplog)
 
 @pytest.mark.parametrize(("wrong", "winner"), [({}, "openvino"), ({"shift_px": 2}, "onnxruntime")])
 def test_the_faster_wins_only_with_the_same_detections(wrong, winner, tmp_path, monkeypatch):
-    rival = open_vino.load(write_toy(tmp_path / "rival.onnx", **wrong), 1)
-    monkeypatch.setattr(open_vino, "load", lambda *_: rival)
-    monkeypatch.setattr(cpu_trial, "repeat", lambda run, **_: [1.0 if run.__self__ is rival else 2.0])
-    assert cpu_trial.trial(write_toy(tmp_path / "toy.onnx"), 1)[0] == winner
+    rival = open_vino.OpenVinoBackend(write_toy(tmp_path / "rival.onnx", **wrong), 1)
+    monkeypatch.setattr(open_vino, "OpenVinoBackend", lambda *_: rival)
+    monkeypatch.setattr(auto, "repeat", lambda run, **_: [1.0 if run.__self__ is rival else 2.0])
+    assert auto.trial(write_toy(tmp_path / "toy.onnx"), 1)[0] == winner
 
 
 def test_a_broken_openvino_leaves_auto_working(free_choice, tmp_path, monkeypatch, caplog):
@@ -95,7 +95,7 @@ def test_a_damaged_model_is_named_and_not_blamed_on_the_trial(free_choice, tmp_p
 
 
 def test_the_variable_takes_only_cpu_back_ends(monkeypatch):
-    monkeypatch.setenv(cpu_choice.VARIABLE, "torch")
+    monkeypatch.setenv(auto.VARIABLE, "torch")
     with pytest.raises(BackendError, match="onnxruntime or openvino"):
         resolve("starter")
 

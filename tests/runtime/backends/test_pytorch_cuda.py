@@ -3,7 +3,7 @@ from fake_cuda_libraries import fake_torch_cuda
 from toy_model import SPEC
 
 from rgbd_edge.core.errors import BackendError
-from rgbd_edge.runtime.backends.pytorch_cuda import TorchCudaBackend
+from rgbd_edge.runtime.backends.pytorch import TorchCudaBackend
 
 torch = pytest.importorskip("torch")
 
@@ -33,5 +33,5 @@ def test_tf32_is_off_for_a_reference_and_only_while_it_runs(exact):
 
 def test_without_a_gpu_it_names_the_remedy(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    with pytest.raises(BackendError, match=r"no usable NVIDIA GPU.*--backend torch"):
+    with pytest.raises(BackendError, match=r"no usable NVIDIA GPU.*`backend` torch"):
         TorchCudaBackend(Probe())

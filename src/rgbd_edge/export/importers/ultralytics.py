@@ -13,9 +13,10 @@ from onnx import TensorProto, numpy_helper
 from rgbd_edge.core.backend import OUTPUT_NAMES, Tensors
 from rgbd_edge.core.errors import InputError, ModelError
 from rgbd_edge.core.frame import Frame
+from rgbd_edge.core.onnx_session import ERRORS
 from rgbd_edge.core.spec import MAX_SIDE_PX, METADATA_KEY, ModelSpec
 from rgbd_edge.export.graph import GraphIndex
-from rgbd_edge.runtime.backends.onnx_runtime import ERRORS, open_session
+from rgbd_edge.runtime.backends.onnx_runtime import open_session
 
 _GRAY = 114
 _DEFAULT_IOU = 0.7  # what its predictor uses on a raw head

@@ -9,8 +9,9 @@ import onnxruntime as ort
 from google.protobuf.message import DecodeError
 
 from rgbd_edge.core.backend import Tensors
-from rgbd_edge.core.errors import BackendError, ModelError
-from rgbd_edge.runtime.backends.onnx_runtime import ERRORS, OnnxRuntimeBackend, open_session
+from rgbd_edge.core.errors import BackendError, ModelError, brief
+from rgbd_edge.core.onnx_session import ERRORS, open_session
+from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
 PROVIDER = "CUDAExecutionProvider"
 _PROVIDER_OPTIONS = {"use_tf32": "0"}  # TF32 is on by default, and keeps only 10 bits of an FP32 model's 23
@@ -29,35 +30,40 @@ class OnnxCudaBackend(OnnxRuntimeBackend):
                 value.update_inplace(self.inputs[name])
             return super().run()
         except ERRORS as error:
-            raise BackendError(
-                f"The GPU failed on a frame ({_summary(error)}). Restart the program."
-            ) from error
+            raise BackendError(f"The GPU failed on a frame ({brief(error)}). Restart the program.") from error
 
     def close(self) -> None:
         super().close()
         self._on_gpu = {}
 
-    def _open(self, model: Path | bytes, path: Path, options: ort.SessionOptions) -> ort.InferenceSession:
+    def _open(self, model: Path | bytes, path: Path, threads: int) -> ort.InferenceSession:
         if PROVIDER not in ort.get_available_providers():
             raise BackendError(
                 "This ONNX Runtime has no CUDA provider. Run: pip uninstall onnxruntime onnxruntime-gpu, "
-                "then pip install onnxruntime-gpu (on JetPack 6, NVIDIA's build). Or use --backend tensorrt."
+                "then pip install onnxruntime-gpu (on JetPack 6, NVIDIA's build). Or use `backend` tensorrt."
             )
         if hasattr(ort, "preload_dlls"):  # from 1.21; finds the CUDA and cuDNN that pip installed
             with redirect_stdout(sys.stderr):
                 ort.preload_dlls()
         # Otherwise a provider that fails to load, or lacks a layer, hands its work to the CPU.
-        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        on_gpu_only = {"session.disable_cpu_ep_fallback": "1"}
         try:
-            return open_session(at_opset_18(model), path, options, (PROVIDER, _PROVIDER_OPTIONS))
+            return open_session(
+                at_opset_18(model),
+                path,
+                threads=threads,
+                provider=(PROVIDER, _PROVIDER_OPTIONS),
+                settings=on_gpu_only,
+            )
         except ModelError as error:
-            cause = _summary(error.__cause__)
-            if "CPU EP" not in cause and "CUDA" not in str(error.__cause__):
+            cause = str(error.__cause__)
+            if "CPU EP" not in cause and "CUDA" not in cause:
                 raise
             raise BackendError(
-                f"ONNX Runtime {ort.__version__} cannot run all of {path} on the GPU ({cause}). Check the "
-                "driver, and that CUDA and cuDNN are the versions that onnxruntime-gpu was built for. "
-                "If they are, it lacks one of the layers: upgrade it, or use --backend tensorrt."
+                f"ONNX Runtime {ort.__version__} cannot run all of {path} on the GPU "
+                f"({brief(cause[-300:])}). Check the driver, and that CUDA and cuDNN are the versions that "
+                "onnxruntime-gpu was built for. If they are, it lacks one of the layers: upgrade it, or use "
+                "`backend` tensorrt."
             ) from error
 
     def _bind_inputs(self) -> None:
@@ -67,10 +73,6 @@ class OnnxCudaBackend(OnnxRuntimeBackend):
         }
         for name, value in self._on_gpu.items():
             self._binding.bind_ortvalue_input(name, value)
-
-
-def load(path: Path, threads: int | None) -> OnnxCudaBackend:
-    return OnnxCudaBackend(path, threads)
 
 
 def at_opset_18(source: Path | bytes) -> Path | bytes:
@@ -94,7 +96,3 @@ def at_opset_18(source: Path | bytes) -> Path | bytes:
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
         return source
     return model.SerializeToString()
-
-
-def _summary(error: object) -> str:
-    return " ".join(str(error).split())[-300:]

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from rgbd_edge.core.backend import Tensors, blank_inputs, require_outputs
-from rgbd_edge.core.errors import ModelError
+from rgbd_edge.core.errors import ModelError, brief
 from rgbd_edge.core.spec import METADATA_KEY, ModelSpec
 from rgbd_edge.core.system import import_sdk
-from rgbd_edge.runtime.backends.threads import default_threads
+from rgbd_edge.runtime.board import default_threads
 
 _CONVERTER = "openvino.tools.ovc"
 _SETTINGS = {
@@ -37,7 +37,7 @@ class OpenVinoBackend:
         except RuntimeError as error:
             raise ModelError(
                 f"{path} is truncated, or is not an ONNX file that OpenVINO {openvino.__version__} reads. "
-                "Copy or export it again, or use --backend onnxruntime."
+                "Copy or export it again, or use `backend` onnxruntime."
             ) from error
         key = ["framework", METADATA_KEY]
         described = {METADATA_KEY: graph.get_rt_info(key).astype(str)} if graph.has_rt_info(key) else None
@@ -57,9 +57,9 @@ class OpenVinoBackend:
             for port in compiled.outputs:
                 self._share(port, self._outputs[port.any_name])
         except (RuntimeError, KeyError) as error:
-            cause = " ".join(str(error).split())[-300:]
             raise ModelError(
-                f"OpenVINO cannot run {path} ({cause}). Export it again, or use --backend onnxruntime."
+                f"OpenVINO cannot run {path} ({brief(str(error)[-300:])}). "
+                "Export it again, or use `backend` onnxruntime."
             ) from error
         require_outputs(self._outputs, path)
 
@@ -72,10 +72,6 @@ class OpenVinoBackend:
 
     def _share(self, port: Any, array: Any) -> None:
         self._request.set_tensor(port, import_openvino().Tensor(array, shared_memory=True))
-
-
-def load(path: Path, threads: int | None) -> OpenVinoBackend:
-    return OpenVinoBackend(path, threads)
 
 
 @cache

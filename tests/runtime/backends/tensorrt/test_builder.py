@@ -11,7 +11,7 @@ import pytest
 from toy_model import SPEC, toy_graph
 
 from rgbd_edge.core.errors import BackendError, ModelError
-from rgbd_edge.runtime.backends.tensorrt import library, progress
+from rgbd_edge.runtime.backends.tensorrt import builder, library
 from rgbd_edge.runtime.backends.tensorrt.builder import Timings, build_plan
 
 
@@ -78,7 +78,7 @@ def test_a_long_build_reports_progress_and_stops_at_ctrl_c(stand_in, monkeypatch
         stopped.append(not monitor.step_complete("Timing kernels", 5))
 
     fake.state.compile = build_slowly
-    monkeypatch.setattr(progress, "REPORT_EVERY_S", 0.01)
+    monkeypatch.setattr(builder, "REPORT_EVERY_S", 0.01)
     inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
     with caplog.at_level("INFO", "rgbd_edge"), pytest.raises(KeyboardInterrupt):
         build_plan(stand_in, b"graph")

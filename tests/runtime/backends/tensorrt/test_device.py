@@ -7,9 +7,9 @@ import pytest
 from fake_cuda import DRIVER_CALLS, ENUMS, CUresult, FakeGpu, fake_gpu
 
 from rgbd_edge.core.errors import BackendError
-from rgbd_edge.runtime.backends.tensorrt import bindings_adapter
-from rgbd_edge.runtime.backends.tensorrt.buffers import Block
+from rgbd_edge.runtime.backends.tensorrt import device as adapters
 from rgbd_edge.runtime.backends.tensorrt.device import ADAPTERS, GpuInfo, open_device
+from rgbd_edge.runtime.backends.tensorrt.runner import Block
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,9 @@ def test_each_call_of_ours_and_of_the_stand_in_fits_the_real_bindings():
     real = pytest.importorskip("cuda.bindings.driver")
     ours = {
         (node.args[0].attr, len(node.args) - 1)
-        for node in ast.walk(ast.parse(inspect.getsource(bindings_adapter)))
+        for node in ast.walk(
+            ast.parse("".join(map(inspect.getsource, (adapters.BindingsStream, adapters.BindingsDevice))))
+        )
         if isinstance(node, ast.Call) and node.args and getattr(node.args[0], "attr", "").startswith("cu")
     }
     assert len(ours) > 15
@@ -73,7 +75,7 @@ def test_the_real_bindings_take_our_argument_types():
     else:
         pytest.skip("a driver would act on the made-up handles; the gpu tests cover this")
     with pytest.raises(BackendError, match=r"no usable NVIDIA GPU.*Install the driver"):
-        bindings_adapter.open_gpu(real)
+        adapters.open_gpu("cuda-bindings", real)
     results = {
         "cuDeviceGet": real.CUdevice(0),
         "cuDeviceGetName": b"GPU\0",
@@ -92,8 +94,8 @@ def test_the_real_bindings_take_our_argument_types():
         return results.get(function.__name__)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(bindings_adapter, "call", call)
-        device = bindings_adapter.BindingsDevice(real)
+        patch.setattr(adapters, "call", call)
+        device = adapters.BindingsDevice(real)
         with device.current():
             stream = device.open_stream()
             block = Block(stream, {"x": ((4,), np.dtype(np.uint8))})

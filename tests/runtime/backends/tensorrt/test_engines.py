@@ -160,7 +160,7 @@ def test_two_processes_share_one_build(model, tmp_path):
 
 def test_int8_for_the_cpu_is_refused_or_under_auto_warned_of(board, model, caplog):
     write_toy(model, spec=SPEC.replace(precision="int8"))
-    with pytest.raises(BackendError, match="--target tensorrt"):
+    with pytest.raises(BackendError, match="tensorrt target"):
         open_backend(model, "tensorrt")
     assert resolve(model) == (model, "onnxruntime")
     assert "will run on the CPU" in caplog.text

@@ -138,7 +138,7 @@ def test_a_wrong_plan_is_refused_and_leaves_nothing(gpu, plan, spec, message):
     with pytest.raises(BackendError, match=message) as caught:
         start(gpu, plan, spec)
     gpu.assert_clean()  # while the traceback is alive
-    assert "--engine" in str(caught.value)
+    assert "built again" in str(caught.value)
 
 
 def test_a_vectorized_layout_is_refused(gpu, monkeypatch):

@@ -2,21 +2,22 @@
 
 import logging
 import re
+import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from rgbd_edge.core.errors import BackendError, ModelError
+from rgbd_edge.core.errors import BackendError, ModelError, brief
 from rgbd_edge.runtime.backends.tensorrt.library import is_rtx, logger_of, version_of
-from rgbd_edge.runtime.backends.tensorrt.progress import with_progress
 
 # TensorRT's default is the whole GPU, which on a board is the memory of the whole robot.
 WORKSPACE_BYTES = 1 << 30
-_MAX_CAUSE_CHARACTERS = 400
 # TensorRT's messages quote its own C++: the failed assertion, and the lines that it passed through.
 _SOURCE_CODE = re.compile(r"Assertion failed: .*?(: |&& )| In \w+ at \S+:\d+")
+REPORT_EVERY_S = 10.0
 _log = logging.getLogger(__name__)
 
 
@@ -40,7 +41,7 @@ def build_plan(
         with current():
             return _build(trt, onnx_bytes, name, timings or Timings(), monitor)
 
-    return with_progress(trt, build)
+    return _with_progress(trt, build)
 
 
 def _build(trt: ModuleType, onnx_bytes: bytes, name: str, timings: Timings, monitor: Any) -> bytes:
@@ -51,7 +52,7 @@ def _build(trt: ModuleType, onnx_bytes: bytes, name: str, timings: Timings, moni
     except TypeError as error:  # how the bindings report a builder that could not be made
         raise BackendError(
             f"{version_of(trt)} cannot start ({_one_line(' '.join(logger.errors))}). "
-            "Check that it suits this GPU and driver, with: rgbd-run --doctor"
+            "Check that it suits this GPU and driver, with the doctor of rgbd-run."
         ) from error
     # The flag's number differs between versions.
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
@@ -59,7 +60,7 @@ def _build(trt: ModuleType, onnx_bytes: bytes, name: str, timings: Timings, moni
     if not parser.parse(onnx_bytes):
         raise ModelError(
             f"{version_of(trt)} cannot read {name}: {_parser_fault(parser, logger)}. "
-            "Export it again with rgbd-export --target tensorrt, or use --backend onnxruntime."
+            "Export it again for the tensorrt target, or use `backend` onnxruntime."
         )
     config = builder.create_builder_config()
     config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, WORKSPACE_BYTES)
@@ -72,7 +73,7 @@ def _build(trt: ModuleType, onnx_bytes: bytes, name: str, timings: Timings, moni
         raise BackendError(
             f"{version_of(trt)} could not build an engine from {name} "
             f"({_one_line(' '.join(logger.errors))}). If memory ran out, close other programs and try "
-            "again. Otherwise export another precision, or use --backend onnxruntime."
+            "again. Otherwise export another precision, or use `backend` onnxruntime."
         )
     if timing_cache is not None:
         timings.data = bytes(timing_cache.serialize() or b"")
@@ -103,7 +104,40 @@ def _parser_fault(parser: Any, logger: Any) -> str:
 
 
 def _one_line(text: str) -> str:
-    return (
-        _SOURCE_CODE.sub("", " ".join(text.split())).strip('". ')[:_MAX_CAUSE_CHARACTERS]
-        or "it gave no reason"
-    )
+    return brief(_SOURCE_CODE.sub("", " ".join(text.split())).strip('". ') or "it gave no reason")
+
+
+def _with_progress(trt: ModuleType, build: Callable[[Any], bytes]) -> bytes:
+    """Call `build` with a progress monitor, on a thread of its own: TensorRT would swallow Ctrl-C."""
+    monitor, start_s = _new_monitor(trt), time.monotonic()
+    with ThreadPoolExecutor(1, "tensorrt-build") as pool:
+        try:
+            building = pool.submit(build, monitor)
+            while not wait([building], REPORT_EVERY_S).done:
+                phases = list(monitor.phases.items())[:2]
+                steps = "".join(f"; {name} {done}/{total}" for name, (done, total) in phases)
+                _log.info("Still building after %.0f s%s.", time.monotonic() - start_s, steps)
+            return building.result()
+        finally:
+            monitor.wanted = False
+
+
+def _new_monitor(trt: ModuleType) -> Any:
+    class Monitor(trt.IProgressMonitor):  # type: ignore[name-defined]
+        def __init__(self) -> None:
+            trt.IProgressMonitor.__init__(self)
+            self.phases: dict[str, list[int]] = {}  # steps done and in all, outermost first
+            self.wanted = True
+
+        def phase_start(self, name: str, parent: str | None, steps: int) -> None:
+            self.phases[name] = [0, steps]
+
+        def step_complete(self, name: str, step: int) -> bool:
+            if name in self.phases:
+                self.phases[name][0] = step + 1
+            return self.wanted
+
+        def phase_finish(self, name: str) -> None:
+            self.phases.pop(name, None)
+
+    return Monitor()

@@ -16,7 +16,6 @@ from rgbd_edge.core.system import FOLDER_VARIABLE
 from rgbd_edge.runtime.backends.tensorrt import device, library
 from rgbd_edge.runtime.backends.tensorrt.builder import Timings, build_plan
 from rgbd_edge.runtime.backends.tensorrt.cache import EngineCache, Machine
-from rgbd_edge.runtime.backends.tensorrt.model import read_model
 from rgbd_edge.runtime.backends.tensorrt.runner import EngineRunner
 
 CHECK_FRAMES = 12
@@ -28,7 +27,7 @@ class Engines:
 
     def __init__(self, path: Path, threads: int | None = None) -> None:
         self._path, self._threads = path, threads
-        self._onnx_bytes, self.spec = read_model(path)
+        self._onnx_bytes, self.spec = library.read_model(path)
         self._trt = library.import_tensorrt()
         self._device = device.open_device()
         gpu = self._device.gpu
@@ -102,8 +101,8 @@ class Engines:
         with closing(runner), closing(OnnxRuntimeBackend(self._onnx_bytes, self._threads)) as reference:
             if frames is None:
                 remedy = (
-                    "These frames are simulated, so check on your own with `rgbd-export MODEL.onnx --engine "
-                    "--data DATASET`. If that fails too, export it at a higher precision."
+                    "These frames are simulated, so build the engine with rgbd-export and your own frames as "
+                    "`data`. If that fails too, export it at a higher precision."
                 )
                 with open_source("simulated:stills") as source:
                     frames = list(islice(source, CHECK_FRAMES))
@@ -123,3 +122,8 @@ class Engines:
             f"Cannot write to the engine cache {self._cache.folder} ({error.strerror}). "
             f"Set {FOLDER_VARIABLE} to a folder that you can write to."
         )
+
+
+def load(path: Path, threads: int | None) -> Backend:
+    """`threads` serves the check of a new engine, whose reference runs on the CPU."""
+    return Engines(path, threads).open()

@@ -1,13 +1,16 @@
-"""Finding a TensorRT that can build our graphs, and hearing what it has to say."""
+"""Finding a TensorRT, whether it can take a model, and hearing what it has to say."""
 
 import logging
 from collections import deque
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from rgbd_edge.core.errors import BackendError
+from rgbd_edge.core.onnx_file import parse_onnx, spec_of
+from rgbd_edge.core.spec import ModelSpec
 
 MODULES = ("tensorrt", "tensorrt_rtx")  # in order of preference
 OLDEST_VERSION = (10, 3)
@@ -29,7 +32,7 @@ def import_tensorrt() -> ModuleType:
         if not is_rtx(trt) and tuple(map(int, trt.__version__.split(".")[:2])) < OLDEST_VERSION:
             raise BackendError(
                 f"TensorRT {trt.__version__} is too old: rgbd-edge needs 10.3 or later. On a Jetson Orin, "
-                "flash JetPack 6.1 or later. Otherwise upgrade TensorRT, or use --backend onnxruntime."
+                "flash JetPack 6.1 or later. Otherwise upgrade TensorRT, or use `backend` onnxruntime."
             )
         return trt
     raise BackendError(
@@ -64,3 +67,15 @@ def logger_of(trt: ModuleType) -> Any:
             _log.log(level, "TensorRT: %s", message)
 
     return Logger()
+
+
+def read_model(path: Path) -> tuple[bytes, ModelSpec]:
+    """Read once, so that the bytes that are hashed, built and checked are the same."""
+    onnx_bytes = path.read_bytes()
+    spec = spec_of(parse_onnx(onnx_bytes, path), path)
+    if spec.precision == "int8" and spec.target != "tensorrt":
+        raise BackendError(
+            f"{path} holds INT8 laid out for CPUs, which TensorRT cannot build. Export its checkpoint or "
+            "FP32 file again for the tensorrt target."
+        )
+    return onnx_bytes, spec

@@ -1,8 +1,11 @@
 """Running a TensorRT plan: buffers made once, a stream of its own, and a CUDA graph replayed per frame."""
 
 import logging
+import math
+import mmap
 import threading
 import weakref
+from collections.abc import Mapping
 from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
@@ -12,12 +15,13 @@ import numpy as np
 from rgbd_edge.core.backend import OUTPUT_NAMES, Tensors, blank_inputs
 from rgbd_edge.core.errors import BackendError
 from rgbd_edge.core.spec import ModelSpec
-from rgbd_edge.runtime.backends.tensorrt.buffers import Block, Layout
 from rgbd_edge.runtime.backends.tensorrt.device import Device, Stream
 from rgbd_edge.runtime.backends.tensorrt.library import logger_of
 
 _DTYPES = {"FLOAT": "float32", "HALF": "float16", "INT32": "int32", "INT64": "int64", "UINT8": "uint8"}
-_REBUILD = "Build it again with rgbd-export MODEL.onnx --engine."
+_REBUILD = "Delete it from the engine cache to have it built again."
+Layout = Mapping[str, tuple[tuple[int, ...], np.dtype]]
+_ALIGNMENT_BYTES = 256  # what TensorRT asks of a tensor's address
 _log = logging.getLogger(__name__)
 
 
@@ -160,3 +164,32 @@ class _Held:
 
 def _differing(sources: Tensors, targets: Tensors) -> list[tuple[np.ndarray, np.ndarray]]:
     return [(source, targets[name]) for name, source in sources.items() if source is not targets[name]]
+
+
+class Block:
+    """Several tensors in one host block and its twin on the device, so that one copy moves them all.
+
+    The host side is ordinary memory, so arrays that outlive the stream stay readable.
+
+    Attributes:
+        tensors: Zeroed views of `host`, by name.
+        addresses: Where each lies on the device.
+    """
+
+    def __init__(self, stream: Stream, layout: Layout) -> None:
+        offsets, end = {}, 0
+        for name, (shape, dtype) in layout.items():
+            offsets[name] = end
+            end += _round_up(math.prod(shape) * dtype.itemsize, _ALIGNMENT_BYTES)
+        pages = mmap.mmap(-1, _round_up(end, mmap.PAGESIZE), access=mmap.ACCESS_COPY)
+        self.host = np.frombuffer(pages, np.uint8)
+        self.address = stream.mirror(self.host)
+        self.addresses = {name: self.address + offset for name, offset in offsets.items()}
+        self.tensors: dict[str, np.ndarray] = {
+            name: np.ndarray(shape, dtype, self.host, offsets[name])
+            for name, (shape, dtype) in layout.items()
+        }
+
+
+def _round_up(size: int, step: int) -> int:
+    return -(-size // step) * step

@@ -3,13 +3,10 @@ from types import SimpleNamespace
 import pytest
 from fake_board import write_files, write_jetson
 
+from rgbd_edge.runtime import doctor
 from rgbd_edge.runtime.backends.tensorrt import device, library
 from rgbd_edge.runtime.board import read_board
-from rgbd_edge.runtime.doctor import cameras, probes, software
-from rgbd_edge.runtime.doctor.clashes import check_clashes
-from rgbd_edge.runtime.doctor.findings import as_text
-from rgbd_edge.runtime.doctor.machine import check_machine
-from rgbd_edge.runtime.doctor.probes import Answer, ask
+from rgbd_edge.runtime.doctor import Answer, Diagnosis, ask, check_clashes, check_machine
 
 D435 = "Intel(R) RealSense(TM) Depth Camera 435"
 
@@ -54,18 +51,18 @@ def test_jetpack_before_6_1_is_a_problem_and_low_power_a_hint(tmp_path, l4t, pro
     ],
 )
 def test_cameras_and_their_links(tmp_path, ids, name, speed_mbps, subject, problems):
-    findings = cameras.check_cameras(plug(tmp_path, ids, name, speed_mbps))
+    findings = doctor.check_cameras(plug(tmp_path, ids, name, speed_mbps))
     assert ([finding.subject for finding in findings], len(fixes(findings))) == ([subject], problems)
 
 
 def test_closed_devices_get_a_rule_and_a_group(tmp_path, monkeypatch):
     write_files(plug(tmp_path, "8086:0b07", f"{D435}\x1b[2J", 5000), {"dev/video0": ""})
-    monkeypatch.setattr(cameras, "_may_open", lambda node: False)  # root may open anything
-    findings = cameras.check_cameras(tmp_path)
+    monkeypatch.setattr(doctor, "_may_open", lambda node: False)  # root may open anything
+    findings = doctor.check_cameras(tmp_path)
     rule, group = fixes(findings)
     assert 'ATTR{idVendor}=="8086", ATTR{idProduct}=="0b07"' in rule
     assert "usermod -aG video" in group
-    assert "\x1b" not in as_text({"Cameras": findings})
+    assert "\x1b" not in str(Diagnosis({"Cameras": findings}))
 
 
 @pytest.mark.parametrize("pair", ["onnxruntime onnxruntime-gpu", "opencv-python opencv-python-headless"])
@@ -93,14 +90,14 @@ def test_a_wheel_that_hides_jetpacks_opencv(tmp_path):
 )
 def test_a_probe_survives_its_library(tmp_path, monkeypatch, code, outcome, text):
     monkeypatch.syspath_prepend(write_files(tmp_path, {"patient.py": code} if code else {}))
-    answer = ask("library", "patient")
+    answer = ask(doctor.library_version, "patient")
     assert answer.outcome == outcome
     assert text in answer.text
 
 
 def test_a_hanging_library_is_given_up(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(write_files(tmp_path, {"patient.py": "import time; time.sleep(99)"}))
-    assert ask("library", "patient", timeout_s=0.3) == Answer("broken", "no answer in 0.3 s")
+    assert ask(doctor.library_version, "patient", timeout_s=0.3).text.endswith("no answer in 0.3 s.")
 
 
 def test_a_jetson_is_sent_to_jetpacks_libraries(tmp_path, monkeypatch):
@@ -109,24 +106,26 @@ def test_a_jetson_is_sent_to_jetpacks_libraries(tmp_path, monkeypatch):
         "tensorrt": Answer("absent", ""),
         "onnx": Answer("absent", ""),
     }
-    monkeypatch.setattr(software, "ask", lambda _, module: answers.get(module, Answer("ok", "9.0.0 at /usr")))
-    opencv, onnx, tensorrt = fixes(software.check_libraries(read_board(write_jetson(tmp_path))))
+    monkeypatch.setattr(doctor, "ask", lambda _, module: answers.get(module, Answer("ok", "9.0.0 at /usr")))
+    opencv, onnx, tensorrt = fixes(doctor.check_libraries(read_board(write_jetson(tmp_path))))
     assert "JetPack's OpenCV" in opencv
     assert onnx == "pip install -c constraints/jetpack6.txt onnx"
     assert "--system-site-packages" in tensorrt
 
 
 def test_no_tensorrt_is_a_problem_only_on_a_jetson(tmp_path, monkeypatch):
-    answers = {"backend names": Answer("ok", "tensorrt torch-cuda"), "backend": Answer("refused", "Remedy.")}
-    monkeypatch.setattr(software, "ask", lambda question, *_: answers[question])
-    assert fixes(software.check_backends(read_board(tmp_path))) == []
-    assert fixes(software.check_backends(read_board(write_jetson(tmp_path)))) == ["Remedy."]
+    answers = {
+        doctor.backend_names: Answer("ok", "tensorrt torch-cuda"),
+        doctor.try_backend: Answer("refused", "Remedy."),
+    }
+    monkeypatch.setattr(doctor, "ask", lambda question, *_: answers[question])
+    assert fixes(doctor.check_backends(read_board(tmp_path))) == []
+    assert fixes(doctor.check_backends(read_board(write_jetson(tmp_path)))) == ["Remedy."]
 
 
-def test_tensorrt_is_tried_without_an_engine(monkeypatch, capsys):
+def test_tensorrt_is_tried_without_an_engine(monkeypatch):
     trt = SimpleNamespace(__name__="tensorrt", __version__="10.3.0")
     gpu = SimpleNamespace(adapter="pycuda", gpu=device.GpuInfo("Orin", (8, 7)))
     monkeypatch.setattr(library, "import_tensorrt", lambda: trt)
     monkeypatch.setattr(device, "open_device", lambda: gpu)
-    probes.answer("backend", "tensorrt")
-    assert '"ok", "TensorRT 10.3.0 loads, and pycuda opens Orin' in capsys.readouterr().out
+    assert "TensorRT 10.3.0 loads, and pycuda opens Orin" in doctor.try_backend("tensorrt")
