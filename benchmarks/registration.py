@@ -28,10 +28,10 @@ def scene_mm():
 
 def ours(detail_px):
     from rgbd_edge.calibrate.registration import Registration
-    from rgbd_edge.calibrate.rig import Lens, Rig
+    from rgbd_edge.calibrate.rig import Rig
     from rgbd_edge.core.frame import Intrinsics
 
-    color, depth = (Lens(Intrinsics(f, f, 640, 360), SIZE_PX) for f in (COLOR_FOCAL_PX, DEPTH_FOCAL_PX))
+    color, depth = (Intrinsics(f, f, 640, 360, size_px=SIZE_PX) for f in (COLOR_FOCAL_PX, DEPTH_FOCAL_PX))
     rig = Rig(color, depth, translation_m=np.array([-BASELINE_M, 0, 0]))
     registration, depth_mm = Registration(rig, SIZE_PX, SIZE_PX, detail_px), scene_mm()
     return lambda _: registration.register(depth_mm * np.float32(0.001))

@@ -14,8 +14,8 @@ from race import print_ratios, race, serve
 from rgbd_edge import Frame, Intrinsics, locate
 from rgbd_edge.calibrate.rectification import Rectification
 from rgbd_edge.calibrate.rig_files import read_rig
-from rgbd_edge.capture.stereo.kitti import kitti_pairs
 from rgbd_edge.capture.stereo.matching import QUALITIES, StereoDepth
+from rgbd_edge.capture.stereo.pairs import kitti_pairs
 from rgbd_edge.core.images import read_color
 
 PEER = "OpenCV"

@@ -4,7 +4,7 @@ import pytest
 from board_scenes import POSES, picture, shots
 
 from rgbd_edge.calibrate.boards import Charuco, Chessboard, Corners, parse_length_m
-from rgbd_edge.calibrate.views import collect_views
+from rgbd_edge.calibrate.fitting import collect_views
 from rgbd_edge.core.errors import InputError
 
 

@@ -2,11 +2,12 @@ from pathlib import Path
 
 import pytest
 
-from rgbd_edge.calibrate.camera_json import Camera, read_camera, write_camera
+from rgbd_edge.calibrate.rig import Rig
+from rgbd_edge.calibrate.rig_files import read_rig, write_rig
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Intrinsics
 
-VGA = Camera(Path("camera.json"), (640, 480), Intrinsics(600, 600, 319.5, 239.5), 1000)
+VGA = Rig(Intrinsics(600, 600, 319.5, 239.5, size_px=(640, 480)), path=Path("camera.json"))
 IMAGE = Path("a.png")
 
 
@@ -22,18 +23,18 @@ def test_another_aspect_ratio_is_refused(size_px):
 
 
 def test_round_trip_with_a_frame_that_has_its_own_camera(tmp_path):
-    path, own = tmp_path / "camera.json", Intrinsics(1, 2, 3, 4)
-    camera = Camera(path, VGA.size_px, VGA.intrinsics, 5000, {"a": Camera(path, intrinsics=own)})
-    write_camera(camera)
-    assert read_camera(path) == camera
+    path, own = tmp_path / "camera.json", Intrinsics(500, 510, 310, 250)
+    write_rig(Rig(VGA.first, depth_units_per_meter=5000, frames={"a": Rig(own)}), path)
+    camera = read_rig(path)
+    assert (camera.first.size_px, camera.depth_units_per_meter) == ((640, 480), 5000)
     assert camera.intrinsics_for((640, 480), IMAGE) == own
-    assert camera.intrinsics_for((640, 480), Path("b.png")) == VGA.intrinsics
+    assert camera.intrinsics_for((640, 480), Path("b.png")) == VGA.first
 
 
 def test_as_windows_saves_it(tmp_path):
     path = tmp_path / "camera.json"
     path.write_bytes(b'\xef\xbb\xbf{\r\n"width": 640.0, "height": 480, "depth_units_per_meter": "1000"}\r\n')
-    assert read_camera(path) == Camera(path, (640, 480), None, 1000)
+    assert read_rig(path, partial=True).depth_units_per_meter == 1000
 
 
 @pytest.mark.parametrize(
@@ -51,4 +52,4 @@ def test_as_windows_saves_it(tmp_path):
 def test_mistakes_are_named(tmp_path, content, message):
     (tmp_path / "camera.json").write_bytes(content)
     with pytest.raises(InputError, match=rf"camera\.json.*{message}"):
-        read_camera(tmp_path / "camera.json")
+        read_rig(tmp_path / "camera.json")

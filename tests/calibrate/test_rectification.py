@@ -1,24 +1,24 @@
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
 
 from rgbd_edge.calibrate.rectification import Rectification
-from rgbd_edge.calibrate.rig import Lens, Rig
+from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Intrinsics
 
 SIZE = (320, 240)
-PLAIN = Lens(Intrinsics(300, 300, 160, 120), SIZE)
+PLAIN = Intrinsics(300, 300, 160, 120, size_px=SIZE)
 RIGHTWARD = np.array([-0.1, 0, 0])
 YS, XS = np.indices(SIZE[::-1])
 
 
 def picture_of(point_m, lens):
-    project = cv2.fisheye.projectPoints if lens.intrinsics.model == "fisheye" else cv2.projectPoints
+    project = cv2.fisheye.projectPoints if lens.model == "fisheye" else cv2.projectPoints
     pose = np.zeros((3, 1)), np.zeros((3, 1))
-    x, y = project(point_m.reshape(1, 1, 3), *pose, lens.matrix, np.array(lens.intrinsics.distortion, float))[
-        0
-    ].ravel()
+    x, y = project(point_m.reshape(1, 1, 3), *pose, lens.matrix, np.array(lens.distortion, float))[0].ravel()
     return np.exp(-((XS - x) ** 2 + (YS - y) ** 2) / 8).astype(np.float32)
 
 
@@ -28,8 +28,8 @@ def picture_of(point_m, lens):
 )
 @pytest.mark.parametrize("point_m", [(0.3, 0.2, 1.0), (-0.5, -0.3, 2.0)])
 def test_a_point_lands_on_one_row_and_triangulates(model, distortion, point_m):
-    left = Lens(PLAIN.intrinsics.distorted(distortion, model == "fisheye"), SIZE)
-    right = Lens(Intrinsics(310, 308, 152, 124).distorted(distortion, model == "fisheye"), SIZE)
+    left = replace(PLAIN.distorted(distortion, model == "fisheye"), size_px=SIZE)
+    right = replace(Intrinsics(310, 308, 152, 124).distorted(distortion, model == "fisheye"), size_px=SIZE)
     rig = Rig(left, right, cv2.Rodrigues(np.array([0.02, -0.03, 0.01]))[0], np.array([-0.1, 0.003, 0.002]))
     point_m = np.array(point_m)
     view = Rectification(rig, SIZE)

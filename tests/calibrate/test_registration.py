@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 from rgbd_edge.calibrate.registration import Registration
-from rgbd_edge.calibrate.rig import Lens, Rig
+from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.capture.kinect.azure_calibration import azure_rig
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Intrinsics
 
 VGA = (640, 480)
-K = Lens(Intrinsics(600, 600, 320, 240), VGA)
+K = Intrinsics(600, 600, 320, 240, size_px=VGA)
 BESIDE = Rig(K, K, translation_m=np.array([0.05, 0, 0]))
 
 
@@ -44,7 +44,7 @@ def test_unusable_values_are_missing_even_when_the_depth_camera_is_ahead():
 @pytest.mark.parametrize(
     "lens",
     [
-        Lens(K.intrinsics.distorted(*lens), VGA)
+        replace(K.distorted(*lens), size_px=VGA)
         for lens in ([(-0.2, 0.05, 0.01, 0, 0)], [(0.1, 0, 0, 0), True])
     ],
 )
@@ -55,8 +55,8 @@ def test_a_spot_follows_opencvs_projection_through_either_lens(lens, bent):
     in_depth = rig.rotation @ point + rig.translation_m
 
     def pixel(lens, point):
-        project = cv2.fisheye.projectPoints if lens.intrinsics.model == "fisheye" else cv2.projectPoints
-        distortion = np.array(lens.intrinsics.distortion or [0.0] * 4)
+        project = cv2.fisheye.projectPoints if lens.model == "fisheye" else cv2.projectPoints
+        distortion = np.array(lens.distortion or [0.0] * 4)
         return project(point[None, None], np.zeros(3), np.zeros(3), lens.matrix, distortion)[0].ravel()
 
     center = pixel(rig.second, in_depth).round().astype(int).tolist()

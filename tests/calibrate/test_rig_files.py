@@ -1,18 +1,19 @@
 """One rig in every format: fx = 600, with the second camera 0.1 m to the right."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
 import yaml
 
-from rgbd_edge.calibrate.camera_json import read_camera
-from rgbd_edge.calibrate.rig import Lens, Rig
+from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.calibrate.rig_files import read_rig, write_rig
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Intrinsics
 
 CAMERA = Intrinsics(600, 600, 320, 240)
-K, D, T = Lens(CAMERA).matrix, np.array([[-0.1, 1e-05, 0, 0, 0]]), np.array([[-0.1], [0], [0]])
+K, D, T = CAMERA.matrix, np.array([[-0.1, 1e-05, 0, 0, 0]]), np.array([[-0.1], [0], [0]])
 R = cv2.Rodrigues(np.array([0.01, 0.02, -0.01]))[0]
 LENSES, POSE = {"M1": K, "D1": D, "M2": K, "D2": D.T}, {"R": R, "T": T}
 
@@ -69,7 +70,7 @@ def camchain(folder, **changes):
 
 
 def ours(folder):
-    lens = Lens(CAMERA.distorted(D[0]), (640, 480))
+    lens = replace(CAMERA.distorted(D[0]), size_px=(640, 480))
     write_rig(Rig(lens, lens, R, T), folder / "camera.json")
     return folder / "camera.json"
 
@@ -85,8 +86,8 @@ WRITERS = {
 def test_every_format_gives_the_same_rig_by_file_or_folder(tmp_path, name):
     for path in WRITERS[name](tmp_path), tmp_path:
         rig = read_rig(path)
-        assert rig.first.intrinsics.distorted(()) == rig.second.intrinsics.distorted(()) == CAMERA
-        assert rig.first.intrinsics.distortion[:2] == rig.second.intrinsics.distortion[:2] == (-0.1, 1e-05)
+        assert rig.first.distorted(()) == rig.second.distorted(()) == CAMERA
+        assert rig.first.distortion[:2] == rig.second.distortion[:2] == (-0.1, 1e-05)
         assert np.allclose(rig.rotation, R) and np.allclose(rig.translation_m, T.ravel())
 
 
@@ -94,7 +95,7 @@ def test_every_format_gives_the_same_rig_by_file_or_folder(tmp_path, name):
 def test_kitti_baseline_is_between_the_color_cameras(tmp_path, key):
     rows = [f"{key.format(n)} 600 0 320 {x} 0 600 240 0 0 0 1 0\n" for n, x in ((2, 30), (3, -30))]
     rig = read_rig(saved(tmp_path / "calib.txt", "".join(rows) + "R_rect 1 0 0 0 1 0 0 0 1\n"))
-    assert rig.first.intrinsics == CAMERA and rig.translation_m.tolist() == [-0.1, 0, 0]
+    assert rig.first == CAMERA and rig.translation_m.tolist() == [-0.1, 0, 0]
 
 
 def test_real_kitti_files(real_data):
@@ -106,12 +107,12 @@ def test_ros_region_and_binning(tmp_path):
     roi = {"x_offset": 100, "y_offset": 40, "width": 400, "height": 400}
     fields = {"k": K.ravel().tolist(), "d": [], "p": [], "roi": roi, "binning_x": 2, "binning_y": 2}
     lens = read_rig(saved(tmp_path / "info.txt", yaml.safe_dump(fields))).first
-    assert (lens.size_px, lens.intrinsics) == ((200, 200), Intrinsics(300, 300, 109.75, 99.75))
+    assert (lens.size_px, lens) == ((200, 200), Intrinsics(300, 300, 109.75, 99.75))
 
 
 def test_a_plain_camera_json_is_one_clean_lens(tmp_path):
     rig = read_rig(saved(tmp_path / "camera.json", '{"fx": 600, "fy": 600, "cx": 320, "cy": 240}'))
-    assert (rig.first.intrinsics, rig.first.intrinsics.distorts, rig.second) == (CAMERA, False, None)
+    assert (rig.first, rig.first.distorts, rig.second) == (CAMERA, False, None)
 
 
 ALIASES = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)) + "K: *a40"
@@ -146,7 +147,7 @@ def test_mistakes_are_named(tmp_path, write, message):
 
 
 def test_distortion_reaches_the_frames_of_a_folder(tmp_path):
-    lens = Lens(Intrinsics(600, 600, 320, 240, (0.1, 0.0, 0.0, 0.0, 0.0)), (640, 480))
+    lens = replace(Intrinsics(600, 600, 320, 240, (0.1, 0.0, 0.0, 0.0, 0.0)), size_px=(640, 480))
     write_rig(Rig(lens), tmp_path / "camera.json")
-    camera = read_camera(tmp_path / "camera.json").intrinsics_for((320, 240), tmp_path / "a.png")
-    assert (camera.fx, camera.distortion) == (300, lens.intrinsics.distortion)
+    camera = read_rig(tmp_path / "camera.json").intrinsics_for((320, 240), tmp_path / "a.png")
+    assert (camera.fx, camera.distortion) == (300, lens.distortion)

@@ -34,7 +34,7 @@ def test_a_known_rig_is_written(command, tmp_path, sides, video):
     assert done.returncode == 0, done.stderr
     rig = read_rig(out / "camera.json")
     np.testing.assert_allclose(rig.first.matrix, MATRIX, atol=2)
-    assert rig.first.intrinsics.distortion[0] == pytest.approx(-0.15, abs=0.02)
+    assert rig.first.distortion[0] == pytest.approx(-0.15, abs=0.02)
     assert rig.translation_m[0] == pytest.approx(-BASELINE_M * sides[-1], abs=0.0005)
     assert cv2.imread(str(out / "coverage.png")).shape[1] == SIZE_PX[0] * len(sides)
     assert cv2.imread(str(out / "rectified.png")).shape[1] == SIZE_PX[0] * 2

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.spec import parse_size_px
 
 MAX_COUNT = 100
 _METERS_PER_UNIT = {"mm": 0.001, "cm": 0.01, "m": 1.0, "in": 0.0254}
@@ -105,10 +106,13 @@ class Chessboard:
 
 @dataclass(frozen=True)
 class Charuco(Chessboard):
-    """A chessboard with a marker in each white square, so that a part of it is enough."""
+    """A chessboard with a marker in each white square, so that a part of it is enough.
+
+    `columns` and `rows` count inner corners here too, so a board of 7x5 squares has 6 and 4.
+    """
 
     marker_m: float
-    dictionary: str
+    dictionary: str = "4X4_50"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -161,6 +165,20 @@ class Charuco(Chessboard):
             board.setLegacyPattern(legacy)
             detectors.append(cv2.aruco.CharucoDetector(board))
         return detectors
+
+
+def parse_board(
+    square: str, chessboard: str | None, charuco: str | None, marker: str | None, dictionary: str
+) -> Chessboard:
+    """From texts such as "25mm" and "9x6". A ChArUco board is counted in squares, as its makers do."""
+    if chessboard and not charuco and not marker:
+        return Chessboard(*parse_size_px(chessboard), parse_length_m(square))
+    if charuco and marker and not chessboard:
+        columns, rows = parse_size_px(charuco)
+        return Charuco(columns - 1, rows - 1, parse_length_m(square), parse_length_m(marker), dictionary)
+    raise InputError(
+        "Describe one board: `chessboard` 9x6 (inner corners), or `charuco` 7x5 (squares) with `marker` 18mm."
+    )
 
 
 def _dictionaries() -> dict[str, cv2.aruco.Dictionary]:

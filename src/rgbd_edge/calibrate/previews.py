@@ -6,10 +6,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from rgbd_edge.calibrate.fitting import View
 from rgbd_edge.calibrate.rectification import Rectification
-from rgbd_edge.calibrate.rig import Lens
-from rgbd_edge.calibrate.views import View
 from rgbd_edge.core.files import write_atomic
+from rgbd_edge.core.frame import Intrinsics
 
 _GRID = (8, 6)  # columns and rows of the cells that coverage counts
 _GREEN, _RED = (40, 220, 90), (255, 40, 60)
@@ -37,9 +37,9 @@ def coverage_picture(views: Sequence[View], pictures: Sequence[np.ndarray]) -> n
     return np.hstack(panels)
 
 
-def undistorted_picture(lens: Lens, picture: np.ndarray) -> np.ndarray:
+def undistorted_picture(lens: Intrinsics, picture: np.ndarray) -> np.ndarray:
     """Before and after, side by side."""
-    return np.hstack([picture, cv2.undistort(picture, lens.matrix, np.array(lens.intrinsics.distortion))])
+    return np.hstack([picture, cv2.undistort(picture, lens.matrix, lens.coefficients)])
 
 
 def rectified_picture(rectification: Rectification, left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from rgbd_edge.calibrate.rig import Lens, Rig
+from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Intrinsics
 
@@ -21,26 +21,23 @@ class Rectification:
     """
 
     def __init__(self, rig: Rig, size_px: tuple[int, int]) -> None:
-        if rig.second is None:
-            raise InputError(
-                "The calibration describes one camera, and stereo needs two. Give the file of the pair, "
-                "or make one with rgbd-calibrate."
-            )
+        left, right = (camera.fitted(size_px) for camera in rig.pair())
         translation_m = np.asarray(rig.translation_m, np.float64).ravel()
         _check_side_by_side(translation_m)
-        lenses = rig.first.fitted(size_px), rig.second.fitted(size_px)
         self.size_px = size_px
-        self.intrinsics = lenses[0].intrinsics
+        self.intrinsics = left
         self.baseline_m = float(np.linalg.norm(translation_m))
         self.rotation = np.eye(3)
         self.seen: np.ndarray | None = None
         self._maps: list[tuple[np.ndarray, np.ndarray]] = []
-        if _is_rectified(*lenses, rig.rotation, translation_m):
+        if _is_rectified(left, right, rig.rotation, translation_m):
             return
-        turns, matrix = _common_view(*lenses, np.asarray(rig.rotation, np.float64), translation_m, size_px)
+        turns, matrix = _common_view(
+            left, right, np.asarray(rig.rotation, np.float64), translation_m, size_px
+        )
         self.intrinsics = Intrinsics(*matrix[[0, 1, 0, 1], [0, 1, 2, 2]].tolist())
         self.rotation = turns[0]
-        self._maps = [_map(lens, turn, matrix, size_px) for lens, turn in zip(lenses, turns, strict=True)]
+        self._maps = [_map(left, turns[0], matrix, size_px), _map(right, turns[1], matrix, size_px)]
         seen = cv2.remap(np.full(size_px[::-1], 255, np.uint8), *self._maps[0], cv2.INTER_LINEAR) > 0
         self.seen = None if seen.all() else seen
 
@@ -73,27 +70,27 @@ def _check_side_by_side(translation_m: np.ndarray) -> None:
         )
 
 
-def _is_rectified(left: Lens, right: Lens, rotation: np.ndarray, translation_m: np.ndarray) -> bool:
+def _is_rectified(
+    left: Intrinsics, right: Intrinsics, rotation: np.ndarray, translation_m: np.ndarray
+) -> bool:
     return bool(
-        not (left.intrinsics.distorts or right.intrinsics.distorts)
+        not (left.distorts or right.distorts)
         and np.allclose(left.matrix, right.matrix, rtol=0, atol=_TOLERANCE_PX)
-        and np.abs(rotation - np.eye(3)).max() * left.intrinsics.fx < _TOLERANCE_PX
+        and np.abs(rotation - np.eye(3)).max() * left.fx < _TOLERANCE_PX
         and np.abs(translation_m[1:]).max() < _MAX_SLANT * abs(translation_m[0])
     )
 
 
-def _coefficients(lens: Lens) -> np.ndarray:
-    return np.array(lens.intrinsics.distortion or (0, 0, 0, 0), np.float64)
-
-
 def _common_view(
-    left: Lens, right: Lens, rotation: np.ndarray, translation_m: np.ndarray, size_px: tuple[int, int]
+    left: Intrinsics,
+    right: Intrinsics,
+    rotation: np.ndarray,
+    translation_m: np.ndarray,
+    size_px: tuple[int, int],
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """Each camera's turn, and the camera matrix that they then share."""
     # A fisheye's rim has no pinhole image, so it keeps its focal length and loses the rim.
-    first, second = (
-        _coefficients(one) if one.intrinsics.model == "pinhole" else np.zeros(4) for one in (left, right)
-    )
+    first, second = (one.coefficients if one.model == "pinhole" else np.zeros(4) for one in (left, right))
     cameras = left.matrix, first, right.matrix, second
     *turns, projection = cv2.stereoRectify(
         *cameras, size_px, rotation, translation_m.reshape(3, 1), flags=cv2.CALIB_ZERO_DISPARITY, alpha=0
@@ -102,11 +99,7 @@ def _common_view(
 
 
 def _map(
-    lens: Lens, turn: np.ndarray, matrix: np.ndarray, size_px: tuple[int, int]
+    lens: Intrinsics, turn: np.ndarray, matrix: np.ndarray, size_px: tuple[int, int]
 ) -> tuple[np.ndarray, np.ndarray]:
-    build = (
-        cv2.fisheye.initUndistortRectifyMap
-        if lens.intrinsics.model == "fisheye"
-        else cv2.initUndistortRectifyMap
-    )
-    return build(lens.matrix, _coefficients(lens), turn, matrix, size_px, cv2.CV_16SC2)
+    build = cv2.fisheye.initUndistortRectifyMap if lens.model == "fisheye" else cv2.initUndistortRectifyMap
+    return build(lens.matrix, lens.coefficients, turn, matrix, size_px, cv2.CV_16SC2)

@@ -6,9 +6,9 @@ from typing import Any
 import cv2
 import numpy as np
 
-from rgbd_edge.calibrate.rays import pixel_rays
-from rgbd_edge.calibrate.rig import Lens, Rig
+from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.frame import Intrinsics
 from rgbd_edge.core.resize import MAX_DEPTH_M, place, resize_depth
 
 _NEAREST_M = 0.05  # no sensor measures closer
@@ -32,15 +32,14 @@ class Registration:
         color_size_px: tuple[int, int],
         detail_px: tuple[int, int] | None = None,
     ) -> None:
-        if rig.second is None:
-            raise InputError("The calibration has one camera. Registration needs the depth camera's too.")
-        color, depth = rig.first.fitted(color_size_px), rig.second.fitted(depth_size_px)
+        color, depth = rig.pair()
+        color, depth = color.fitted(color_size_px), depth.fitted(depth_size_px)
         self._depth_shape, self._color_size_px = depth_size_px[::-1], color_size_px
-        rays = np.insert(pixel_rays(depth, depth_size_px), 2, 1, axis=2)
+        rays = np.insert(_pixel_rays(depth, depth_size_px), 2, 1, axis=2)
         rays = cv2.transform(rays, rig.rotation.T)
         origin_m = -rig.rotation.T @ rig.translation_m.ravel()
 
-        scale = min(1.0, _MAX_SPACING * depth.intrinsics.fx / color.intrinsics.fx)
+        scale = min(1.0, _MAX_SPACING * depth.fx / color.fx)
         if detail_px:
             scale = min(scale, float(place(color_size_px, detail_px, "letterbox").scale.max()))
         matrix = self._lay_grid(color, color_size_px, scale)
@@ -48,7 +47,7 @@ class Registration:
 
         self._window = self._window_in_view(rays)
         rays = rays[self._window]
-        thinning = min(1.0, scale * color.intrinsics.fx / depth.intrinsics.fx)
+        thinning = min(1.0, scale * color.fx / depth.fx)
         width, height = (math.ceil(side * thinning) for side in rays.shape[1::-1])
         # The same choice of pixels as resize_depth makes, so that each keeps its own ray.
         self._rays = np.stack(
@@ -95,14 +94,14 @@ class Registration:
         wide = cv2.resize(grid, (self._color_size_px[0], height), interpolation=cv2.INTER_NEAREST_EXACT)
         return wide.take(self._row_of_pixel, axis=0)
 
-    def _lay_grid(self, color: Lens, size_px: tuple[int, int], scale: float) -> np.ndarray:
+    def _lay_grid(self, color: Intrinsics, size_px: tuple[int, int], scale: float) -> np.ndarray:
         """Cover the color image with a distortion-free grid. Return its camera, in which cells start at 1."""
         width, height = (max(1, round(side * scale)) for side in size_px)
-        matrix = color.intrinsics.scaled(width / size_px[0], height / size_px[1]).matrix
+        matrix = color.scaled(width / size_px[0], height / size_px[1]).matrix
         self._row_of_pixel = ((np.arange(size_px[1]) + 0.5) * height / size_px[1]).astype(np.intp)
         self._cell_of_pixel = None
-        if color.intrinsics.distorts:
-            cells = np.rint(pixel_rays(color, size_px) * matrix.diagonal()[:2] + matrix[:2, 2])
+        if color.distorts:
+            cells = np.rint(_pixel_rays(color, size_px) * matrix.diagonal()[:2] + matrix[:2, 2])
             reach = np.array([width, height])  # a fisheye's rim is without bound on a plane
             low = np.maximum(np.nanmin(cells, axis=(0, 1)), -reach)
             high = np.minimum(np.nanmax(cells, axis=(0, 1)), 2 * reach)
@@ -134,3 +133,14 @@ class Registration:
         inside = ((x > 0) & (x < self._grid_size[0]) & (y > 0) & (y < self._grid_size[1]))[:-1, :-1]
         steps = steps[inside & np.isfinite(steps)]
         return float(np.percentile(steps, 99)) if steps.size else 1.0
+
+
+def _pixel_rays(lens: Intrinsics, size_px: tuple[int, int]) -> np.ndarray:
+    """(H, W, 2) float32 x/z and y/z. NaN where the lens model has no inverse, as in a wide lens's corners."""
+    width, height = size_px
+    # Distortion is smooth, so it is inverted on a coarse grid that overhangs the image, and interpolated.
+    step = max(4, width // 240)
+    across, down = ((np.arange(-1, side // step + 2) + 0.5) * step - 0.5 for side in size_px)
+    pixels = np.dstack(np.meshgrid(across, down))
+    coarse = lens.rays(pixels.reshape(-1, 2)).reshape(pixels.shape).astype(np.float32)
+    return cv2.resize(coarse, None, fx=step, fy=step)[step : step + height, step : step + width]

@@ -1,59 +1,83 @@
-"""Cameras with lenses, alone or in pairs."""
+"""What a calibration states: one camera or two, and the unit of stored depth."""
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Intrinsics
 
-_MAX_OFF_CENTER = 0.15  # of the image; real lenses are within a few percent
-
-
-@dataclass(frozen=True, eq=False)
-class Lens:
-    """One camera, and the width and height that it was calibrated at, where the file says."""
-
-    intrinsics: Intrinsics
-    size_px: tuple[int, int] | None = None
-
-    @property
-    def matrix(self) -> np.ndarray:
-        return self.intrinsics.matrix
-
-    def fitted(self, size_px: tuple[int, int]) -> "Lens":
-        """The lens for images of `size_px`, which must be a scaled version of the calibrated size."""
-        (width, height), camera = size_px, self.intrinsics
-        if self.size_px is None:
-            if max(abs(camera.cx / width - 0.5), abs(camera.cy / height - 0.5)) > _MAX_OFF_CENTER:
-                raise InputError(
-                    f"The image is {width}x{height} but the calibration, which states no size, has its "
-                    f"center at ({camera.cx:.0f}, {camera.cy:.0f}). Add the size that it was made at "
-                    "(image_width and image_height; width and height in camera.json)."
-                )
-            return replace(self, size_px=size_px)
-        if self.size_px == size_px:
-            return self
-        own_width, own_height = self.size_px
-        scale_x, scale_y = width / own_width, height / own_height
-        # Rounding to whole pixels may move one side by under a pixel.
-        if min(abs(own_height * scale_x - height), abs(own_width * scale_y - width)) >= 1:
-            raise InputError(
-                f"The image is {width}x{height} but the calibration describes {own_width}x{own_height}, "
-                "another aspect ratio. Give the calibration of the camera mode that took the images."
-            )
-        return replace(self, intrinsics=camera.scaled(scale_x, scale_y), size_px=size_px)
-
 
 @dataclass(frozen=True, eq=False)
 class Rig:
-    """The color (or left) camera, and the depth (or right) camera if there is one.
+    """The cameras of a device, a recording or a calibration file. What is not stated is None.
 
     A point p of the first camera is `rotation @ p + translation_m` in the second, as in OpenCV's stereo
     calibration: x is negative when the second is on the right.
+
+    Attributes:
+        first: The color camera, or the left one.
+        second: The depth camera, or the right one. Without it, depth is aligned to color already.
+        depth_units_per_meter: The stored value of one meter in depth files.
+        frames: By stem, the frames of a folder whose first camera or unit differs from the rest.
+        path: Where this was read, for messages.
     """
 
-    first: Lens
-    second: Lens | None = None
+    first: Intrinsics | None = None
+    second: Intrinsics | None = None
     rotation: np.ndarray = field(default_factory=lambda: np.eye(3))
     translation_m: np.ndarray = field(default_factory=lambda: np.zeros(3))
+    depth_units_per_meter: float | None = None
+    frames: dict[str, "Rig"] = field(default_factory=dict)
+    path: Path | None = None
+
+    def pair(self) -> tuple[Intrinsics, Intrinsics]:
+        """Both cameras, for work that needs two."""
+        if self.first is None or self.second is None:
+            raise InputError(
+                "The calibration describes one camera, but stereo and registration need two. Give the file "
+                "of the pair."
+            )
+        return self.first, self.second
+
+    def updated(self, given: "Rig | None") -> "Rig":
+        """This rig with what `given` states in place of its own, and all else kept."""
+        if given is None:
+            return self
+        frames = {
+            stem: Rig(
+                None if given.first else own.first,
+                depth_units_per_meter=None if given.depth_units_per_meter else own.depth_units_per_meter,
+            )
+            for stem, own in self.frames.items()
+        }
+        frames |= {stem: frames.get(stem, Rig()).updated(own) for stem, own in given.frames.items()}
+        return replace(
+            given if given.second else self,
+            first=given.first or self.first,
+            depth_units_per_meter=given.depth_units_per_meter or self.depth_units_per_meter,
+            frames=frames,
+            path=given.path if given.first or given.frames else self.path or given.path,
+        )
+
+    def for_frame(self, stem: str) -> "Rig":
+        """The rig that took one frame of a folder."""
+        own = self.frames.get(stem)
+        if own is None:
+            return self
+        units = own.depth_units_per_meter or self.depth_units_per_meter
+        return replace(self, first=own.first or self.first, depth_units_per_meter=units, frames={})
+
+    def intrinsics_for(self, size_px: tuple[int, int], image: Path) -> Intrinsics | None:
+        """The first camera for `image`, which may be a scaled version of the calibrated size."""
+        camera = self.for_frame(image.stem).first
+        try:
+            return camera.fitted(size_px) if camera and camera.size_px else camera
+        except InputError as error:
+            raise InputError(f"{image} and {self.path}: {error}") from error
+
+
+class Lens:  # going away
+    def __new__(cls, intrinsics, size_px=None):
+        return replace(intrinsics, size_px=size_px)

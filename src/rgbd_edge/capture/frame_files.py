@@ -7,9 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rgbd_edge.calibrate.camera_json import CAMERA_FILE, MAX_BYTES, Camera, read_camera
-from rgbd_edge.calibrate.formats.documents import read_fields
-from rgbd_edge.calibrate.rig_files import read_rig
+from rgbd_edge.calibrate.camera_json import MAX_BYTES, Camera, read_camera, read_fields
+from rgbd_edge.calibrate.rig_files import CAMERA_FILE, read_rig
 from rgbd_edge.capture.depth_units import check_units_per_meter, confirm_units, read_depth_m
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rgbd_edge.calibrate.camera_json import CAMERA_FILE, Camera, write_camera
+from rgbd_edge.calibrate.camera_json import Camera, write_camera
+from rgbd_edge.calibrate.rig_files import CAMERA_FILE
 from rgbd_edge.capture.depth_units import exact_units, stored_exactly
 from rgbd_edge.capture.frame_files import COLOR_FOLDER
 from rgbd_edge.capture.frame_writing import Encoded, encode_frame, require_unused, write_frame

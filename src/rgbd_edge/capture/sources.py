@@ -9,7 +9,7 @@ from typing import Any
 from rgbd_edge.capture.realsense.files import is_realsense_recording
 from rgbd_edge.capture.ros.files import is_bag
 from rgbd_edge.capture.source import Source, SourceOptions
-from rgbd_edge.capture.stereo.layouts import is_stereo
+from rgbd_edge.capture.stereo import is_stereo
 from rgbd_edge.core.errors import InputError
 
 SIMULATED = "simulated"

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import cv2
@@ -12,6 +12,7 @@ from rgbd_edge.core.errors import InputError
 
 _CRITERIA = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 100, 1e-4)
 _MAX_RESIDUAL_PX = 0.1
+_MAX_OFF_CENTER = 0.15  # of the image; real lenses are within a few percent
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Intrinsics:
 
     Attributes:
         distortion: In OpenCV's order: k1, k2, p1, p2 and on for "pinhole", k1 to k4 for "fisheye".
+        size_px: The width and height that it was calibrated at, where that is known.
     """
 
     fx: float
@@ -28,6 +30,7 @@ class Intrinsics:
     cy: float
     distortion: tuple[float, ...] = ()
     model: Literal["pinhole", "fisheye"] = "pinhole"
+    size_px: tuple[int, int] | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         if not all(map(math.isfinite, (self.fx, self.fy, self.cx, self.cy))) or min(self.fx, self.fy) <= 0:
@@ -49,7 +52,59 @@ class Intrinsics:
     def scaled(self, scale_x: float, scale_y: float) -> "Intrinsics":
         """The same camera after its image is resized."""
         cx, cy = (self.cx + 0.5) * scale_x - 0.5, (self.cy + 0.5) * scale_y - 0.5
-        return replace(self, fx=self.fx * scale_x, fy=self.fy * scale_y, cx=cx, cy=cy)
+        size = self.size_px and (round(self.size_px[0] * scale_x), round(self.size_px[1] * scale_y))
+        return replace(self, fx=self.fx * scale_x, fy=self.fy * scale_y, cx=cx, cy=cy, size_px=size)
+
+    def cropped(self, left_px: int, top_px: int, size_px: tuple[int, int] | None) -> "Intrinsics":
+        """The same camera after its image is cut down to `size_px`, from this corner on."""
+        return replace(self, cx=self.cx - left_px, cy=self.cy - top_px, size_px=size_px)
+
+    def fitted(self, size_px: tuple[int, int]) -> "Intrinsics":
+        """The camera for images of `size_px`, which must be a scaled version of the calibrated size."""
+        if self.size_px == size_px:
+            return self
+        width, height = size_px
+        if self.size_px is None:
+            if max(abs(self.cx / width - 0.5), abs(self.cy / height - 0.5)) > _MAX_OFF_CENTER:
+                raise InputError(
+                    f"The image is {width}x{height} but the calibration, which states no size, has its "
+                    f"center at ({self.cx:.0f}, {self.cy:.0f}). Add the size that it was made at "
+                    "(image_width and image_height; width and height in camera.json)."
+                )
+            return replace(self, size_px=size_px)
+        own_width, own_height = self.size_px
+        scale_x, scale_y = width / own_width, height / own_height
+        # Rounding to whole pixels may move one side by under a pixel.
+        if min(abs(own_height * scale_x - height), abs(own_width * scale_y - width)) >= 1:
+            raise InputError(
+                f"The image is {width}x{height} but the calibration describes {own_width}x{own_height}, "
+                "another aspect ratio. Give the calibration of the camera mode that took the images."
+            )
+        return self.scaled(scale_x, scale_y)
+
+    def rays(self, pixels: np.ndarray) -> np.ndarray:
+        """x/z and y/z of (n, 2) pixels. NaN where the lens model has no inverse, as in a wide corner."""
+        if not self.distorts or not len(pixels):
+            return (pixels - (self.cx, self.cy)) / (self.fx, self.fy)
+        points, lens = pixels.astype(np.float64).reshape(-1, 1, 2), (self.matrix, self.coefficients)
+        if self.model == "fisheye":
+            found = cv2.fisheye.undistortPoints(points, *lens)
+            back = cv2.fisheye.distortPoints(found, *lens)
+        else:
+            invert = getattr(cv2, "undistortPointsIter", cv2.undistortPoints)  # one function in OpenCV 5
+            found = invert(points, *lens, R=np.eye(3), P=np.eye(3), criteria=_CRITERIA)
+            back = cv2.projectPoints(np.insert(found, 2, 1, axis=2), np.zeros(3), np.zeros(3), *lens)[0]
+        residual_px = np.abs(back.reshape(-1, 2) - pixels).max(axis=1, keepdims=True)
+        return np.where(residual_px < _MAX_RESIDUAL_PX, found.reshape(-1, 2), np.nan)
+
+    @property
+    def intrinsics(self) -> "Intrinsics":  # going away with Lens
+        return self
+
+    @property
+    def coefficients(self) -> np.ndarray:
+        """The distortion as OpenCV takes it."""
+        return np.array(self.distortion or (0, 0, 0, 0), np.float64)
 
     @property
     def matrix(self) -> np.ndarray:
@@ -111,22 +166,3 @@ class Frame:
         image = self.color if self.color is not None else self.depth
         assert image is not None
         return image.shape[1], image.shape[0]
-
-
-def rays(camera: Intrinsics, pixels: np.ndarray) -> np.ndarray:
-    """x/z and y/z of (n, 2) pixels. NaN where the lens model has no inverse, as in a wide lens's corners."""
-    if not camera.distorts or not len(pixels):
-        return (pixels - (camera.cx, camera.cy)) / (camera.fx, camera.fy)
-    points, matrix = pixels.astype(np.float64).reshape(-1, 1, 2), camera.matrix
-    distortion, still = np.array(camera.distortion, np.float64), np.zeros(3)
-    if camera.model == "fisheye":
-        found = cv2.fisheye.undistortPoints(points, matrix, distortion)
-        back = cv2.fisheye.distortPoints(found, matrix, distortion)
-    else:
-        invert = getattr(cv2, "undistortPointsIter", cv2.undistortPoints)  # one function from OpenCV 5 on
-        found = invert(points, matrix, distortion, R=np.eye(3), P=np.eye(3), criteria=_CRITERIA)
-        back = cv2.projectPoints(
-            np.insert(found.reshape(-1, 2), 2, 1, axis=1), still, still, matrix, distortion
-        )[0]
-    residual_px = np.abs(back.reshape(-1, 2) - pixels).max(axis=1, keepdims=True)
-    return np.where(residual_px < _MAX_RESIDUAL_PX, found.reshape(-1, 2), np.nan)

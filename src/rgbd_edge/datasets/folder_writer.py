@@ -11,7 +11,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from rgbd_edge.calibrate.camera_json import CAMERA_FILE, Camera, write_camera
+from rgbd_edge.calibrate.camera_json import Camera, write_camera
+from rgbd_edge.calibrate.rig_files import CAMERA_FILE
 from rgbd_edge.capture.depth_units import check_units_per_meter, to_stored
 from rgbd_edge.capture.frame_files import COLOR_FOLDER
 from rgbd_edge.capture.frame_writing import encode_frame, require_unused, write_frame

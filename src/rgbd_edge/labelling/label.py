@@ -8,7 +8,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from rgbd_edge.calibrate.camera_json import CAMERA_FILE, read_camera
+from rgbd_edge.calibrate.camera_json import read_camera
+from rgbd_edge.calibrate.rig_files import CAMERA_FILE
 from rgbd_edge.capture.frame_files import COLOR_FOLDER, DEPTH_FOLDER, FrameFiles, FrameReader, images_by_stem
 from rgbd_edge.capture.pairing import TimedFiles, pair_files
 from rgbd_edge.capture.recorder import Recorder

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.frame import Frame, rays
+from rgbd_edge.core.frame import Frame
 from rgbd_edge.runtime.surface import surface_depths
 
 MAX_BOXES = 2000  # every pair is compared
@@ -58,7 +58,7 @@ def measure_inside(frame: Frame, boxes: np.ndarray) -> Measurements:
     if frame.intrinsics is None:
         return _unknown(count)._replace(depth_shares=shares)
     # Boxes count from the image's edge, intrinsics from the center of its first pixel.
-    slopes = rays(frame.intrinsics, (boxes @ _TO_POINTS - 0.5).reshape(-1, 2)).reshape(count, -1, 2)
+    slopes = frame.intrinsics.rays((boxes @ _TO_POINTS - 0.5).reshape(-1, 2)).reshape(count, -1, 2)
     # A center outside the lens model has NaN slopes, which leaves its depth unknown as well.
     z_m = np.where(z_m > 0, z_m + 0 * slopes[:, 0, 0], np.nan)[:, None]
     spans = slopes[:, 2::2] - slopes[:, 1::2]

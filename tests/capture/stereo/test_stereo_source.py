@@ -7,8 +7,7 @@ import pytest
 
 from rgbd_edge.capture import video
 from rgbd_edge.capture.sources import open_source
-from rgbd_edge.capture.stereo.kitti import kitti_pairs
-from rgbd_edge.capture.stereo.pairs import open_pairs
+from rgbd_edge.capture.stereo.pairs import kitti_pairs, open_pairs
 from rgbd_edge.core.errors import CameraError, InputError
 from rgbd_edge.core.progress import collecting_laps
 
@@ -38,7 +37,7 @@ def test_pairs_by_name_need_no_calibration_but_depth_does(tmp_path, stereo_wall)
     for name in ("left10", "right10", "left2", "right2"):
         cv2.imwrite(str(tmp_path / f"{name}.png"), stereo_wall[0])
     assert [pair[1] for pair in open_pairs(tmp_path)] == ["left2", "left10"]
-    with pytest.raises(InputError, match="--calibration"):
+    with pytest.raises(InputError, match="`calibration`"):
         open_source(tmp_path)
 
 
@@ -168,7 +167,7 @@ def test_a_failure_to_open_leaves_no_camera_held(cameras):
         open_source("stereo:0,7")
     with pytest.raises(InputError, match="offers 320x96@100"):
         open_source("stereo:0,1", mode="640x480@30")
-    with pytest.raises(InputError, match="--calibration"):
+    with pytest.raises(InputError, match="`calibration`"):
         open_source("stereo:0,1", mode="320x96")
     assert not cameras
 

@@ -66,7 +66,7 @@ class StereoDepth:
         if reach_px > most - 2:
             raise InputError(
                 f"These cameras cannot measure as near as {nearest_m:g} m, where their views hardly overlap. "
-                f"Set --nearest-m to {math.ceil(100 * px_m / (most - 2)) / 100:g} or more."
+                f"Set `nearest_m` to {math.ceil(100 * px_m / (most - 2)) / 100:g} or more."
             )
         count = _STEP * math.ceil((reach_px + 2) / _STEP)
         self.nearest_m = px_m / (count - 2)

@@ -1,27 +1,53 @@
 """Raw left and right images from cameras, videos or folders. No calibration is needed."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from rgbd_edge.calibrate.camera_json import CAMERA_FILE
+from rgbd_edge.calibrate.rig_files import CAMERA_FILE
 from rgbd_edge.capture import video
-from rgbd_edge.capture.frame_files import images_by_stem
+from rgbd_edge.capture.frame_files import images_by_stem, natural_key
+from rgbd_edge.capture.pairing import pair_files
 from rgbd_edge.capture.reader import Reader
 from rgbd_edge.capture.source import SourceOptions
-from rgbd_edge.capture.stereo.kitti import kitti_pairs
-from rgbd_edge.capture.stereo.layouts import PREFIX, kitti_folder
-from rgbd_edge.capture.stereo.pair_files import PairFiles, folder_pairs, pair_images
+from rgbd_edge.capture.stereo import PREFIX, kitti_folder
 from rgbd_edge.core.errors import CameraError, InputError
+from rgbd_edge.core.files import read_text
+from rgbd_edge.core.images import read_color
 
 RawPair = tuple[float, str | None, np.ndarray, np.ndarray]  # seconds, name, left RGB, right RGB
 
+_SIDES = ("left", "right")
+_RATE_HZ = 10.0
+_RAW_CALIBRATION = "calib_cam_to_cam.txt"
+_MAX_TIMESTAMP_BYTES = 2**25  # a million frames
 _USAGE = (
     "Give stereo:0,1 for two cameras, stereo:0 for a side-by-side one, stereo:LEFT.mp4,RIGHT.mp4, "
     "stereo:BOTH.mp4, or a folder with left/ and right/ or with names such as left01.png and right01.png."
 )
+
+
+@dataclass(frozen=True)
+class PairFiles:
+    """`left` or `right` is None for an image without a partner. `calibration` is the layout's own."""
+
+    time_s: float
+    name: str
+    left: Path | None
+    right: Path | None
+    calibration: Path | None = None
+
+    def read(self) -> tuple[np.ndarray, np.ndarray]:
+        if self.left is None or self.right is None:
+            raise InputError(f"{self.left or self.right} has no partner. Restore the other camera's image.")
+        left, right = read_color(self.left), read_color(self.right)
+        if left.shape != right.shape:
+            raise InputError(f"{self.left} and {self.right} differ in size. Use one mode for both cameras.")
+        return left, right
 
 
 class Pairs(Reader[RawPair]):
@@ -61,12 +87,12 @@ class Pairs(Reader[RawPair]):
 
     def _list(self, folders: list[Path]) -> list[PairFiles]:
         if len(folders) == 2:
-            return pair_images(images_by_stem(folders[0]), images_by_stem(folders[1]), self._skew_ms)
+            return _pair_images(images_by_stem(folders[0]), images_by_stem(folders[1]), self._skew_ms)
         if kitti_folder(folders[0]):
             return kitti_pairs(folders[0])
         if (folders[0] / CAMERA_FILE).exists():
             self.calibration = folders[0] / CAMERA_FILE
-        return folder_pairs(folders[0], self._skew_ms)
+        return _folder_pairs(folders[0], self._skew_ms)
 
     def _from_files(self, listed: list[PairFiles]) -> Iterator[RawPair]:
         for files in listed:
@@ -87,7 +113,7 @@ class Pairs(Reader[RawPair]):
                 if self.live and skipped_s[-1] - skipped_s[0] > video.STALL_S:
                     raise CameraError(
                         f"The {self.description} take no images within {self._skew_ms:g} ms of each other. "
-                        "Synchronize them, or raise --max-skew-ms if the scene is still."
+                        "Synchronize them, or raise `max_skew_ms` if the scene is still."
                     )
                 older = int(images[1][0] < images[0][0])
                 images[older] = next(readers[older], None)
@@ -126,3 +152,72 @@ def _halves(reader: video.VideoReader) -> Iterator[RawPair]:
             raise InputError(f"{reader.name} has an odd width, so it is not two images side by side.")
         left, right = np.hsplit(image, 2)
         yield time_s, None, left.copy(), right.copy()
+
+
+def _folder_pairs(folder: Path, max_skew_ms: float) -> list[PairFiles]:
+    """From left/ and right/, or from names such as left01.jpg and right01.jpg."""
+    if (folder / "left").is_dir():
+        left, right = (images_by_stem(folder / side) for side in _SIDES)
+    else:
+        images = images_by_stem(folder)
+        left, right = ({s: p for s, p in images.items() if side in s.lower()} for side in _SIDES)
+    return _pair_images(left, right, max_skew_ms)
+
+
+def _pair_images(left: Mapping[str, Path], right: Mapping[str, Path], max_skew_ms: float) -> list[PairFiles]:
+    """Stems must be equal but for the words left and right, or else all be times."""
+    return [
+        PairFiles(time_s, files.color.stem if files.color else files.name, files.color, files.depth)
+        for time_s, files in pair_files(_without(left, "left"), _without(right, "right"), max_skew_ms)
+    ]
+
+
+def _without(images: Mapping[str, Path], side: str) -> dict[str, Path]:
+    found: dict[str, Path] = {}
+    for stem, path in images.items():
+        key = re.sub(side, "", stem, flags=re.IGNORECASE).strip("_- ")
+        if found.setdefault(key, path) != path:
+            raise InputError(f"{found[key]} and {path.name} are the same frame. Remove one of them.")
+    return found
+
+
+def kitti_pairs(folder: Path) -> list[PairFiles]:
+    """Every frame in order, with the path at which its calibration belongs."""
+    root = kitti_folder(folder)
+    if root is None:
+        raise InputError(f"{folder} has neither image_2/ nor image_02/data/. Give a KITTI folder.")
+    raw = not (root / "image_2").is_dir()
+    sides = ("image_02/data", "image_03/data") if raw else ("image_2", "image_3")
+    left, right = (images_by_stem(root / side) for side in sides)
+    if not right:
+        raise InputError(f"{root / sides[1]} has no images. Stereo needs KITTI's right color images too.")
+    stems = sorted(left.keys() | right.keys(), key=natural_key)
+    if raw:
+        # The download keeps one calibration beside all the drives of a day.
+        own = root / _RAW_CALIBRATION
+        calibrations = [own if own.exists() else root.resolve().parent / _RAW_CALIBRATION] * len(stems)
+        times_s = _raw_times_s(root / "image_02" / "timestamps.txt", stems)
+    else:
+        calibrations = [root / "calib" / f"{stem}.txt" for stem in stems]
+        times_s = [index / _RATE_HZ for index in range(len(stems))]
+    return [
+        PairFiles(time_s, stem, left.get(stem), right.get(stem), calibration)
+        for time_s, stem, calibration in zip(times_s, stems, calibrations, strict=True)
+    ]
+
+
+def _raw_times_s(path: Path, stems: list[str]) -> list[float]:
+    """Seconds from the drive's start. An image's number is its line in the file."""
+    numbers = [int(stem) for stem in stems] if all(map(str.isdecimal, stems)) else list(range(len(stems)))
+    if not path.exists():
+        return [number / _RATE_HZ for number in numbers]
+    lines = [line.strip() for line in read_text(path, _MAX_TIMESTAMP_BYTES).splitlines() if line.strip()]
+    remedy = "Restore it, or remove it to play at 10 Hz."
+    try:
+        times = np.array(lines, "datetime64[ns]")
+        times_s = (times[numbers] - times[0]) / np.timedelta64(1, "s")
+    except (ValueError, IndexError) as error:
+        raise InputError(f"{path} lacks a time for each image ({error}). {remedy}") from error
+    if not (np.diff(times_s, prepend=-1) > 0).all():
+        raise InputError(f"The times in {path} do not rise. {remedy}")
+    return times_s.tolist()

@@ -23,7 +23,7 @@ from pathlib import Path, PureWindowsPath
 
 import msgspec
 
-from rgbd_edge.calibrate.camera_json import CAMERA_FILE
+from rgbd_edge.calibrate.rig_files import CAMERA_FILE
 from rgbd_edge.capture.frame_files import (
     COLOR_FOLDER,
     DEPTH_FOLDER,

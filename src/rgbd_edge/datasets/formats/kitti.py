@@ -25,9 +25,8 @@ import numpy as np
 from rgbd_edge.calibrate.rectification import Rectification
 from rgbd_edge.calibrate.rig_files import read_rig
 from rgbd_edge.capture.frame_files import FrameFiles, FrameReader, images_by_stem, natural_key
-from rgbd_edge.capture.stereo import matching
-from rgbd_edge.capture.stereo.layouts import kitti_folder
-from rgbd_edge.capture.stereo.pair_files import PairFiles
+from rgbd_edge.capture.stereo import kitti_folder, matching
+from rgbd_edge.capture.stereo.pairs import PairFiles
 from rgbd_edge.core.detections import Truth
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.files import atomic_path, read_text
