@@ -89,7 +89,11 @@ def run(
     --record alone detects nothing; add a model or an output to do both.
     """
     if doctor:
-        raise Exit(_doctor())
+        from rgbd_edge.runtime.doctor import diagnose
+
+        _log.info("Trying each library and back end...")
+        print(diagnosis := diagnose())
+        raise Exit(1 if diagnosis.problems else 0)
     if list_cameras:
         from rgbd_edge.capture import listing
 
@@ -124,16 +128,6 @@ def run(
         if detector and not has_output:
             pipeline.add_output(print_detections, "Standard output")
         serve(pipeline)
-
-
-def _doctor() -> int:
-    """Print the report, and return the exit status."""
-    from rgbd_edge.runtime.doctor import as_text, count_problems, examine
-
-    _log.info("Trying each library and back end...")
-    sections = examine()
-    print(as_text(sections))
-    return 1 if count_problems(sections) else 0
 
 
 def main() -> None:

@@ -2,7 +2,6 @@
 
 import os
 import threading
-from collections.abc import Callable
 
 from rgbd_edge.core.backend import Backend
 from rgbd_edge.core.boxes import DEFAULT_THRESHOLD, select
@@ -16,10 +15,6 @@ from rgbd_edge.core.resize import InputWriter
 from rgbd_edge.runtime.backends import AUTO, open_backend
 from rgbd_edge.runtime.locate import measure_inside
 from rgbd_edge.runtime.mount import Mount
-
-
-def _ignore(stage: str) -> None:
-    pass
 
 
 class Detector:
@@ -67,8 +62,8 @@ class Detector:
     def labels(self) -> tuple[str, ...]:
         return self.spec.labels
 
-    def __call__(self, frame: Frame, after_stage: Callable[[str], None] = _ignore) -> Detections:
-        """Detect. `after_stage` is told the name of each stage as it ends, for callers that time them."""
+    def __call__(self, frame: Frame) -> Detections:
+        """The objects in a frame, best score first."""
         if not isinstance(frame, Frame):
             raise InputError(f"A detector takes Frame(color=..., depth=...), not {type(frame).__name__}.")
         with self._lock:
@@ -76,23 +71,18 @@ class Detector:
                 raise RgbdError("This detector is closed. Make a new one.")
             with lap("resize"):
                 placement = self._writer.write(frame)
-            after_stage("resize")
             with lap("network"):
                 outputs = self.backend.run()
-            after_stage("network")
             with lap("select"):
                 found = select(outputs, placement, self.spec, self._threshold)
-        after_stage("select")
         with lap("locate"):
             positions, sizes_m, depth_shares = measure_inside(frame, found.boxes)
-            found = found.replace(
+            return found.replace(
                 positions=positions if self.mount is None else self.mount.apply(positions),
                 sizes_m=sizes_m,
                 depth_shares=depth_shares,
                 coordinate_frame=OPTICAL_FRAME if self.mount is None else self.mount.frame_name,
             )
-        after_stage("locate")
-        return found
 
     def close(self) -> None:
         with self._lock:

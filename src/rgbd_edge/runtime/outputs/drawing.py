@@ -5,7 +5,7 @@ import numpy as np
 
 from rgbd_edge.core.detections import Detections
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.core.resize import MAX_DEPTH_M
+from rgbd_edge.core.images import depth_picture
 
 _COLORS_RGB = (
     (80, 230, 120),
@@ -20,7 +20,7 @@ _FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 def annotate(frame: Frame, found: Detections) -> np.ndarray:
     """A new RGB picture with boxes and their captions. Without color, it shows the depth."""
-    picture = _depth_picture(frame) if frame.color is None else frame.color.copy()
+    picture = frame.color.copy() if frame.color is not None else depth_picture(np.asarray(frame.depth))
     zoom = max(frame.size_px[0] / 640, 0.75)
     weight = round(zoom)
     colors = [_COLORS_RGB[class_id % len(_COLORS_RGB)] for class_id in found.class_ids]
@@ -44,13 +44,3 @@ def captions(found: Detections) -> list[str]:
         (f"#{track} " if track else "") + f"{label} {score:.2f}" + (f" {m:.2f} m" if np.isfinite(m) else "")
         for track, label, score, m in rows
     ]
-
-
-def _depth_picture(frame: Frame) -> np.ndarray:
-    """Near is bright, and missing is black."""
-    assert frame.depth is not None
-    known = (frame.depth > 0) & (frame.depth <= MAX_DEPTH_M)
-    gray = np.zeros(known.shape, np.uint8)
-    if known.any():
-        gray[known] = np.interp(frame.depth[known], np.percentile(frame.depth[known], [2, 98]), [255, 50])
-    return cv2.cvtColor(gray, cv2.COLOR_GRAY2RGB)
