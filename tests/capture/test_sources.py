@@ -1,5 +1,10 @@
 """The contract of every source. A new row in SOURCE_KINDS needs an example of four frames or more here."""
 
+import sys
+
+from fake_board import write_files
+
+from rgbd_edge.capture.listing import list_cameras
 import subprocess
 import sys
 from itertools import islice
@@ -9,7 +14,7 @@ import pytest
 from azure_recordings import write_mkv
 from ros_bags import write_bag
 
-from rgbd_edge.capture.sources import SOURCE_KINDS, open_source
+from rgbd_edge.capture.sources import SOURCE_KINDS, open_source, source_paths
 from rgbd_edge.core.errors import InputError
 
 EXAMPLES = {
@@ -78,7 +83,13 @@ def test_default_is_simulated_vga_at_30_hz_and_repeatable():
         ("", {}, "no source"),
         (__file__, {}, "not a kind of source"),
         ("simulated", {"depth_scale": 1}, "depth_scale.*depth_units_per_meter"),
-        ("simulated", {"max_skew_ms": -1}, "skew"),
+        ("realsense", {"max_skew_ms": -1}, "`max_skew_ms` must be a number"),
+        ("realsense", {"depth_units_per_meter": 0}, "must be above 0"),
+        ("realsense", {"mode": 640}, "`mode` must be text"),
+        ("simulated", {"calibration": "camera.json"}, "no use for `calibration`.*takes no options"),
+        ("kinect-v1", {"depth_filters": "spatial"}, "no use for `depth_filters`.*`mode`"),
+        ("ros2", {"rate_hz": 10}, "no use for `rate_hz`"),
+        (".", {"color_topic": "/a"}, "no use for `color_topic`"),
     ],
 )
 def test_mistakes_are_named(name, options, message):
@@ -87,6 +98,27 @@ def test_mistakes_are_named(name, options, message):
 
 
 def test_drivers_are_imported_only_when_chosen():
-    code = "import sys, rgbd_edge.capture.sources; print(*sys.modules)"
+    code = "import sys, rgbd_edge.sources; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {kind.driver.partition(":")[0] for kind in SOURCE_KINDS}.intersection(loaded)
+    assert not {"rgbd_edge." + kind.driver.partition(":")[0] for kind in SOURCE_KINDS}.intersection(loaded)
+
+
+def test_cameras_are_listed_with_no_sdk(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyrealsense2", None)
+    assert list_cameras(tmp_path)[0].startswith("No camera found")
+    for port, ids in enumerate(["8086 0b07 RealSense\x1b[2J", "045e 02ae NUI", "045e 02ae NUI"]):
+        fields = dict(zip(("idVendor", "idProduct", "product"), ids.split(), strict=True), speed="480")
+        write_files(tmp_path / f"sys/bus/usb/devices/2-{port}", fields)
+    lines = list_cameras(write_files(tmp_path, {"dev/video0": ""}))
+    assert [line.split()[0] for line in lines] == ["realsense", "kinect-v1:0", "kinect-v1:1", "/dev/video0"]
+    assert ["USB 3" in line for line in lines] == [True, False, False, False]
+    assert all(line.isprintable() for line in lines)
+
+
+def test_a_source_carries_its_name_and_tells_what_it_reads(tmp_path, monkeypatch):
+    assert open_source("simulated:stills").name == "simulated:stills"
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "realsense").mkdir()
+    (calibration := tmp_path / "camera.json").write_text("{}")
+    assert source_paths("realsense") == []
+    assert source_paths(bag := write_bag(tmp_path / "a.bag"), calibration=str(calibration)) == [calibration, bag]

@@ -1,3 +1,13 @@
+import cv2
+import numpy as np
+import pytest
+
+from rgbd_edge import locate
+from rgbd_edge.calibrate.rig import Rig
+from rgbd_edge.capture.aligned import Aligner
+from rgbd_edge.capture.options import SourceOptions
+from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.frame import Intrinsics
 import sys
 import threading
 from itertools import islice
@@ -29,7 +39,7 @@ def test_a_stop_that_hangs_is_an_error(azure_kinect, monkeypatch):
 
 def test_a_camera_that_never_pairs_names_the_skew(azure_kinect, monkeypatch):
     monkeypatch.setattr(streams, "_MAX_UNPAIRED_RUN", 4)
-    with open_source("kinect-azure", max_skew_ms=0) as source, pytest.raises(InputError, match="-ms 1"):
+    with open_source("kinect-azure", max_skew_ms=0) as source, pytest.raises(InputError, match="_ms` to 1"):
         next(source)
 
 
@@ -50,3 +60,33 @@ def test_a_missing_sdk_says_what_to_install(monkeypatch, name, module):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(BackendError, match=f"needs {module}.*pip install"):
         open_source(name)
+
+
+K = Intrinsics(150, 150, 80, 60, size_px=(160, 120))
+
+
+def test_a_point_lands_where_the_frames_intrinsics_say():
+    lens = K.distorted((-0.3, 0, 0, 0, 0))
+    point, still = np.array([[0.4, 0.3, 1.0]]), np.zeros(3)
+    x, y = (
+        cv2.projectPoints(point, still, still, lens.matrix, np.array(lens.distortion))[0]
+        .ravel()
+        .round()
+    )
+    color = cv2.circle(np.zeros((120, 160, 3), np.uint8), (int(x), int(y)), 2, (255, 255, 255), -1)
+    frame = Aligner(Rig(lens), SourceOptions()).frame(color, 1 + (color[..., 0] > 0).astype("f4"), 0)
+    assert frame.color is color
+    np.testing.assert_allclose(locate(frame, [x - 1, y - 1, x + 2, y + 2]), point * 2, atol=0.01)
+
+
+def test_depth_keeps_the_color_size_while_color_is_out():
+    aligner = Aligner(Rig(K, K), SourceOptions())
+    depth_m = np.ones((120, 160), np.float32)
+    assert aligner.frame(None, depth_m, 0).size_px == (160, 120)
+    assert aligner.frame(np.zeros((60, 80, 3), np.uint8), None, 1).intrinsics.fx == 75
+    assert aligner.frame(None, depth_m, 2).size_px == (80, 60)
+
+
+def test_differing_sizes_without_a_depth_camera_are_refused():
+    with pytest.raises(InputError, match="aligned"):
+        Aligner(Rig(K), SourceOptions()).frame(np.zeros((120, 160, 3), "u1"), np.ones((60, 80)), 0)

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from rgbd_edge.capture.kinect import freenect
+from rgbd_edge.capture.kinect import v1
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def fakenect(tmp_path, monkeypatch):
         (tmp_path / "INDEX.txt").write_text("".join(names))
         monkeypatch.setenv("FAKENECT_PATH", str(tmp_path))
         # A copy, because the library keeps its place in the dump for as long as it is loaded.
-        monkeypatch.setattr(freenect, "LIBRARY_NAMES", [shutil.copy(library, tmp_path)])
+        monkeypatch.setattr(v1, "LIBRARY_NAMES", [shutil.copy(library, tmp_path)])
         return "kinect-v1"
 
     return play

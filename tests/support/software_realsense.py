@@ -5,7 +5,7 @@ import threading
 import numpy as np
 import pytest
 
-from rgbd_edge.capture.realsense import sdk
+from rgbd_edge.capture.realsense import new_context
 
 
 class SoftwareCamera:
@@ -69,9 +69,9 @@ class SoftwareCamera:
 def realsense(monkeypatch):
     """Plug a SoftwareCamera in."""
     pytest.importorskip("pyrealsense2")
-    context, cameras, plugged = sdk.context(), [], []
+    context, cameras, plugged = new_context(), [], []
     context.set_devices_changed_callback(lambda event: plugged.append(event.get_new_devices()))
-    monkeypatch.setattr(sdk, "context", lambda: context)
+    monkeypatch.setattr("rgbd_edge.capture.realsense.new_context", lambda: context)
 
     def plug(**settings):
         cameras.append(SoftwareCamera(**settings))

@@ -1,16 +1,17 @@
-"""Depth cameras on USB and video devices, from sysfs. No SDK is loaded and no camera is opened."""
+"""Depth cameras on USB and video devices, from sysfs, and what to say when one is not there."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from rgbd_edge.core.errors import printable
+from rgbd_edge.core.errors import CameraError, InputError, printable
 from rgbd_edge.core.system import ROOT, read_system_file
 
 USB3_ADVICE = "It needs USB 3 for its full size and rate. Use a USB 3 port and cable, with no hub between."
 
 _USB3_MBPS = 5000
-# A pattern for "vendor:product name", the family, its --source, and whether it needs USB 3.
+# A pattern for "vendor:product name", the family, its source, and whether it needs USB 3.
 _FAMILIES = (
     (r".*RealSense", "RealSense", "realsense", True),
     (r"045e:097c", "Azure Kinect", "kinect-azure", True),
@@ -58,3 +59,29 @@ def video_devices(root: Path = ROOT) -> dict[Path, str]:
         node: printable(read_system_file(root / "sys/class/video4linux" / node.name / "name"))
         for node in nodes
     }
+
+
+def absent(wanted: str, found: list[str]) -> CameraError:
+    """`found` is what the SDK sees. USB may see more, which points to permissions."""
+    if found:
+        return CameraError(f"There is no {wanted}. Found: {'; '.join(found)}. Give one of these as `source`.")
+    if on_usb := [f"{camera.family} ({camera.state})" for camera in usb_cameras()]:
+        return CameraError(
+            f"The SDK finds no {wanted}. On USB: {'; '.join(on_usb)}. Run rgbd-run --doctor to check "
+            "permissions, and close other programs that use the camera."
+        )
+    return CameraError(
+        f"There is no {wanted}, and no depth camera on USB. Check the cable and power; "
+        "in a container, pass /dev/bus/usb."
+    )
+
+
+def camera_index(text: str, count: Callable[[], int]) -> int:
+    """The N of "kind:N", or 0. `count` asks the SDK how many there are."""
+    kind, colon, number = text.partition(":")
+    if colon and not (number.isdecimal() and len(number) < 4):
+        raise InputError(f"{text!r} does not name a camera. Give {kind} or its number, as in {kind}:0.")
+    index, attached = int(number or 0), count()
+    if index >= attached:
+        raise absent(f"camera {text}", [f"{kind}:{other}" for other in range(attached)])
+    return index

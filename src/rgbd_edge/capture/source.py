@@ -1,51 +1,49 @@
 """What every camera and recording looks like to the rest of the program."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
+from typing import Any, TypeVar
 
-from rgbd_edge.capture.reader import Reader
-from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.frame import Frame
+import numpy as np
+
+from rgbd_edge.calibrate.registration import Registration
+from rgbd_edge.calibrate.rig import Rig
+from rgbd_edge.capture import options
+from rgbd_edge.core.frame import Frame, Intrinsics
+from rgbd_edge.core.progress import SETUP, lap
 
 NOMINAL_RATE_HZ = 30.0  # the clock of frames that carry no time
 
+_Item = TypeVar("_Item")
+_Self = TypeVar("_Self", bound="Reader[Any]")
 
-@dataclass(frozen=True)
-class SourceOptions:
-    """The command line's source options.
 
-    Attributes:
-        depth_units_per_meter: The scale of integer depth. It wins over what the files state.
-        calibration: A file to use in place of the source's own calibration.
-        max_skew_ms: Color and depth taken further apart than this are not a pair.
-        mode: A live camera's size and rate, as in "640x480@30".
-        depth_filters: The RealSense SDK's filters to run, separated by commas.
-        stereo_quality: "fast", "default" or "best".
-        nearest_m: The nearest distance that stereo must measure.
-        color_topic, depth_topic: Which topics of a ROS source to read.
-        depth_detail_px: The width and height of the input that will read the frames. A source that computes
-            or registers depth may do so at that scale and enlarge it, which is faster.
-    """
+class SourceOptions(dict[str, Any]):
+    """For drivers that still read options as attributes. Use capture.options.SourceOptions."""
 
-    depth_units_per_meter: float | None = None
-    calibration: Path | None = None
-    max_skew_ms: float = 20.0
-    mode: str | None = None
-    depth_filters: str | None = None
-    stereo_quality: str = "default"
-    nearest_m: float | None = None
-    color_topic: str | None = None
-    depth_topic: str | None = None
-    depth_detail_px: tuple[int, int] | None = None
+    def __getattr__(self, name: str) -> Any:
+        return self.get(name, {"max_skew_ms": 20.0, "stereo_quality": "default"}.get(name))
 
-    def __post_init__(self) -> None:
-        if not 0 <= self.max_skew_ms < math.inf:
-            raise InputError(f"The skew limit must be 0 or more milliseconds, not {self.max_skew_ms}.")
-        if self.calibration is not None:
-            object.__setattr__(self, "calibration", Path(self.calibration).expanduser())
+
+class Reader(Iterator[_Item]):
+    """Read once and closed, as a file is: a second loop goes on where the first one stopped."""
+
+    _stream: Iterator[_Item]
+
+    def close(self) -> None:
+        """End the iteration. Closing twice is harmless."""
+        self._stream = iter(())
+
+    def __next__(self) -> _Item:
+        return next(self._stream)
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
 
 class Source(Reader[Frame]):
@@ -55,6 +53,7 @@ class Source(Reader[Frame]):
 
     Attributes:
         live: Frames arrive whether or not they are read, so a slow reader should drop some.
+        name: The source as it was given to `open_source`, which results carry.
         description: One line that tells the user what was opened.
         unpaired: How many lone color or depth images were skipped so far.
     """
@@ -62,10 +61,58 @@ class Source(Reader[Frame]):
     live = False
 
     def __init__(self, description: str) -> None:
-        self.description = description
+        self.name = self.description = description
         self.unpaired = 0
         self._stream = self._frames()
+
+    @staticmethod
+    def paths(name: str, options: options.SourceOptions) -> list[Path]:
+        """The files and folders that opening `name` would read, apart from a given calibration."""
+        return [Path(name).expanduser()]
 
     @abstractmethod
     def _frames(self) -> Iterator[Frame]:
         """A generator of the frames, in the order of their timestamps."""
+
+
+class Aligner:
+    """Makes frames from a rig's raw images. Tables are built for the first frame, and again if a size changes.
+
+    Color stays as the camera took it, so boxes fit the user's own copy; its distortion goes into the frame's
+    intrinsics. With no second camera in `rig`, depth must be aligned already. Arrays are not copied.
+    """
+
+    def __init__(self, rig: Rig, options: options.SourceOptions) -> None:
+        self._rig, self._detail_px = rig, options.get("depth_detail_px")
+        self._intrinsics: Intrinsics | None = None
+        self._registrations: dict[tuple[int, int], Registration] = {}
+
+    def frame(
+        self,
+        color: np.ndarray | None,
+        depth_m: np.ndarray | None,
+        timestamp_s: float,
+        name: str | None = None,
+    ) -> Frame:
+        rig, fitted = self._rig, self._intrinsics
+        if rig.first is None:
+            return Frame(color, depth_m, None, timestamp_s, name)
+        size_px = _size_px(color if color is not None else depth_m)
+        if color is None and rig.second:
+            size_px = (fitted or rig.first).size_px or size_px
+        if fitted is None or fitted.size_px != size_px:
+            self._intrinsics, self._registrations = rig.first.fitted(size_px), {}
+        if depth_m is not None and rig.second:
+            depth_size_px = _size_px(depth_m)
+            if depth_size_px not in self._registrations:
+                rig = replace(rig, first=self._intrinsics)
+                with lap(SETUP):
+                    registration = Registration(rig, depth_size_px, size_px, self._detail_px)
+                self._registrations = {depth_size_px: registration}
+            with lap("align"):
+                depth_m = self._registrations[depth_size_px].register(depth_m)
+        return Frame(color, depth_m, self._intrinsics, timestamp_s, name)
+
+
+def _size_px(image: Any) -> tuple[int, int]:
+    return image.shape[1], image.shape[0]

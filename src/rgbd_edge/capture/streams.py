@@ -1,28 +1,24 @@
-"""Cameras and SDK recordings that deliver color and depth as two timed streams."""
+"""Cameras and recordings that deliver color and depth as two timed streams."""
 
 import logging
 import math
 import threading
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-
-import numpy as np
+from collections.abc import Collection, Iterator
+from typing import Any
 
 from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.calibrate.rig_files import read_rig
-from rgbd_edge.capture.aligned import Aligner
-from rgbd_edge.capture.attached import usb_cameras
-from rgbd_edge.capture.depth_units import check_units_per_meter
+from rgbd_edge.capture.options import DEFAULT_MAX_SKEW_MS, SourceOptions
 from rgbd_edge.capture.pairing import Pair, pair_stream
-from rgbd_edge.capture.source import Source, SourceOptions
+from rgbd_edge.capture.source import Aligner, Source
 from rgbd_edge.core.errors import CameraError, InputError
 from rgbd_edge.core.frame import Frame
 
 logger = logging.getLogger(__name__)
 
-Image = tuple[str, float, np.ndarray]  # "color" with RGB or "depth" with meters, and its seconds
+Image = tuple[str, float, Any]  # "color" or "depth", its seconds, and what `_frame` takes
 
 POLL_MS = 200
 GAP_S = 1.0
@@ -33,19 +29,99 @@ _MAX_HELD = 30
 
 
 class StreamSource(Source):
-    """A driver starts its device, calls `_calibrate`, and writes `_poll` and `_stop`."""
+    """Pairs the images by time. A driver calls `_calibrate` and writes `_images`."""
 
-    live = True
+    _sensors: Collection[str] = ("color", "depth")
+    _patience_s = 0.5  # how long an image waits for its partner, in its stream's time
 
     def __init__(self, description: str, options: SourceOptions) -> None:
         super().__init__(description)
-        check_units_per_meter(options.depth_units_per_meter)
         self._options = options
-        self._given_rig = read_rig(options.calibration) if options.calibration else None
-        self._closed = False
-        self._in_sdk = threading.Lock()  # another thread may close us, and must not free what a poll reads
+        self._given_rig = read_rig(path) if (path := options.get("calibration")) else None
+        self._units_per_meter = options.get("depth_units_per_meter")
+        self._max_skew_ms = options.get("max_skew_ms", DEFAULT_MAX_SKEW_MS)
         self._unpaired_run = 0
         self._least_skew_s = math.inf
+
+    @abstractmethod
+    def _images(self) -> Iterator[Image]:
+        """The images of both sensors, as they arrive."""
+
+    def _frame(self, time_s: float, color: Any, depth: Any) -> Frame:
+        """From RGB and meters, unless a driver decodes here. Either image may be None."""
+        return self._aligner.frame(color, depth, time_s)
+
+    def _calibrate(self, own: Rig) -> None:
+        """Use the device's rig, with what a given calibration states in its place."""
+        if self._given_rig and self._given_rig.second and not own.second:
+            raise InputError(
+                f"{self._options['calibration']} describes two cameras, but {self.description} needs no "
+                "alignment. Give a calibration of the one camera alone."
+            )
+        self._aligner = Aligner(own.updated(self._given_rig), self._options)
+
+    def _frames(self) -> Iterator[Frame]:
+        if len(self._sensors) == 1:
+            pairs: Iterator[Pair] = (
+                (time_s, image, None) if sensor == "color" else (time_s, None, image)
+                for sensor, time_s, image in self._images()
+            )
+        else:
+            pairs = pair_stream(self._noting_skew(), self._max_skew_ms / 1000, self._skip, self._patience_s)
+        for time_s, color, depth in pairs if self.live else self._if_any_paired(pairs):
+            self._unpaired_run = 0
+            if color is not None and depth is not None:
+                self._least_skew_s = math.inf
+            yield self._frame(time_s, color, depth)
+
+    def _noting_skew(self) -> Iterator[Image]:
+        latest_s: dict[str, float] = {}
+        for image in self._images():
+            latest_s[image[0]] = image[1]
+            if len(latest_s) == 2:
+                self._least_skew_s = min(self._least_skew_s, abs(latest_s["color"] - latest_s["depth"]))
+            yield image
+
+    def _if_any_paired(self, pairs: Iterator[Pair]) -> Iterator[Pair]:
+        """Refuse a recording whose two sensors never meet: a short one before it gives any frame."""
+        held, paired, count = [], False, 0
+        for count, pair in enumerate(pairs, 1):
+            held.append(pair)
+            paired = paired or len(self._sensors) == 1 or (pair[1] is not None and pair[2] is not None)
+            if paired or count > _MAX_HELD:
+                yield from held
+                held.clear()
+        if not paired and (self._least_skew_s < math.inf or not count):
+            raise self._no_pairs()
+        yield from held
+
+    def _skip(self) -> None:
+        self.unpaired += 1
+        self._unpaired_run += 1
+        if self.live and self._unpaired_run > _MAX_UNPAIRED_RUN:
+            raise self._no_pairs()
+
+    def _no_pairs(self) -> InputError:
+        if self._least_skew_s == math.inf:
+            return InputError(f"{self.description} holds no pair of color and depth. Record both streams.")
+        skew_ms = 1000 * self._least_skew_s
+        return InputError(
+            f"Color and depth of {self.description} are at least {skew_ms:.0f} ms apart, over the limit of "
+            f"{self._max_skew_ms:g} ms. Check that one clock stamps both. If the scene is still, set "
+            f"`max_skew_ms` to {int(skew_ms) + 1}."
+        )
+
+
+class SdkSource(StreamSource):
+    """Polls an SDK, which may stall or hang. A driver writes `_poll` and `_stop`."""
+
+    live = True
+    _stall_remedy = "Check its cable and power, or plug it in again."
+
+    def __init__(self, description: str, options: SourceOptions) -> None:
+        super().__init__(description, options)
+        self._closed = False
+        self._in_sdk = threading.Lock()  # another thread may close us, and must not free what a poll reads
 
     @abstractmethod
     def _poll(self) -> list[Image] | None:
@@ -54,38 +130,6 @@ class StreamSource(Source):
     @abstractmethod
     def _stop(self) -> None:
         """Release the device."""
-
-    def _calibrate(self, own: Rig) -> None:
-        """Use the device's rig, with what --calibration states in its place."""
-        given = self._given_rig
-        if given and given.second and not own.second:
-            raise InputError(
-                f"{self._options.calibration} describes two cameras, but {self.description} needs no "
-                "alignment. Give a calibration of the one camera alone."
-            )
-        rig = own if given is None else given if given.second else replace(own, first=given.first)
-        self._aligner = Aligner(rig, self._options)
-
-    def _frames(self) -> Iterator[Frame]:
-        pairs = pair_stream(self._images(), self._options.max_skew_ms / 1000, self._skip)
-        for time_s, color, depth_m in pairs if self.live else self._if_any_paired(pairs):
-            self._unpaired_run = 0
-            if color is not None and depth_m is not None:
-                self._least_skew_s = math.inf
-            yield self._aligner.frame(color, depth_m, time_s)
-
-    def _if_any_paired(self, pairs: Iterator[Pair]) -> Iterator[Pair]:
-        """Refuse a recording whose two sensors never meet: a short one before it gives any frame."""
-        held, paired, count = [], False, 0
-        for count, pair in enumerate(pairs, 1):
-            held.append(pair)
-            paired = paired or (pair[1] is not None and pair[2] is not None)
-            if paired or count > _MAX_HELD:
-                yield from held
-                held.clear()
-        if not paired and (self._least_skew_s < math.inf or not count):
-            raise self._no_pairs()
-        yield from held
 
     def _images(self) -> Iterator[Image]:
         latest_s: dict[str, float] = {}
@@ -101,33 +145,14 @@ class StreamSource(Source):
             if not fresh:
                 if self.live and waited_s > STALL_S:
                     raise CameraError(
-                        f"{self.description} sent nothing for {STALL_S:g} s. Check its cable and power, "
-                        "or plug it in again."
+                        f"{self.description} sent nothing for {STALL_S:g} s. {self._stall_remedy}"
                     )
                 continue
             if self.live and latest_s and waited_s > GAP_S:
                 logger.warning("%s resumed after a gap of %.1f s.", self.description, waited_s)
-            for image in fresh:
-                latest_s[image[0]] = image[1]
-                if len(latest_s) == 2:
-                    self._least_skew_s = min(self._least_skew_s, abs(latest_s["color"] - latest_s["depth"]))
-                yield image
+            latest_s.update(image[:2] for image in fresh)
+            yield from fresh
             waiting_since_s = time.monotonic()  # time spent by the reader is no stall
-
-    def _skip(self) -> None:
-        self.unpaired += 1
-        self._unpaired_run += 1
-        if self.live and self._unpaired_run > _MAX_UNPAIRED_RUN:
-            raise self._no_pairs()
-
-    def _no_pairs(self) -> InputError:
-        if self._least_skew_s == math.inf:
-            return InputError(f"{self.description} holds no pair of color and depth. Record both streams.")
-        skew_ms = 1000 * self._least_skew_s
-        return InputError(
-            f"Color and depth of {self.description} are at least {skew_ms:.0f} ms apart, over the limit of "
-            f"{self._options.max_skew_ms:g} ms. If the scene is still, give --max-skew-ms {int(skew_ms) + 1}."
-        )
 
     def close(self) -> None:
         super().close()
@@ -150,27 +175,15 @@ class StreamSource(Source):
             raise CameraError(f"{self.description} did not stop within {STOP_S:g} s. Plug it in again.")
 
 
-def absent(wanted: str, found: list[str]) -> CameraError:
-    """`found` is what the SDK sees. USB may see more, which points to permissions."""
-    if found:
-        return CameraError(f"There is no {wanted}. Found: {'; '.join(found)}. Give one of these as --source.")
-    if on_usb := [f"{camera.family} ({camera.state})" for camera in usb_cameras()]:
-        return CameraError(
-            f"The SDK finds no {wanted}. On USB: {'; '.join(on_usb)}. Run rgbd-run --doctor to check "
-            "permissions, and close other programs that use the camera."
-        )
-    return CameraError(
-        f"There is no {wanted}, and no depth camera on USB. Check the cable and power; "
-        "in a container, pass /dev/bus/usb."
-    )
+class TickClock:
+    """Seconds that keep rising when a 32-bit counter wraps, which a Kinect v1's does every 72 s."""
 
+    def __init__(self, ticks_per_s: float) -> None:
+        self._ticks_per_s = ticks_per_s
+        self._ticks: int | None = None
 
-def camera_index(text: str, count: Callable[[], int]) -> int:
-    """The N of "kind:N", or 0. `count` asks the SDK how many there are."""
-    kind, colon, number = text.partition(":")
-    if colon and not (number.isdecimal() and len(number) < 4):
-        raise InputError(f"{text!r} does not name a camera. Give {kind} or its number, as in {kind}:0.")
-    index, attached = int(number or 0), count()
-    if index >= attached:
-        raise absent(f"camera {text}", [f"{kind}:{other}" for other in range(attached)])
-    return index
+    def seconds(self, ticks: int) -> float:
+        last = ticks if self._ticks is None else self._ticks
+        # The shorter way round, since color and depth arrive a little out of order.
+        self._ticks = last + (ticks - last + 2**31) % 2**32 - 2**31
+        return self._ticks / self._ticks_per_s

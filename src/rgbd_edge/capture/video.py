@@ -10,9 +10,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from rgbd_edge.capture.modes import parse_mode
-from rgbd_edge.capture.reader import Reader
-from rgbd_edge.capture.source import NOMINAL_RATE_HZ
+from rgbd_edge.capture.options import parse_mode
+from rgbd_edge.capture.source import NOMINAL_RATE_HZ, Reader
 from rgbd_edge.core.errors import CameraError, InputError
 
 logger = logging.getLogger(__name__)
@@ -84,7 +83,7 @@ class VideoReader(Reader[TimedImage]):
                 if not self._arrived.wait_for(lambda: self._newest, patience_s):
                     raise CameraError(
                         f"Camera {self.name} sent nothing for {patience_s:g} s. Check its cable. Two cameras "
-                        "may need separate USB controllers or a smaller --mode."
+                        "may need separate USB controllers or a smaller `mode`."
                     )
                 image = self._newest.pop()
             if self._closed.is_set():

@@ -39,7 +39,7 @@ def test_tf_registers_depth(tmp_path, topic):
 @pytest.mark.parametrize("links", [[], [("/tf", "depth", "color", x_m) for x_m in (0.05, 0.2)]])
 def test_unaligned_depth_needs_a_fixed_tf_or_a_calibration(tmp_path, links):
     path = write_bag(tmp_path / "a.bag", depth_frame="depth", links=links)
-    with pytest.raises(InputError, match=r"not aligned.*--calibration"):
+    with pytest.raises(InputError, match=r"not aligned.*`calibration`"):
         open_source(path)
     lens = {"fx": 60, "fy": 60, "cx": 32, "cy": 24, "width": 64, "height": 48}
     (tmp_path / "rig.json").write_text(
@@ -51,7 +51,7 @@ def test_unaligned_depth_needs_a_fixed_tf_or_a_calibration(tmp_path, links):
 
 def test_streams_that_never_pair_name_the_skew(tmp_path):
     path = write_bag(tmp_path / "a.bag", [1, 1.1], [1.04, 1.14])
-    with pytest.raises(InputError, match="--max-skew-ms"):
+    with pytest.raises(InputError, match="`max_skew_ms`"):
         frames_of(path)
     assert len(frames_of(path, max_skew_ms=45)) == 2
 

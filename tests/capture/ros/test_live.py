@@ -61,7 +61,7 @@ def test_one_sensor_goes_on_alone_and_silence_is_a_camera_error(ros2):
 def test_a_missing_sensor_must_be_asked_for(ros2):
     ros2.add_camera(depth_frame="depth")
     del ros2.topics[COLOR]
-    with pytest.raises(CameraError, match="--color-topic its name, or none"):
+    with pytest.raises(CameraError, match="`color_topic` its name, or none"):
         open_source("ros2")
     with open_source("ros2", color_topic="none") as source:
         frame = next(source)

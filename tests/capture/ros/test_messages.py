@@ -1,3 +1,8 @@
+import pytest
+
+from rgbd_edge.capture.ros.topics import choose_topics
+from rgbd_edge.capture.options import SourceOptions
+from rgbd_edge.core.errors import InputError
 import struct
 
 import cv2
@@ -5,7 +10,7 @@ import numpy as np
 import pytest
 from ros_bags import Messages
 
-from rgbd_edge.capture.ros.messages import color_rgb, depth_m, lens_of
+from rgbd_edge.capture.ros.messages import color_rgb, depth_m, intrinsics_of
 from rgbd_edge.core.errors import InputError
 
 make = Messages()
@@ -53,7 +58,7 @@ def test_depth_is_meters(message):
 @pytest.mark.parametrize(
     ("message", "cause"),
     [
-        (make.image(np.uint16([[1500]]), "mono16"), "--depth-units-per-meter"),
+        (make.image(np.uint16([[1500]]), "mono16"), "`depth_units_per_meter`"),
         (make.image(np.uint8([[15]]), "16UC1"), "do not agree"),
         (make.compressed(bytes(40), "16UC1; compressedDepth rvl"), "RVL"),
         (make.compressed(bytes(4), "32FC1; compressedDepth"), "corrupt"),
@@ -69,13 +74,38 @@ def test_lens_follows_rectification_binning_and_roi():
     info.p[0] = 50
     info.binning_x = info.binning_y = 2
     info.roi.x_offset, info.roi.width, info.roi.height = 8, 32, 48
-    raw, rectified = lens_of(info, "/t", False), lens_of(info, "/t", True)
-    assert (raw.intrinsics.fx, raw.intrinsics.cx, raw.size_px, raw.intrinsics.distortion[0]) == (
+    raw, rectified = intrinsics_of(info, "/t", False), intrinsics_of(info, "/t", True)
+    assert (raw.fx, raw.cx, raw.size_px, raw.distortion[0]) == (
         30,
         11.75,
         (16, 24),
         0.1,
     )
-    assert (rectified.intrinsics.fx, rectified.intrinsics.distortion) == (25, ())
+    assert (rectified.fx, rectified.distortion) == (25, ())
     with pytest.raises(InputError, match="omni"):
-        lens_of(make.info((0.1, 0, 0, 0), "omni"), "/t", False)
+        intrinsics_of(make.info((0.1, 0, 0, 0), "omni"), "/t", False)
+
+
+REALSENSE = {
+    "/depth_cam/color/image_raw": "rgb8",
+    "/depth_cam/color/image_raw/compressed": "rgb8",
+    "/depth_cam/depth/image_rect_raw": "16UC1",
+    "/depth_cam/aligned_depth_to_color/image_raw": "16UC1",
+    "/depth_cam/infra1/image_rect_raw": "mono8",
+}
+
+
+@pytest.mark.parametrize("topics", [REALSENSE, dict.fromkeys(REALSENSE, "")])
+def test_aligned_and_uncompressed_topics_are_preferred(topics):
+    assert choose_topics(topics, SourceOptions(), "a.bag") == {
+        "color": "/depth_cam/color/image_raw",
+        "depth": "/depth_cam/aligned_depth_to_color/image_raw",
+    }
+
+
+def test_a_choice_lists_the_topics():
+    topics = {"/front/image": "rgb8", "/rear/image": "bgr8"}
+    for asked in (None, "/typo"):
+        with pytest.raises(InputError, match="`color_topic` one of: /front/image, /rear/image"):
+            choose_topics(topics, SourceOptions(color_topic=asked), "a.bag")
+    assert choose_topics(topics, SourceOptions(color_topic="rear/image"), "a.bag") == {"color": "/rear/image"}

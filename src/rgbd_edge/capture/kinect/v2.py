@@ -3,11 +3,10 @@
 import cv2
 import numpy as np
 
-from rgbd_edge.calibrate.rig import Lens, Rig
-from rgbd_edge.capture.kinect.clock import TickClock
-from rgbd_edge.capture.modes import Mode, choose_mode
-from rgbd_edge.capture.source import SourceOptions
-from rgbd_edge.capture.streams import POLL_MS, Image, StreamSource, camera_index
+from rgbd_edge.calibrate.rig import Rig
+from rgbd_edge.capture.options import Mode, SourceOptions, choose_mode
+from rgbd_edge.capture.attached import camera_index
+from rgbd_edge.capture.streams import POLL_MS, Image, SdkSource, TickClock
 from rgbd_edge.core.frame import Intrinsics
 from rgbd_edge.core.system import import_sdk
 
@@ -17,14 +16,14 @@ _TICKS_PER_S = 8000  # as measured in libfreenect2's issue 849; its header says 
 _INSTALL = "Build libfreenect2 with -DENABLE_TEGRAJPEG=OFF, then run: pip install pylibfreenect2"
 
 
-class KinectV2Source(StreamSource):
-    def __init__(self, text: str, options: SourceOptions) -> None:
-        super().__init__(f"Kinect v2 ({text}) at {MODE}", options)
-        choose_mode(options.mode, [MODE], MODE, "The Kinect v2")
+class KinectV2Source(SdkSource):
+    def __init__(self, name: str, options: SourceOptions) -> None:
+        super().__init__(f"Kinect v2 ({name}) at {MODE}", options)
+        choose_mode(options.get("mode"), [MODE], MODE, "The Kinect v2")
         sdk = import_sdk("pylibfreenect2", "The Kinect v2", _INSTALL)
         sdk.setGlobalLogger(None)  # it writes to standard output, where our results go
         self._context = sdk.Freenect2()
-        self._device = self._context.openDevice(camera_index(text, self._context.enumerateDevices))
+        self._device = self._context.openDevice(camera_index(name, self._context.enumerateDevices))
         self._listener = sdk.SyncMultiFrameListener(sdk.FrameType.Color | sdk.FrameType.Depth)
         self._device.setColorFrameListener(self._listener)
         self._device.setIrAndDepthFrameListener(self._listener)
@@ -32,8 +31,8 @@ class KinectV2Source(StreamSource):
         try:
             color = self._device.getColorCameraParams()
             self._registration = sdk.Registration(self._device.getIrCameraParams(), color)
-            unmirrored = Intrinsics(color.fx, color.fy, MODE.width_px - 1 - color.cx, color.cy)
-            self._calibrate(Rig(Lens(unmirrored, MODE.size_px)))
+            unmirrored = Intrinsics(color.fx, color.fy, MODE.width_px - 1 - color.cx, color.cy, size_px=MODE.size_px)
+            self._calibrate(Rig(unmirrored))
         except BaseException:
             self.close()
             raise
@@ -51,7 +50,7 @@ class KinectV2Source(StreamSource):
             # The camera mirrors both images, which would put objects on the robot's wrong side.
             rgb = cv2.flip(cv2.cvtColor(color.asarray(np.uint8), cv2.COLOR_BGRA2RGB), 1)
             depth_m = cv2.flip(self._aligned.asarray(np.float32)[1:-1], 1)
-            depth_m /= np.float32(self._options.depth_units_per_meter or 1000)
+            depth_m /= np.float32(self._units_per_meter or 1000)
             depth_m[~np.isfinite(depth_m) | (depth_m < 0)] = 0
             return [
                 ("color", self._clock.seconds(color.timestamp), rgb),

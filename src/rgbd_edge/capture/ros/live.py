@@ -1,34 +1,32 @@
 """A camera that a ROS 2 driver node owns."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from rgbd_edge.capture.pairing import pair_stream
-from rgbd_edge.capture.ros.frames import FrameMaker, Stream
-from rgbd_edge.capture.ros.messages import stamp_s
+from rgbd_edge.capture.options import SourceOptions
+from rgbd_edge.capture.ros.messages import Transforms, stamp_ns
 from rgbd_edge.capture.ros.node import message_class, own_node, ros_module
-from rgbd_edge.capture.ros.topics import IMAGE_TYPES, INFO_TYPE, NO_TOPIC, choose_topics, info_topic
-from rgbd_edge.capture.ros.transforms import Transforms
-from rgbd_edge.capture.source import SourceOptions
-from rgbd_edge.capture.streams import POLL_MS, STALL_S, Image, StreamSource
+from rgbd_edge.capture.ros.topics import IMAGE_TYPES, INFO_TYPE, NO_TOPIC, RosSource, Stream, choose_topics, info_topic
+from rgbd_edge.capture.streams import POLL_MS, STALL_S, Image, SdkSource
 from rgbd_edge.core.errors import CameraError, InputError
-from rgbd_edge.core.frame import Frame
 
 SETTLE_S = 1.0  # discovery finds a node's topics one by one
 _STATIC_TF = "/tf_static"
 _REMEDY = "Check that the driver node runs, with this ROS_DOMAIN_ID and RMW_IMPLEMENTATION."
 
 
-class Ros2Source(StreamSource):
+class Ros2Source(RosSource, SdkSource):
     """The source ros2 looks at every topic, and ros2:/front at those under /front."""
 
-    def __init__(self, source: str, options: SourceOptions) -> None:
-        super().__init__(source, options)
+    _stall_remedy = _REMEDY
+
+    def __init__(self, name: str, options: SourceOptions) -> None:
+        super().__init__(name, options)
         self._arrived: list[Image] = []
         with ExitStack() as stack:
             self._node = stack.enter_context(own_node("rgbd_edge_camera"))
@@ -36,13 +34,11 @@ class Ros2Source(StreamSource):
             stack.callback(self._executor.shutdown)
             self._executor.add_node(self._node)
             self._types: dict[str, str] = {}
-            self._topics = self._discover(source.partition(":")[2])
-            self._maker = FrameMaker(self._first_messages(), self._between, options)
+            self._topics = self._discover(name.partition(":")[2])
+            self._use(self._first_messages(), "ROS 2")
             for sensor, topic in self._topics.items():
                 self._subscribe(topic, partial(self._receive, sensor))
             self._cleanup = stack.pop_all()
-        chosen = ", ".join(f"{sensor} from {topic}" for sensor, topic in sorted(self._topics.items()))
-        self.description = f"ROS 2: {chosen}"
 
     def _discover(self, namespace: str) -> dict[str, str]:
         prefix = f"/{namespace.strip('/')}/".replace("//", "/")
@@ -75,10 +71,10 @@ class Ros2Source(StreamSource):
             topics = choose_topics(encodings, self._options, where)
         except InputError as error:  # a driver that is restarting looks the same, so trying again may help
             raise CameraError(str(error)) from error
-        for sensor, asked in (("color", self._options.color_topic), ("depth", self._options.depth_topic)):
-            if sensor not in topics and asked != NO_TOPIC:
+        for sensor in ("color", "depth"):
+            if sensor not in topics and self._options.get(f"{sensor}_topic") != NO_TOPIC:
                 raise CameraError(
-                    f"{where} has no {sensor} topic. Give --{sensor}-topic its name, or {NO_TOPIC} to run "
+                    f"{where} has no {sensor} topic. Give `{sensor}_topic` its name, or {NO_TOPIC} to run "
                     f"without. Found: {', '.join(sorted(encodings))}."
                 )
         return topics
@@ -92,7 +88,7 @@ class Ros2Source(StreamSource):
         self._wait(lambda: wanted <= got.keys())
         for link in links:
             self._node.destroy_subscription(link)
-        needed = set(self._topics.values()) if self._options.calibration else wanted
+        needed = set(self._topics.values()) if self._given_rig else wanted
         if silent := sorted(needed - got.keys()):
             raise CameraError(f"Nothing came on {', '.join(silent)} in {STALL_S:g} s. {_REMEDY}")
         return {
@@ -100,7 +96,7 @@ class Ros2Source(StreamSource):
             for sensor, topic in self._topics.items()
         }
 
-    def _between(self, source: str, target: str) -> np.ndarray | None:
+    def _transform(self, source: str, target: str) -> np.ndarray | None:
         if _STATIC_TF not in self._types:
             return None
         transforms = Transforms()
@@ -124,24 +120,12 @@ class Ros2Source(StreamSource):
             self._executor.spin_once(timeout_sec=POLL_MS / 1000)
 
     def _receive(self, sensor: str, message: Any) -> None:
-        self._arrived.append((sensor, stamp_s(message) or time.time(), message))  # some stamp nothing
+        self._arrived.append((sensor, stamp_ns(message) / 1e9 or time.time(), message))  # some stamp nothing
 
     def _poll(self) -> list[Image]:
         self._executor.spin_once(timeout_sec=POLL_MS / 1000)
         arrived, self._arrived = self._arrived, []
         return arrived
-
-    def _frames(self) -> Iterator[Frame]:
-        try:
-            if len(self._topics) == 1:
-                for sensor, time_s, message in self._images():
-                    yield self._maker.frame(time_s, **{"color": None, "depth": None, sensor: message})
-                return
-            for pair in pair_stream(self._images(), self._options.max_skew_ms / 1000, self._skip):
-                self._unpaired_run = 0
-                yield self._maker.frame(*pair)
-        except CameraError as error:
-            raise CameraError(f"{self.description} sent nothing for {STALL_S:g} s. {_REMEDY}") from error
 
     def _stop(self) -> None:
         self._cleanup.close()

@@ -1,4 +1,4 @@
-"""Image, CompressedImage and CameraInfo messages of ROS 1 and 2, from rosbags or rclpy alike."""
+"""Image, CompressedImage, CameraInfo and tf messages of ROS 1 and 2, from rosbags or rclpy alike."""
 
 import re
 import struct
@@ -7,7 +7,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from rgbd_edge.calibrate.rig import Lens
+from rgbd_edge.calibrate.formats import camera_info
 from rgbd_edge.capture.depth_units import to_meters
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Intrinsics
@@ -31,11 +31,7 @@ _COLOR_ENCODINGS = {
 _SYNONYMS = {"8UC1": "mono8", "8UC3": "bgr8", "8UC4": "bgra8", "16UC1": "mono16"}
 _SYNONYMS |= {"yuv422": "uyvy", "yuv422_yuy2": "yuyv"}
 _DEPTH_HEADER = struct.Struct("<iff")  # of compressedDepth: a format number, then A and B
-_PINHOLE_MODELS = ("", "plumb_bob", "rational_polynomial")
-
-
-def stamp_s(message: Any) -> float:
-    return message.header.stamp.sec + message.header.stamp.nanosec / 1e9
+_STILL = 1e-4  # meters, and about radians
 
 
 def stamp_ns(message: Any) -> int:
@@ -71,7 +67,7 @@ def depth_m(message: Any, topic: str, units_per_meter: float | None = None) -> n
         units_per_meter = 1000  # REP 118
     if not hasattr(message, "format"):
         if encoding not in DEPTH_ENCODINGS:
-            raise InputError(f"{topic} is {encoding}, not depth. Give a 16UC1 or 32FC1 --depth-topic.")
+            raise InputError(f"{topic} is {encoding}, not depth. Give a 16UC1 or 32FC1 `depth_topic`.")
         return to_meters(
             _pixels(message, topic, DEPTH_ENCODINGS[encoding], 1)[..., 0], units_per_meter, topic
         )
@@ -88,29 +84,14 @@ def depth_m(message: Any, topic: str, units_per_meter: float | None = None) -> n
     return to_meters(stored, units_per_meter, topic)
 
 
-def lens_of(info: Any, topic: str, rectified: bool) -> Lens | None:
+def intrinsics_of(info: Any, topic: str, rectified: bool) -> Intrinsics | None:
     """The camera of the raw or the rectified images, or None if it is uncalibrated."""
-    k, d, p = (list(getattr(info, name if hasattr(info, name) else name.upper())) for name in "kdp")
-    fx, fy, cx, cy = (p[0], p[5], p[2], p[6]) if rectified and p[0] else (k[0], k[4], k[2], k[5])
-    if not fx:
+    fields = {name: list(getattr(info, name if hasattr(info, name) else name.upper())) for name in "kdp"}
+    if not fields["k"][0] and not (rectified and fields["p"][0]):
         return None
-    distortion = tuple(map(float, d)) if any(d) and not rectified else ()
-    fisheye = bool(distortion) and info.distortion_model in ("equidistant", "fisheye")
-    if distortion and not fisheye and info.distortion_model not in _PINHOLE_MODELS:
-        raise InputError(
-            f"{topic} has the lens model {info.distortion_model!r}, which is not supported. "
-            "Use rectified images, or give --calibration."
-        )
-    if fisheye and not any(distortion[4:]):  # some drivers pad to five
-        distortion = distortion[:4]
-    if distortion and len(distortion) not in ((4,) if fisheye else (4, 5, 8, 12, 14)):
-        raise InputError(f"{topic} has {len(distortion)} distortion values. Give --calibration.")
-    bin_x, bin_y, roi = max(info.binning_x, 1), max(info.binning_y, 1), info.roi
-    camera = Intrinsics(float(fx), float(fy), float(cx - roi.x_offset), float(cy - roi.y_offset))
-    size_px = (roi.width or info.width) // bin_x, (roi.height or info.height) // bin_y
-    return Lens(
-        camera.scaled(1 / bin_x, 1 / bin_y).distorted(distortion, fisheye), size_px if all(size_px) else None
-    )
+    plain = ("distortion_model", "width", "height", "binning_x", "binning_y")
+    roi = {name: getattr(info.roi, name) for name in ("x_offset", "y_offset", "width", "height")}
+    return camera_info({**fields, **{name: getattr(info, name) for name in plain}, "roi": roi}, topic, rectified)
 
 
 def _to_rgb(pixels: np.ndarray, layout: str) -> np.ndarray:
@@ -130,3 +111,44 @@ def _pixels(message: Any, topic: str, kind: str, channels: int) -> np.ndarray:
         )
     rows = np.ascontiguousarray(data[: height * message.step].reshape(height, -1)[:, :row_bytes])
     return rows.view(dtype).astype(kind, copy=False).reshape(height, -1, channels)
+
+
+class Transforms:
+    """The tf tree, as far as it stands still."""
+
+    def __init__(self) -> None:
+        self._links: dict[str, tuple[str, np.ndarray]] = {}  # by child: the parent, and child to parent
+        self._moving: set[str] = set()
+
+    def add(self, message: Any) -> None:
+        """Take in a TFMessage."""
+        for link in message.transforms:
+            child, matrix = link.child_frame_id.strip("/"), _matrix(link.transform)
+            _, first = self._links.setdefault(child, (link.header.frame_id.strip("/"), matrix))
+            if not np.abs(first - matrix).max() <= _STILL:
+                self._moving.add(child)
+
+    def between(self, source: str, target: str) -> np.ndarray | None:
+        """The 4x4 matrix that takes points of `source` into `target`, if fixed links join the two."""
+        from_source, from_target = self._ancestors(source), self._ancestors(target)
+        shared = next((name for name in from_source if name in from_target), None)
+        return None if shared is None else np.linalg.inv(from_target[shared]) @ from_source[shared]
+
+    def _ancestors(self, name: str) -> dict[str, np.ndarray]:
+        found = {name: np.eye(4)}
+        while name in self._links and name not in self._moving and self._links[name][0] not in found:
+            parent, matrix = self._links[name]
+            found[parent] = matrix @ found[name]
+            name = parent
+        return found
+
+
+def _matrix(transform: Any) -> np.ndarray:
+    turn, shift = transform.rotation, transform.translation
+    axis = np.array([turn.x, turn.y, turn.z], np.float64)
+    length = np.linalg.norm(axis)
+    matrix = np.eye(4)
+    if length:
+        matrix[:3, :3] = cv2.Rodrigues(axis / length * 2 * np.arctan2(length, turn.w))[0]
+    matrix[:3, 3] = shift.x, shift.y, shift.z
+    return matrix

@@ -1,10 +1,21 @@
-"""Which topics hold the color, the depth and their cameras."""
+"""Which topics hold a camera's color and depth, and how their messages become aligned frames."""
 
 import re
+from abc import abstractmethod
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
-from rgbd_edge.capture.source import SourceOptions
+import numpy as np
+
+from rgbd_edge.calibrate.rig import Rig
+from rgbd_edge.capture.depth_units import confirm_distances
+from rgbd_edge.capture.options import SourceOptions
+from rgbd_edge.capture.ros.messages import color_rgb, depth_m, encoding_of, intrinsics_of, stamp_ns
+from rgbd_edge.capture.source import Aligner
+from rgbd_edge.capture.streams import StreamSource
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.frame import Frame, Intrinsics
 
 IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
 INFO_TYPE = "sensor_msgs/msg/CameraInfo"
@@ -12,6 +23,76 @@ NO_TOPIC = "none"
 _TRANSPORTS = ("/compressedDepth", "/compressed")
 _NOT_A_VIEW = re.compile(r"confidence|disparity|(^|[/_])(ir|infra\w*)($|[/_])", re.IGNORECASE)
 _ALIGNED = re.compile(r"(?<!un)(aligned|registered)|depth_to_(rgb|color)", re.IGNORECASE)
+_RECTIFIED = re.compile(r"(^|[/_])rect(ified)?($|[/_])")
+
+
+@dataclass(frozen=True)
+class Stream:
+    """An image topic, one of its messages, and its CameraInfo if it has one."""
+
+    topic: str
+    sample: Any
+    info: Any = None
+
+    @property
+    def frame_id(self) -> str:
+        return self.sample.header.frame_id.strip("/")
+
+    @property
+    def intrinsics(self) -> Intrinsics | None:
+        return self.info and intrinsics_of(self.info, self.topic, bool(_RECTIFIED.search(self.topic)))
+
+
+class RosSource(StreamSource):
+    """What a bag and a running driver share. Its images are messages, decoded only once they are paired."""
+
+    @abstractmethod
+    def _transform(self, source: str, target: str) -> np.ndarray | None:
+        """As `Transforms.between`."""
+
+    def _use(self, streams: Mapping[str, Stream], where: str) -> None:
+        """`streams` holds "color", "depth" or both."""
+        self._sensors = self._topics = {sensor: stream.topic for sensor, stream in streams.items()}
+        chosen = ", ".join(f"{sensor} from {topic}" for sensor, topic in sorted(self._topics.items()))
+        self.description = f"{where}: {chosen}"
+        color, depth, units = streams.get("color"), streams.get("depth"), self._units_per_meter
+        if depth:
+            floating = "FC1" in encoding_of(depth.sample)
+            scale = f"{units:g} units per meter (as given)" if units else "millimeters (the ROS standard)"
+            sample_m = depth_m(depth.sample, depth.topic, units)
+            confirm_distances([sample_m], depth.topic, "floating-point meters" if floating else scale, floating)
+        if color and depth:
+            rig = self._rig(color, depth)
+        else:
+            rig = self._given_rig or Rig((color or streams["depth"]).intrinsics)
+        self._aligner = Aligner(rig, self._options)
+        seen_from = color or (None if rig.second else depth)
+        self._frame_id = (seen_from.frame_id or None) if seen_from else None
+
+    def _rig(self, color: Stream, depth: Stream) -> Rig:
+        given, named_aligned = self._given_rig, _ALIGNED.search(depth.topic)
+        if given and given.second and not named_aligned:
+            return given
+        first, second = given.first if given else color.intrinsics, depth.intrinsics
+        if named_aligned or color.frame_id == depth.frame_id:
+            # From one viewpoint, the two may still differ in size or in being rectified.
+            alike = given or not first or not second or _same_view(first, second)
+            return Rig(first or second, None if alike else second)
+        matrix = self._transform(color.frame_id, depth.frame_id) if first and second else None
+        if matrix is None:
+            lacking = "no fixed tf between the two" if first and second else "not both cameras' CameraInfo"
+            raise InputError(
+                f"{depth.topic} (frame {depth.frame_id!r}) is not aligned to {color.topic} (frame "
+                f"{color.frame_id!r}), and the source has {lacking}. Give a `calibration` with both cameras, "
+                "or an aligned `depth_topic`, or set `color_topic` to none."
+            )
+        return Rig(first, second, matrix[:3, :3], matrix[:3, 3])
+
+    def _frame(self, time_s: float, color: Any, depth: Any) -> Frame:
+        rgb = color and color_rgb(color, self._topics["color"])
+        meters = depth and depth_m(depth, self._topics["depth"], self._units_per_meter)
+        stamp = stamp_ns(color or depth) or None
+        return replace(super()._frame(time_s, rgb, meters), frame_id=self._frame_id, stamp_ns=stamp)
 
 
 def choose_topics(encodings: Mapping[str, str], options: SourceOptions, where: str) -> dict[str, str]:
@@ -22,8 +103,8 @@ def choose_topics(encodings: Mapping[str, str], options: SourceOptions, where: s
     color = [topic for topic in color if not re.match("mono|8UC1", encodings[topic])] or color
     chosen = {}
     for sensor, asked, candidates in (
-        ("depth", options.depth_topic, [topic for topic in depth if says_aligned(topic)] or depth),
-        ("color", options.color_topic, color),
+        ("depth", options.get("depth_topic"), [topic for topic in depth if _ALIGNED.search(topic)] or depth),
+        ("color", options.get("color_topic"), color),
     ):
         if asked == NO_TOPIC:
             continue
@@ -50,14 +131,6 @@ def info_topic(image_topic: str, info_topics: Collection[str]) -> str | None:
     return next((name for name in names if name in info_topics), None)
 
 
-def says_aligned(depth_topic: str) -> bool:
-    return bool(_ALIGNED.search(depth_topic))
-
-
-def says_rectified(topic: str) -> bool:
-    return bool(re.search(r"(^|[/_])rect(ified)?($|[/_])", topic))
-
-
 def _is_depth(topic: str, encoding: str) -> bool:
     if encoding in ("", "mono16", "png"):
         return _names_depth(topic)
@@ -79,4 +152,9 @@ def _loss(topic: str) -> int:
 
 
 def _choices(sensor: str, topics: Collection[str]) -> str:
-    return f"Give --{sensor}-topic one of: {', '.join([*sorted(topics), NO_TOPIC])}."
+    return f"Give `{sensor}_topic` one of: {', '.join([*sorted(topics), NO_TOPIC])}."
+
+
+def _same_view(first: Intrinsics, second: Intrinsics) -> bool:
+    """Distortion is left out: drivers often state none for depth that they aligned to a raw image."""
+    return first.size_px == second.size_px and np.allclose(first.matrix, second.matrix, atol=0.01)

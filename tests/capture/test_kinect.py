@@ -1,10 +1,11 @@
+from rgbd_edge.capture.sources import open_source
 import ctypes
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from rgbd_edge.capture.kinect import freenect
+from rgbd_edge.capture.kinect import v1
 from rgbd_edge.capture.kinect.v1 import raw_to_meters
 from rgbd_edge.capture.sources import open_source
 from rgbd_edge.core.errors import BackendError, CameraError
@@ -16,7 +17,7 @@ def test_raw_values_follow_the_papers_equation_and_2047_is_missing():
 
 
 def test_a_missing_library_says_what_to_install(monkeypatch):
-    monkeypatch.setattr(freenect, "LIBRARY_NAMES", ["libabsent.so"])
+    monkeypatch.setattr(v1, "LIBRARY_NAMES", ["libabsent.so"])
     with pytest.raises(BackendError, match="apt install libfreenect"):
         open_source("kinect-v1")
 
@@ -36,8 +37,17 @@ def test_registered_millimeters_are_preferred(fakenect, monkeypatch):
     name = fakenect(stored=1234)
     # This fakenect lists no such mode, but passes its values on.
     real = ctypes.CDLL(str(next(Path("/usr/lib").glob("*/libfreenect.so.0.5"))))
-    real.freenect_get_depth_mode.restype = freenect.FrameMode
-    modes = freenect.depth_modes(real)
-    monkeypatch.setattr(freenect, "depth_modes", lambda library: modes)
+    real.freenect_get_depth_mode.restype = v1.FrameMode
+    modes = v1.depth_modes(real)
+    monkeypatch.setattr(v1, "depth_modes", lambda library: modes)
     with open_source(name) as source:
         assert np.allclose(next(source).depth, 1.234)
+
+
+def test_images_and_the_optical_center_are_unmirrored(kinect_v2):
+    with open_source("kinect-v2:0") as source:
+        frame = next(source)
+    assert frame.color[0, -1].tolist() == [255, 0, 0]
+    assert frame.depth[0, -5:].tolist() == [2, 0, 0, 0, 1]
+    assert frame.intrinsics.cx == 1919 - 950
+    assert not kinect_v2.held and not kinect_v2.running

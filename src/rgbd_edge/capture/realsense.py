@@ -1,0 +1,300 @@
+"""RealSense cameras and their recordings, through pyrealsense2."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from rgbd_edge.calibrate.rig import Rig
+from rgbd_edge.capture.attached import USB3_ADVICE, absent
+from rgbd_edge.capture.depth_units import integer_meters
+from rgbd_edge.capture.options import Mode, SourceOptions, choose_mode
+from rgbd_edge.capture.streams import POLL_MS, Image, SdkSource
+from rgbd_edge.core.errors import CameraError, InputError, brief, printable
+from rgbd_edge.core.frame import Intrinsics
+from rgbd_edge.core.system import import_sdk
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_MODE = Mode(640, 480, 30)
+# In the order in which they run.
+FILTERS = {
+    "decimation": "decimation_filter",
+    "spatial": "spatial_filter",
+    "temporal": "temporal_filter",
+    "hole-filling": "hole_filling_filter",
+}
+# The preferred first. None needs only a copy.
+TO_RGB = {
+    "rgb8": None,
+    "bgr8": cv2.COLOR_BGR2RGB,
+    "rgba8": cv2.COLOR_RGBA2RGB,
+    "bgra8": cv2.COLOR_BGRA2RGB,
+    "yuyv": cv2.COLOR_YUV2RGB_YUYV,
+    "uyvy": cv2.COLOR_YUV2RGB_UYVY,
+}
+
+
+class _PipelineSource(SdkSource):
+    """What a camera and its recordings share: from the SDK's framesets to images in meters."""
+
+    def __init__(self, description: str, options: SourceOptions) -> None:
+        super().__init__(description, options)
+        names = {name.strip().lower().replace("_", "-") for name in (options.get("depth_filters") or "").split(",")}
+        if unknown := sorted(names - FILTERS.keys() - {""}):
+            raise InputError(f"{unknown[0]!r} is not a depth filter. Choose from: {', '.join(FILTERS)}.")
+        self._rs = _library()
+        self._filters = [getattr(self._rs, kind)() for name, kind in FILTERS.items() if name in names]
+        self._depth_seen = False
+        self._depth_time_ms = None
+
+    def _use(self, streams: dict[str, Any]) -> None:
+        """`streams` holds the profile of "color", of "depth" or of both."""
+        self._sensors = self._streams = streams
+        self._calibrate(self._rig(streams.get("depth")))
+
+    def _rig(self, depth: Any) -> Rig:
+        color = self._streams.get("color")
+        if color is None or depth is None:
+            return Rig(_intrinsics(depth if color is None else color))
+        pose = color.get_extrinsics_to(self._streams["depth"])
+        rotation = np.reshape(pose.rotation, (3, 3), order="F")
+        return Rig(_intrinsics(color), _intrinsics(depth), rotation, np.array(pose.translation))
+
+    def _read(self, pipeline: Any) -> list[Image]:
+        arrived, frames = pipeline.try_wait_for_frames(POLL_MS)
+        if not arrived:
+            return []
+        # Everything is copied: the SDK stops delivering once about 16 of its buffers are held.
+        images = []
+        if color := frames.get_color_frame():
+            images.append(("color", color.timestamp / 1000, _rgb(color)))
+        depth = frames.get_depth_frame()
+        if depth and depth.timestamp != self._depth_time_ms:  # the temporal filter must see each once
+            self._depth_time_ms = depth.timestamp
+            images.append(("depth", depth.timestamp / 1000, self._meters(depth)))
+        return images
+
+    def _meters(self, depth: Any) -> np.ndarray:
+        units_per_meter = self._units_per_meter
+        if not units_per_meter:
+            if not depth.get_units() > 0:
+                raise InputError(f"{self.description} states no depth unit. Give `depth_units_per_meter`.")
+            units_per_meter = float(f"{1 / depth.get_units():.6g}")  # the unit is a 32-bit float
+        for step in self._filters:
+            depth = step.process(depth)
+        stored = np.asarray(depth.get_data())
+        if not self._depth_seen:
+            self._depth_seen = True
+            logger.info("Depth: %g units per meter", units_per_meter)
+            if stored.shape[1] != self._streams["depth"].width():  # decimated, and padded
+                self._calibrate(self._rig(depth.profile.as_video_stream_profile()))
+        return integer_meters(stored, units_per_meter)
+
+
+class RealSenseSource(_PipelineSource):
+    def __init__(self, name: str, options: SourceOptions) -> None:
+        super().__init__(name, options)
+        try:
+            self._open(name)
+        except RuntimeError as error:
+            raise CameraError(
+                f"{self.description} does not start: {error}. Close other programs that use it, "
+                "and run rgbd-run --doctor."
+            ) from error
+
+    def _open(self, name: str) -> None:
+        # Looked up first, because start() waits 15 s for a camera that is not there.
+        context = new_context()
+        devices = _devices(context)
+        serial = name.partition(":")[2].strip() or min(devices, default="")
+        if serial not in devices:
+            found = [f"realsense:{other} ({_describe(device)})" for other, device in devices.items()]
+            raise absent(f"RealSense camera {serial}".strip(), found)
+        device = devices[serial]
+        camera, advice = f"{_describe(device)} ({serial})", _usb_advice(device)
+        offered = _modes(device)
+        mode = choose_mode(self._options.get("mode"), offered, DEFAULT_MODE, camera, advice)
+        self.description = f"{camera} at {mode}"
+        if advice or (not self._options.get("mode") and mode != DEFAULT_MODE):
+            logger.warning("Using %s. %s", self.description, advice or f"It does not offer {DEFAULT_MODE}.")
+        config = self._rs.config()
+        config.enable_device(serial)
+        self._use(offered[mode])
+        for profile in offered[mode].values():
+            _enable(config, profile)
+        self._pipeline = self._rs.pipeline(context)
+        self._pipeline.start(config)
+
+    def _stop(self) -> None:
+        self._pipeline.stop()
+
+    def _poll(self) -> list[Image] | None:
+        try:
+            return self._read(self._pipeline)
+        except RuntimeError as error:
+            raise CameraError(f"{self.description} was lost: {error}. Check its cable and power.") from error
+
+
+class RealSenseRecording(_PipelineSource):
+    live = False
+
+    def __init__(self, name: str, options: SourceOptions) -> None:
+        path = Path(name).expanduser()
+        super().__init__(f"RealSense recording {path}", options)
+        self._path = path
+        self._players: dict[str, tuple[Any, Any]] = {}
+        self._next: dict[str, Image] = {}
+        try:
+            self._device = new_context().load_device(str(path))
+            self._use(self._recorded_streams())
+            for sensor, profile in self._streams.items():
+                self._players[sensor] = self._play(profile)
+        except RuntimeError as error:
+            self.close()
+            raise self._unreadable(error) from error
+        self._playing = set(self._players)
+
+    def _recorded_streams(self) -> dict[str, Any]:
+        streams = {sensor: found[0] for sensor, found in _video_profiles(self._device).items() if found}
+        if not streams:
+            raise InputError(
+                f"{self._path} holds neither Z16 depth nor 8-bit color. Record those two streams."
+            )
+        return streams
+
+    def _play(self, profile: Any) -> tuple[Any, Any]:
+        """One player for each stream: a shared one starts reading before its second sensor listens."""
+        pipeline, config = self._rs.pipeline(new_context()), self._rs.config()
+        config.enable_device_from_file(str(self._path), repeat_playback=False)
+        _enable(config, profile)
+        playback = config.resolve(pipeline).get_device().as_playback()
+        playback.set_real_time(False)  # after the start, this races with the first frames
+        pipeline.start(config)
+        return pipeline, playback
+
+    def _poll(self) -> list[Image] | None:
+        for sensor in self._playing - self._next.keys():
+            pipeline, playback = self._players[sensor]
+            try:
+                # Asked before the wait, because the last frames are still queued when the status changes.
+                ended = playback.current_status() == self._rs.playback_status.stopped
+                images = self._read(pipeline)
+            except RuntimeError as error:
+                raise self._unreadable(error) from error
+            if images:
+                self._next[sensor] = images[0]
+            elif ended:
+                self._playing.remove(sensor)
+            else:
+                return []
+        if not self._next:
+            return None
+        return [self._next.pop(min(self._next, key=lambda sensor: self._next[sensor][1]))]
+
+    def _stop(self) -> None:
+        for pipeline, _ in self._players.values():
+            pipeline.stop()
+
+    def _unreadable(self, error: RuntimeError) -> InputError:
+        return InputError(
+            f"The SDK cannot read {self.description}: {brief(error)}. If it was cut short, "
+            "copy or record it again. A .db3 file needs a recent SDK: pip install -U pyrealsense2"
+        )
+
+
+def list_devices() -> list[tuple[str, str]]:
+    """The name that opens each camera, and its state. Only the SDK knows the serial that it goes by."""
+    return [
+        (f"realsense:{serial}", f"{_describe(device)}. {_usb_advice(device)}".removesuffix(". "))
+        for serial, device in _devices(new_context()).items()
+    ]
+
+
+def _library() -> Any:
+    remedy = 'In the rgbd-edge checkout, run: pip install ".[realsense]"; sudo apt install libusb-1.0-0'
+    return import_sdk("pyrealsense2", "RealSense", remedy)
+
+
+def new_context() -> Any:
+    # Stated here, because a realsense-config.json in the home folder can switch network discovery on.
+    return _library().context({"dds": {"enabled": False}})
+
+
+def _devices(context: Any) -> dict[str, Any]:
+    """By serial number. On some systems the SDK also lists webcams, which have no depth."""
+    found = [device for device in context.query_devices() if _info(device, "name") != "Platform Camera"]
+    return {_info(device, "serial_number"): device for device in found}
+
+
+def _describe(device: Any) -> str:
+    link = _info(device, "usb_type_descriptor")
+    return (_info(device, "name") or "RealSense") + (f" on USB {link}" if link else "")
+
+
+def _usb_advice(device: Any) -> str:
+    return USB3_ADVICE if _info(device, "usb_type_descriptor").startswith("2") else ""
+
+
+def _info(device: Any, name: str) -> str:
+    field = getattr(_library().camera_info, name)
+    return printable(device.get_info(field)) if device.supports(field) else ""
+
+
+def _modes(device: Any) -> dict[Mode, dict[str, Any]]:
+    """Each color mode, with the depth stream of the same rate that is nearest in size."""
+    profiles = _video_profiles(device)
+    modes: dict[Mode, dict[str, Any]] = {}
+    for color in profiles["color"]:
+        mismatch_px = {
+            index: abs(depth.width() - color.width()) + abs(depth.height() - color.height())
+            for index, depth in enumerate(profiles["depth"])
+            if depth.fps() == color.fps()
+        }
+        if mismatch_px:
+            depth = profiles["depth"][min(mismatch_px, key=mismatch_px.__getitem__)]
+            modes.setdefault(
+                Mode(color.width(), color.height(), color.fps()), {"color": color, "depth": depth}
+            )
+    return modes
+
+
+def _enable(config: Any, profile: Any) -> None:
+    size_px = profile.width(), profile.height()
+    config.enable_stream(
+        profile.stream_type(), profile.stream_index(), *size_px, profile.format(), profile.fps()
+    )
+
+
+def _video_profiles(device: Any) -> dict[str, list[Any]]:
+    """The color and the depth streams that can be read, the preferred format first."""
+    offered = [profile for sensor in device.query_sensors() for profile in sensor.get_stream_profiles()]
+    return {
+        sensor: [
+            profile.as_video_stream_profile()
+            for name in formats
+            for profile in offered
+            if (profile.stream_type().name, profile.format().name) == (sensor, name)
+        ]
+        for sensor, formats in (("color", list(TO_RGB)), ("depth", ["z16"]))
+    }
+
+
+def _intrinsics(profile: Any) -> Intrinsics:
+    own = profile.get_intrinsics()
+    camera, model = Intrinsics(own.fx, own.fy, own.ppx, own.ppy, size_px=(own.width, own.height)), own.model.name
+    if model == "kannala_brandt4":
+        return camera.distorted(own.coeffs[:4], fisheye=True)
+    if model == "none" or not any(own.coeffs):
+        return camera
+    if model.endswith("brown_conrady"):  # the SDK projects all three variants forward
+        return camera.distorted(own.coeffs)
+    raise InputError(f"The RealSense lens model {model} is not supported. Use a D400 or L500 camera.")
+
+
+def _rgb(color: Any) -> np.ndarray:
+    pixels = np.asarray(color.get_data()).view(np.uint8).reshape(color.height, color.width, -1)
+    conversion = TO_RGB[color.profile.format().name]
+    return pixels.copy() if conversion is None else cv2.cvtColor(pixels, conversion)
