@@ -11,7 +11,6 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
-    from rgbd_edge.capture.sources import open_source
     from rgbd_edge.core.detections import Detections
     from rgbd_edge.core.errors import RgbdError
     from rgbd_edge.core.frame import Frame, Intrinsics
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
     from rgbd_edge.runtime.mount import Mount
     from rgbd_edge.runtime.pipeline import Pipeline
     from rgbd_edge.runtime.tracker import Tracker
+    from rgbd_edge.sources import open_source
 
 __all__ = [
     "Detections",
@@ -36,7 +36,7 @@ __all__ = [
 
 # Loaded on first use, so that `rgbd-run --doctor` starts even when NumPy or OpenCV is broken.
 _HOMES = {
-    "open_source": "capture.sources",
+    "open_source": "sources",
     "Detections": "core.detections",
     "RgbdError": "core.errors",
     "Frame": "core.frame",

@@ -101,7 +101,10 @@ SOURCE_KINDS = (
     ),
     SourceKind("stereo:0,1 or a KITTI folder", "capture.stereo.source:StereoSource", _STEREO, is_stereo),
     SourceKind(
-        "an Azure Kinect .mkv", "capture.kinect.azure:AzureMkvSource", _RGBD, lambda name: _is_file(name, ".mkv")
+        "an Azure Kinect .mkv",
+        "capture.kinect.azure:AzureMkvSource",
+        _RGBD,
+        lambda name: _is_file(name, ".mkv"),
     ),
     SourceKind("a ROS bag", "capture.ros.bag:BagSource", _ROS, _is_bag),
     SourceKind("a folder of images", "capture.folder:FolderSource", (*_RGBD, "rate_hz", "split"), _is_folder),

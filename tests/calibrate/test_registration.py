@@ -6,7 +6,7 @@ import pytest
 
 from rgbd_edge.calibrate.registration import Registration
 from rgbd_edge.calibrate.rig import Rig
-from rgbd_edge.capture.kinect.azure_calibration import azure_rig
+from rgbd_edge.capture.kinect.azure import azure_rig
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Intrinsics
 

@@ -1,22 +1,17 @@
-from itertools import islice
-
-import pytest
-from fake_kinects import K4AException
-
-from rgbd_edge.capture.sources import open_source
-from rgbd_edge.core.errors import CameraError
 import sys
+from itertools import islice
 
 import cv2
 import numpy as np
 import pytest
 from azure_recordings import factory_calibration, write_mkv
+from fake_kinects import K4AException
 
 from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.calibrate.rig_files import write_rig
-from rgbd_edge.capture.kinect.azure_calibration import azure_rig
-from rgbd_edge.capture.sources import open_source
-from rgbd_edge.core.errors import BackendError, InputError
+from rgbd_edge.capture.kinect.azure import azure_rig
+from rgbd_edge.core.errors import BackendError, CameraError, InputError
+from rgbd_edge.sources import open_source
 
 
 def play(path, **options):

@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 import pytest
 
-from rgbd_edge.capture.sources import open_source
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.sources import open_source
 
 
 def played(source):

@@ -1,4 +1,3 @@
-from rgbd_edge.capture.sources import open_source
 import ctypes
 from pathlib import Path
 
@@ -7,8 +6,8 @@ import pytest
 
 from rgbd_edge.capture.kinect import v1
 from rgbd_edge.capture.kinect.v1 import raw_to_meters
-from rgbd_edge.capture.sources import open_source
 from rgbd_edge.core.errors import BackendError, CameraError
+from rgbd_edge.sources import open_source
 
 
 def test_raw_values_follow_the_papers_equation_and_2047_is_missing():

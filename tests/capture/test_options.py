@@ -1,6 +1,6 @@
 import pytest
 
-from rgbd_edge.capture.modes import Mode, choose_mode, parse_mode
+from rgbd_edge.capture.options import Mode, choose_mode, parse_mode
 from rgbd_edge.core.errors import InputError
 
 

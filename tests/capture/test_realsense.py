@@ -1,21 +1,13 @@
 import time
-
-import numpy as np
-import pytest
-
-from rgbd_edge.capture.realsense import new_context
-from rgbd_edge.capture.realsense.files import is_realsense_recording
-from rgbd_edge.capture.sources import open_source
-from rgbd_edge.core.errors import InputError
 from itertools import islice
 
 import numpy as np
 import pytest
 
 from rgbd_edge.capture import streams
-from rgbd_edge.capture.listing import list_cameras
-from rgbd_edge.capture.sources import open_source
+from rgbd_edge.capture.realsense import new_context
 from rgbd_edge.core.errors import CameraError, InputError
+from rgbd_edge.sources import is_realsense_recording, list_cameras, open_source
 
 pytestmark = pytest.mark.sdk
 

@@ -1,10 +1,5 @@
 """The contract of every source. A new row in SOURCE_KINDS needs an example of four frames or more here."""
 
-import sys
-
-from fake_board import write_files
-
-from rgbd_edge.capture.listing import list_cameras
 import subprocess
 import sys
 from itertools import islice
@@ -12,10 +7,11 @@ from itertools import islice
 import numpy as np
 import pytest
 from azure_recordings import write_mkv
+from fake_board import write_files
 from ros_bags import write_bag
 
-from rgbd_edge.capture.sources import SOURCE_KINDS, open_source, source_paths
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.sources import SOURCE_KINDS, list_cameras, open_source, source_paths
 
 EXAMPLES = {
     "RealSenseSource": lambda request: request.getfixturevalue("realsense")().stream(),
@@ -121,4 +117,7 @@ def test_a_source_carries_its_name_and_tells_what_it_reads(tmp_path, monkeypatch
     (tmp_path / "realsense").mkdir()
     (calibration := tmp_path / "camera.json").write_text("{}")
     assert source_paths("realsense") == []
-    assert source_paths(bag := write_bag(tmp_path / "a.bag"), calibration=str(calibration)) == [calibration, bag]
+    assert source_paths(bag := write_bag(tmp_path / "a.bag"), calibration=str(calibration)) == [
+        calibration,
+        bag,
+    ]

@@ -1,23 +1,20 @@
-import cv2
-import numpy as np
-import pytest
-
-from rgbd_edge import locate
-from rgbd_edge.calibrate.rig import Rig
-from rgbd_edge.capture.aligned import Aligner
-from rgbd_edge.capture.options import SourceOptions
-from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.frame import Intrinsics
 import sys
 import threading
 from itertools import islice
 
+import cv2
+import numpy as np
 import pytest
 from fake_kinects import K4ATimeoutException
 
+from rgbd_edge import locate
+from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.capture import streams
-from rgbd_edge.capture.sources import open_source
+from rgbd_edge.capture.options import SourceOptions
+from rgbd_edge.capture.source import Aligner
 from rgbd_edge.core.errors import BackendError, CameraError, InputError
+from rgbd_edge.core.frame import Intrinsics
+from rgbd_edge.sources import open_source
 
 
 def test_a_gap_is_reported_and_no_frame_is_repeated(azure_kinect, monkeypatch, caplog):
@@ -68,11 +65,7 @@ K = Intrinsics(150, 150, 80, 60, size_px=(160, 120))
 def test_a_point_lands_where_the_frames_intrinsics_say():
     lens = K.distorted((-0.3, 0, 0, 0, 0))
     point, still = np.array([[0.4, 0.3, 1.0]]), np.zeros(3)
-    x, y = (
-        cv2.projectPoints(point, still, still, lens.matrix, np.array(lens.distortion))[0]
-        .ravel()
-        .round()
-    )
+    x, y = cv2.projectPoints(point, still, still, lens.matrix, np.array(lens.distortion))[0].ravel().round()
     color = cv2.circle(np.zeros((120, 160, 3), np.uint8), (int(x), int(y)), 2, (255, 255, 255), -1)
     frame = Aligner(Rig(lens), SourceOptions()).frame(color, 1 + (color[..., 0] > 0).astype("f4"), 0)
     assert frame.color is color

@@ -4,10 +4,10 @@ import re
 
 from fake_board import write_files
 
-from rgbd_edge.capture.sources import SIMULATED
 from rgbd_edge.cli.run import run
 from rgbd_edge.runtime.backends import AUTO, BACKENDS
 from rgbd_edge.runtime.detector import DEFAULT_THRESHOLD
+from rgbd_edge.sources import SIMULATED
 
 
 def test_every_back_end_is_tried(command):

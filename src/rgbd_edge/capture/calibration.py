@@ -19,13 +19,13 @@ from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.calibrate.rig_files import CAMERA_FILE, write_rig
 from rgbd_edge.capture.frame_files import images_by_stem, natural_key
 from rgbd_edge.capture.source import SourceOptions
-from rgbd_edge.capture.sources import open_source
 from rgbd_edge.capture.stereo import PREFIX, is_stereo
 from rgbd_edge.capture.stereo.pairs import open_pairs, stereo_inputs
 from rgbd_edge.capture.video import VideoReader, is_camera
 from rgbd_edge.core.errors import InputError, require_number
 from rgbd_edge.core.files import StrPath
 from rgbd_edge.core.images import read_color
+from rgbd_edge.sources import open_source
 
 logger = logging.getLogger(__name__)
 

@@ -7,10 +7,9 @@ from pathlib import Path
 
 from rgbd_edge.calibrate.camera_json import Camera
 from rgbd_edge.capture import bop, tum
-from rgbd_edge.capture.aligned import Aligner
 from rgbd_edge.capture.frame_files import COLOR_FOLDER, DEPTH_FOLDER, FrameFiles, FrameReader, images_by_stem
 from rgbd_edge.capture.pairing import TimedFiles, at_nominal_rate, pair_files
-from rgbd_edge.capture.source import Source, SourceOptions
+from rgbd_edge.capture.source import Aligner, Source, SourceOptions
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
 

@@ -6,7 +6,6 @@ Standard library only, since the commands read it before they know whether NumPy
 import os
 import re
 from collections.abc import Collection, Mapping
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypedDict, cast, get_args
 
@@ -68,9 +67,8 @@ def option_types(name: str) -> tuple[Any, ...]:
 def check_options(options: Mapping[str, Any]) -> SourceOptions:
     """The options that are set, once their names and values are checked. `calibration` becomes a Path."""
     known = SourceOptions.__annotations__
-    for name in sorted(options.keys() - known.keys()):
-        near = get_close_matches(name, known, cutoff=0.4) or known
-        raise InputError(f"{name} is not a source option. Try {', '.join(near)}.")
+    if unknown := sorted(options.keys() - known.keys()):
+        raise InputError(f"{unknown[0]} is not a source option. Choose from: {', '.join(known)}.")
     given = {name: value for name, value in options.items() if value is not None}
     for name, value in given.items():
         if option_types(name) == (float,):

@@ -42,7 +42,9 @@ class _PipelineSource(SdkSource):
 
     def __init__(self, description: str, options: SourceOptions) -> None:
         super().__init__(description, options)
-        names = {name.strip().lower().replace("_", "-") for name in (options.get("depth_filters") or "").split(",")}
+        names = {
+            name.strip().lower().replace("_", "-") for name in (options.get("depth_filters") or "").split(",")
+        }
         if unknown := sorted(names - FILTERS.keys() - {""}):
             raise InputError(f"{unknown[0]!r} is not a depth filter. Choose from: {', '.join(FILTERS)}.")
         self._rs = _library()
@@ -284,7 +286,10 @@ def _video_profiles(device: Any) -> dict[str, list[Any]]:
 
 def _intrinsics(profile: Any) -> Intrinsics:
     own = profile.get_intrinsics()
-    camera, model = Intrinsics(own.fx, own.fy, own.ppx, own.ppy, size_px=(own.width, own.height)), own.model.name
+    camera, model = (
+        Intrinsics(own.fx, own.fy, own.ppx, own.ppy, size_px=(own.width, own.height)),
+        own.model.name,
+    )
     if model == "kannala_brandt4":
         return camera.distorted(own.coeffs[:4], fisheye=True)
     if model == "none" or not any(own.coeffs):

@@ -76,7 +76,7 @@ class Source(Reader[Frame]):
 
 
 class Aligner:
-    """Makes frames from a rig's raw images. Tables are built for the first frame, and again if a size changes.
+    """Makes frames from a rig's raw images. Its tables are built once for each image size.
 
     Color stays as the camera took it, so boxes fit the user's own copy; its distortion goes into the frame's
     intrinsics. With no second camera in `rig`, depth must be aligned already. Arrays are not copied.

@@ -21,7 +21,6 @@ from rgbd_edge.bench.saved import SavedReport, score_saved
 from rgbd_edge.bench.sections import verdict
 from rgbd_edge.bench.table import report_table
 from rgbd_edge.capture.source import NOMINAL_RATE_HZ
-from rgbd_edge.capture.sources import SIMULATED, open_source
 from rgbd_edge.cli import options
 from rgbd_edge.cli.shell import Command, new_app, run_app, say_each_message_once
 from rgbd_edge.core.errors import InputError, RgbdError, printable
@@ -30,6 +29,7 @@ from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.model_files import STARTER, results_path
 from rgbd_edge.datasets.formats import open_dataset
 from rgbd_edge.runtime.backends import AUTO, BACKENDS
+from rgbd_edge.sources import SIMULATED, open_source
 
 app = new_app()
 _UNLIMITED_COLUMNS = 1000

@@ -52,7 +52,9 @@ def with_source_options(command: Callable[..., None]) -> Callable[..., None]:
             if name not in parameters and flag[2:] not in parameters:
                 option = Option(flag, metavar=metavar, help=text, rich_help_panel=SOURCE_PANEL)
                 annotation = Annotated[option_types(name)[-1] | None, option]  # type: ignore[valid-type]
-                parameters[name] = Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+                parameters[name] = Parameter(
+                    name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+                )
     command.__signature__ = own.replace(parameters=list(parameters.values()))  # type: ignore[attr-defined]
     command.__annotations__ = {name: one.annotation for name, one in parameters.items()}
     return command

@@ -95,7 +95,7 @@ def run(
         print(diagnosis := diagnose())
         raise Exit(1 if diagnosis.problems else 0)
     if list_cameras:
-        from rgbd_edge.capture import listing
+        from rgbd_edge import sources as listing
 
         print(*listing.list_cameras(), sep="\n")
         return

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from rgbd_edge.capture.sources import open_source
 from rgbd_edge.core.detections import LabelledFrame, Truth
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
@@ -15,6 +14,7 @@ from rgbd_edge.core.resize import at_input_scale
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.datasets.dataset import Dataset, spread
 from rgbd_edge.datasets.formats import dataset_splits, is_dataset, open_dataset
+from rgbd_edge.sources import open_source
 
 MAX_FRAMES = 128  # half to calibrate on, half to check on
 MAX_SOURCE_FRAMES = 4096  # read from a recording or a camera, to pick from

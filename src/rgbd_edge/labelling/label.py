@@ -13,13 +13,13 @@ from rgbd_edge.calibrate.rig_files import CAMERA_FILE
 from rgbd_edge.capture.frame_files import COLOR_FOLDER, DEPTH_FOLDER, FrameFiles, FrameReader, images_by_stem
 from rgbd_edge.capture.pairing import TimedFiles, pair_files
 from rgbd_edge.capture.recorder import Recorder
-from rgbd_edge.capture.sources import SIMULATED, open_source
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.files import atomic_path
 from rgbd_edge.datasets.folder_writer import CocoFile, new_folder
 from rgbd_edge.datasets.formats import is_dataset
 from rgbd_edge.labelling.teacher import Teacher
 from rgbd_edge.labelling.time_split import TimeSplit
+from rgbd_edge.sources import SIMULATED, open_source
 
 logger = logging.getLogger(__name__)
 

@@ -1,8 +1,3 @@
-import pytest
-
-from rgbd_edge.capture.ros.topics import choose_topics
-from rgbd_edge.capture.options import SourceOptions
-from rgbd_edge.core.errors import InputError
 import struct
 
 import cv2
@@ -10,7 +5,9 @@ import numpy as np
 import pytest
 from ros_bags import Messages
 
+from rgbd_edge.capture.options import SourceOptions
 from rgbd_edge.capture.ros.messages import color_rgb, depth_m, intrinsics_of
+from rgbd_edge.capture.ros.topics import choose_topics
 from rgbd_edge.core.errors import InputError
 
 make = Messages()
@@ -58,7 +55,7 @@ def test_depth_is_meters(message):
 @pytest.mark.parametrize(
     ("message", "cause"),
     [
-        (make.image(np.uint16([[1500]]), "mono16"), "`depth_units_per_meter`"),
+        (make.image(np.uint16([[1500]]), "mono16"), "depth_units_per_meter"),
         (make.image(np.uint8([[15]]), "16UC1"), "do not agree"),
         (make.compressed(bytes(40), "16UC1; compressedDepth rvl"), "RVL"),
         (make.compressed(bytes(4), "32FC1; compressedDepth"), "corrupt"),

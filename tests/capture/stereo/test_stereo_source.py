@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from rgbd_edge.capture import video
-from rgbd_edge.capture.sources import open_source
 from rgbd_edge.capture.stereo.pairs import kitti_pairs, open_pairs
 from rgbd_edge.core.errors import CameraError, InputError
 from rgbd_edge.core.progress import collecting_laps
+from rgbd_edge.sources import open_source
 
 
 def distances_m(frames):

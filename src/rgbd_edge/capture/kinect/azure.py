@@ -184,7 +184,9 @@ def azure_rig(calibration_json: bytes, depth_mode: str, color_mode: str) -> Rig:
         # The file's pose takes points from depth to color; a rig's goes the other way.
         rotation = np.array(cameras["PV0"]["Rt"]["Rotation"], np.float64).reshape(3, 3).T
         translation_m = -rotation @ np.array(cameras["PV0"]["Rt"]["Translation"], np.float64)
-        return Rig(color, _intrinsics(cameras["D0"], _DEPTH_MODES, depth_mode.upper()), rotation, translation_m)
+        return Rig(
+            color, _intrinsics(cameras["D0"], _DEPTH_MODES, depth_mode.upper()), rotation, translation_m
+        )
     except InputError:
         raise
     except (msgspec.DecodeError, LookupError, TypeError, ValueError, AttributeError) as error:
@@ -200,5 +202,7 @@ def _intrinsics(camera: dict, modes: dict[str, _Mode], mode: str) -> Intrinsics:
         raise InputError(f"The lens model {model} is not supported. Give `calibration`.")
     (width, height), (left, top), size_px = modes[mode]
     cx, cy, fx, fy, k1, k2, k3, k4, k5, k6, _, _, p2, p1 = camera["Intrinsics"]["ModelParameters"][:14]
-    intrinsics = Intrinsics(fx * width, fy * height, cx * width - left - 0.5, cy * height - top - 0.5, size_px=size_px)
+    intrinsics = Intrinsics(
+        fx * width, fy * height, cx * width - left - 0.5, cy * height - top - 0.5, size_px=size_px
+    )
     return intrinsics.distorted((k1, k2, p1, p2, k3, k4, k5, k6))

@@ -11,9 +11,9 @@ from functools import partial
 import numpy as np
 
 from rgbd_edge.calibrate.rig import Rig
+from rgbd_edge.capture.attached import camera_index
 from rgbd_edge.capture.depth_units import integer_meters
 from rgbd_edge.capture.options import Mode, SourceOptions, choose_mode
-from rgbd_edge.capture.attached import camera_index
 from rgbd_edge.capture.streams import POLL_MS, Image, SdkSource, TickClock
 from rgbd_edge.core.errors import BackendError, CameraError
 from rgbd_edge.core.frame import Intrinsics

@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 
 from rgbd_edge.calibrate.rig import Rig
-from rgbd_edge.capture.options import Mode, SourceOptions, choose_mode
 from rgbd_edge.capture.attached import camera_index
+from rgbd_edge.capture.options import Mode, SourceOptions, choose_mode
 from rgbd_edge.capture.streams import POLL_MS, Image, SdkSource, TickClock
 from rgbd_edge.core.frame import Intrinsics
 from rgbd_edge.core.system import import_sdk
@@ -31,7 +31,9 @@ class KinectV2Source(SdkSource):
         try:
             color = self._device.getColorCameraParams()
             self._registration = sdk.Registration(self._device.getIrCameraParams(), color)
-            unmirrored = Intrinsics(color.fx, color.fy, MODE.width_px - 1 - color.cx, color.cy, size_px=MODE.size_px)
+            unmirrored = Intrinsics(
+                color.fx, color.fy, MODE.width_px - 1 - color.cx, color.cy, size_px=MODE.size_px
+            )
             self._calibrate(Rig(unmirrored))
         except BaseException:
             self.close()

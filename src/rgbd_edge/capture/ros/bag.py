@@ -84,6 +84,6 @@ class BagSource(RosSource):
             yield
         except Exception as error:  # each storage and codec under rosbags raises its own kinds
             raise InputError(
-                f"{self._path} cannot be read as a ROS bag ({brief(error)}). If its recording was cut short, repair "
-                "it with rosbag reindex, ros2 bag reindex or mcap recover."
+                f"{self._path} cannot be read as a ROS bag ({brief(error)}). If its recording was cut "
+                "short, repair it with rosbag reindex, ros2 bag reindex or mcap recover."
             ) from error

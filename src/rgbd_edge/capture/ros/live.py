@@ -11,7 +11,15 @@ import numpy as np
 from rgbd_edge.capture.options import SourceOptions
 from rgbd_edge.capture.ros.messages import Transforms, stamp_ns
 from rgbd_edge.capture.ros.node import message_class, own_node, ros_module
-from rgbd_edge.capture.ros.topics import IMAGE_TYPES, INFO_TYPE, NO_TOPIC, RosSource, Stream, choose_topics, info_topic
+from rgbd_edge.capture.ros.topics import (
+    IMAGE_TYPES,
+    INFO_TYPE,
+    NO_TOPIC,
+    RosSource,
+    Stream,
+    choose_topics,
+    info_topic,
+)
 from rgbd_edge.capture.streams import POLL_MS, STALL_S, Image, SdkSource
 from rgbd_edge.core.errors import CameraError, InputError
 

@@ -91,7 +91,9 @@ def intrinsics_of(info: Any, topic: str, rectified: bool) -> Intrinsics | None:
         return None
     plain = ("distortion_model", "width", "height", "binning_x", "binning_y")
     roi = {name: getattr(info.roi, name) for name in ("x_offset", "y_offset", "width", "height")}
-    return camera_info({**fields, **{name: getattr(info, name) for name in plain}, "roi": roi}, topic, rectified)
+    return camera_info(
+        {**fields, **{name: getattr(info, name) for name in plain}, "roi": roi}, topic, rectified
+    )
 
 
 def _to_rgb(pixels: np.ndarray, layout: str) -> np.ndarray:

@@ -60,7 +60,9 @@ class RosSource(StreamSource):
             floating = "FC1" in encoding_of(depth.sample)
             scale = f"{units:g} units per meter (as given)" if units else "millimeters (the ROS standard)"
             sample_m = depth_m(depth.sample, depth.topic, units)
-            confirm_distances([sample_m], depth.topic, "floating-point meters" if floating else scale, floating)
+            confirm_distances(
+                [sample_m], depth.topic, "floating-point meters" if floating else scale, floating
+            )
         if color and depth:
             rig = self._rig(color, depth)
         else:

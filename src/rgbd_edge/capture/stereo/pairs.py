@@ -12,8 +12,7 @@ from rgbd_edge.calibrate.rig_files import CAMERA_FILE
 from rgbd_edge.capture import video
 from rgbd_edge.capture.frame_files import images_by_stem, natural_key
 from rgbd_edge.capture.pairing import pair_files
-from rgbd_edge.capture.reader import Reader
-from rgbd_edge.capture.source import SourceOptions
+from rgbd_edge.capture.source import Reader, SourceOptions
 from rgbd_edge.capture.stereo import PREFIX, kitti_folder
 from rgbd_edge.core.errors import CameraError, InputError
 from rgbd_edge.core.files import read_text

@@ -10,7 +10,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rgbd_edge.capture.source import Source
-from rgbd_edge.capture.sources import open_source
 from rgbd_edge.core.errors import InputError, RgbdError, require_number
 from rgbd_edge.core.files import StrPath
 from rgbd_edge.core.frame import Frame
@@ -20,6 +19,7 @@ from rgbd_edge.runtime.pipeline.capture import Capture, Captured, Recovery
 from rgbd_edge.runtime.pipeline.perception import Perception
 from rgbd_edge.runtime.pipeline.queues import Channel, Outlet, Output
 from rgbd_edge.runtime.result import Meter, Result, Stats
+from rgbd_edge.sources import open_source
 
 if TYPE_CHECKING:
     from rgbd_edge.runtime.detector import Detector

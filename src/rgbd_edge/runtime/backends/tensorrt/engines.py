@@ -93,9 +93,9 @@ class Engines:
 
     def _check(self, runner: Backend, frames: Iterable[Frame] | None) -> Parity:
         """Closes `runner`, so that no frame of the check stays in the buffers of one that is handed out."""
-        from rgbd_edge.capture.sources import open_source
         from rgbd_edge.core.damage import with_sensors_out
         from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
+        from rgbd_edge.sources import open_source
 
         remedy = "Export it at a higher precision."
         with closing(runner), closing(OnnxRuntimeBackend(self._onnx_bytes, self._threads)) as reference:
