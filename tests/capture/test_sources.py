@@ -80,7 +80,7 @@ def test_default_is_simulated_vga_at_30_hz_and_repeatable():
         (__file__, {}, "not a kind of source"),
         ("simulated", {"depth_scale": 1}, "depth_scale.*depth_units_per_meter"),
         ("realsense", {"max_skew_ms": -1}, "`max_skew_ms` must be a number"),
-        ("realsense", {"depth_units_per_meter": 0}, "must be above 0"),
+        ("realsense", {"depth_units_per_meter": 0}, "above 0"),
         ("realsense", {"mode": 640}, "`mode` must be text"),
         ("simulated", {"calibration": "camera.json"}, "no use for `calibration`.*takes no options"),
         ("kinect-v1", {"depth_filters": "spatial"}, "no use for `depth_filters`.*`mode`"),

@@ -18,7 +18,7 @@ from rgbd_edge.calibrate.rectification import Rectification
 from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.calibrate.rig_files import CAMERA_FILE, write_rig
 from rgbd_edge.capture.frame_files import images_by_stem, natural_key
-from rgbd_edge.capture.source import SourceOptions
+from rgbd_edge.capture.options import SourceOptions
 from rgbd_edge.capture.stereo import PREFIX, is_stereo
 from rgbd_edge.capture.stereo.pairs import open_pairs, stereo_inputs
 from rgbd_edge.capture.video import VideoReader, is_camera
@@ -169,7 +169,7 @@ def _open_shots(source: str, options: SourceOptions) -> Iterator[tuple[Iterable[
             named = ((time_s, name or f"{time_s:.2f} s", both) for time_s, name, *both in pairs)
             yield named, pairs.live or not folders
     elif is_camera(source) or path.is_file():
-        with VideoReader(source, options.mode) as video:
+        with VideoReader(source, options.get("mode")) as video:
             yield ((time_s, f"{time_s:.2f} s", [picture]) for time_s, picture in video), True
     elif files := images_by_stem(path):
         yield ((0.0, stem, [read_color(files[stem])]) for stem in sorted(files, key=natural_key)), False

@@ -3,9 +3,11 @@
 Standard library only, since the commands read it before they know whether NumPy works.
 """
 
+import math
 import os
 import re
 from collections.abc import Collection, Mapping
+from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypedDict, cast, get_args
 
@@ -71,10 +73,11 @@ def check_options(options: Mapping[str, Any]) -> SourceOptions:
         raise InputError(f"{unknown[0]} is not a source option. Choose from: {', '.join(known)}.")
     given = {name: value for name, value in options.items() if value is not None}
     for name, value in given.items():
-        if option_types(name) == (float,):
+        if name == "max_skew_ms":
             require_number(name, value, 0)
-            if value == 0 and name != "max_skew_ms":
-                raise InputError(f"`{name}` must be above 0.")
+        elif option_types(name) == (float,):
+            if not (isinstance(value, Real) and 0 < float(value) < math.inf):
+                raise InputError(f"`{name}` must be a number above 0, not {value!r}.")
         elif name == "calibration" and isinstance(value, str | os.PathLike):
             given[name] = Path(value).expanduser()
         elif name != "depth_detail_px" and not isinstance(value, str):

@@ -11,8 +11,9 @@ import numpy as np
 from rgbd_edge.calibrate.rig_files import CAMERA_FILE
 from rgbd_edge.capture import video
 from rgbd_edge.capture.frame_files import images_by_stem, natural_key
+from rgbd_edge.capture.options import DEFAULT_MAX_SKEW_MS, SourceOptions
 from rgbd_edge.capture.pairing import pair_files
-from rgbd_edge.capture.source import Reader, SourceOptions
+from rgbd_edge.capture.source import Reader
 from rgbd_edge.capture.stereo import PREFIX, kitti_folder
 from rgbd_edge.core.errors import CameraError, InputError
 from rgbd_edge.core.files import read_text
@@ -61,7 +62,8 @@ class Pairs(Reader[RawPair]):
         self.live = False
         self.unpaired = 0
         self.calibration: Path | None = None
-        self._skew_ms = options.max_skew_ms
+        stated_ms = options.get("max_skew_ms")
+        self._skew_ms = DEFAULT_MAX_SKEW_MS if stated_ms is None else stated_ms
         self._open = ExitStack()
         names = stereo_inputs(source)
         paths = [Path(name).expanduser() for name in names]
@@ -75,7 +77,7 @@ class Pairs(Reader[RawPair]):
             self._stream = self._from_files(listed)
             return
         with ExitStack() as opened:
-            readers = [opened.enter_context(video.VideoReader(name, options.mode)) for name in names]
+            readers = [opened.enter_context(video.VideoReader(name, options.get("mode"))) for name in names]
             self._open = opened.pop_all()
         self.live = readers[0].live
         kind = "camera" if self.live else "video"
@@ -131,7 +133,7 @@ class Pairs(Reader[RawPair]):
 
 def open_pairs(source: str | Path, options: SourceOptions | None = None) -> Pairs:
     """`source` is a stereo source as on the command line, where the prefix "stereo:" is optional."""
-    return Pairs(str(source), options or SourceOptions())
+    return Pairs(str(source), options or {})
 
 
 def stereo_inputs(source: str) -> list[str]:

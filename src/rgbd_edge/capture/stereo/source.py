@@ -9,7 +9,8 @@ import numpy as np
 
 from rgbd_edge.calibrate.rectification import Rectification
 from rgbd_edge.calibrate.rig_files import read_rig
-from rgbd_edge.capture.source import Source, SourceOptions
+from rgbd_edge.capture.options import SourceOptions
+from rgbd_edge.capture.source import Source
 from rgbd_edge.capture.stereo.matching import StereoDepth, check_settings, to_gray
 from rgbd_edge.capture.stereo.pairs import open_pairs
 from rgbd_edge.core.errors import InputError
@@ -26,7 +27,8 @@ _SCATTER_PX = 5.0
 
 class StereoSource(Source):
     def __init__(self, source: str, options: SourceOptions) -> None:
-        check_settings(options.stereo_quality, options.nearest_m)
+        self._quality, self._nearest_m = options.get("stereo_quality") or "default", options.get("nearest_m")
+        check_settings(self._quality, self._nearest_m)
         self._options = options
         self._pairs = open_pairs(source, options)
         try:
@@ -36,16 +38,16 @@ class StereoSource(Source):
             self._pairs.close()
             raise
         self.live = self._pairs.live
-        super().__init__(f"{self._pairs.description}, {options.stereo_quality} quality")
+        super().__init__(f"{self._pairs.description}, {self._quality} quality")
 
     def _calibration(self) -> Path:
-        path = self._options.calibration or self._pairs.calibration
+        path = self._options.get("calibration") or self._pairs.calibration
         if path is None:
             raise InputError(
                 f"{self._pairs.description}: stereo needs a calibration. Give `calibration`, a file that "
                 "rgbd-calibrate makes from pictures of a chessboard."
             )
-        return path
+        return Path(path)
 
     def _prepare(self, path: Path, size_px: tuple[int, int]) -> tuple[Rectification, StereoDepth]:
         if path != self._rig_path:
@@ -54,8 +56,7 @@ class StereoSource(Source):
             view = Rectification(self._rig, size_px)
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
-        quality, nearest_m = self._options.stereo_quality, self._options.nearest_m
-        return view, StereoDepth(view.intrinsics, view.baseline_m, size_px, quality, nearest_m)
+        return view, StereoDepth(view.intrinsics, view.baseline_m, size_px, self._quality, self._nearest_m)
 
     def _frames(self) -> Iterator[Frame]:
         prepared, checked = None, False
