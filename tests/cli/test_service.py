@@ -17,7 +17,7 @@ HANGING = """
 import sys, threading, time
 from pathlib import Path
 from fake_live import Camera
-from rgbd_edge.capture import sources
+from rgbd_edge import sources
 from rgbd_edge.runtime.detector import Detector
 
 def hang():
