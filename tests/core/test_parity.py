@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from toy_model import SPEC, ToyDataset, toy_graph
 
+from rgbd_edge.bench.scoring import accuracy_on
 from rgbd_edge.core.errors import ParityError
-from rgbd_edge.core.parity import Parity, compare_backends, compare_outputs
+from rgbd_edge.core.parity import ComparedFrame, Interval, compare_backends, compare_outputs, conclude
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
 PRECISIONS = ["fp32", "fp16", "int8"]
@@ -24,15 +25,16 @@ def top(boxes, scores, class_id=0, count=100):
     }
 
 
-def verdict(precision, *pairs):
-    return Parity(precision, [(f"f{i}", compare_outputs(*pair, precision)) for i, pair in enumerate(pairs)])
+def parity_of(precision, *pairs):
+    frames = [ComparedFrame(f"f{i}", compare_outputs(*pair, precision)) for i, pair in enumerate(pairs)]
+    return conclude("reference", precision, frames)
 
 
 @both_models
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_order_does_not_matter(precision, scores):
     outputs = top(BOXES, scores)
-    assert verdict(precision, (outputs, {name: rows[:, ::-1] for name, rows in outputs.items()})).passed
+    assert parity_of(precision, (outputs, {name: rows[:, ::-1] for name, rows in outputs.items()})).passed
 
 
 @both_models
@@ -52,7 +54,7 @@ def test_noise_that_swaps_candidates_at_the_edge_passes(precision, box_noise_px,
         )
         for _ in range(20)
     ]
-    assert verdict(precision, *pairs).faults == []
+    assert parity_of(precision, *pairs).faults == []
 
 
 @both_models
@@ -72,7 +74,7 @@ def test_noise_that_swaps_candidates_at_the_edge_passes(precision, box_noise_px,
     ids=["tiny", "zeroed", "halved", "nan", "inf", "shifted", "transposed", "other-class"],
 )
 def test_damage_fails_even_where_nothing_reaches_a_threshold(precision, damage, scores):
-    assert not verdict(precision, (top(BOXES, scores), damage(scores))).passed
+    assert not parity_of(precision, (top(BOXES, scores), damage(scores))).passed
 
 
 @pytest.mark.parametrize(
@@ -82,7 +84,7 @@ def test_fp32_limits_hold_for_each_candidate(box_px, score, passes):
     changed = top(BOXES, TRAINED)
     changed["boxes"][0, 60, 2] += box_px
     changed["scores"][0, 60] += score
-    assert verdict("fp32", (top(BOXES, TRAINED), changed)).passed == passes
+    assert parity_of("fp32", (top(BOXES, TRAINED), changed)).passed == passes
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
@@ -96,25 +98,25 @@ def test_fp32_limits_hold_for_each_candidate(box_px, score, passes):
     ],
 )
 def test_two_empty_results_never_pass(precision, nothing):
-    assert not verdict(precision, (nothing, nothing)).passed
-    assert not verdict(precision).passed
+    assert not parity_of(precision, (nothing, nothing)).passed
+    assert not parity_of(precision).passed
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_a_blank_frame_whose_ties_fall_differently_is_no_fault(precision):
     flat = np.full(400, 0.01)
     blank = (top(BOXES, flat), top(BOXES[::-1], flat + 1e-8))
-    assert verdict(precision, blank, (top(BOXES, TRAINED),) * 2).passed
+    assert parity_of(precision, blank, (top(BOXES, TRAINED),) * 2).passed
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_the_right_scores_on_the_wrong_boxes_fail(precision):
-    assert not verdict(precision, (top(BOXES, TRAINED), top(BOXES[::-1], TRAINED))).passed
+    assert not parity_of(precision, (top(BOXES, TRAINED), top(BOXES[::-1], TRAINED))).passed
 
 
 def test_the_error_names_the_worst_frame_first():
     good = top(BOXES, TRAINED)
-    parity = verdict("fp32", (good, good), (good, top(BOXES + 2, TRAINED)), (good, top(BOXES + 1, TRAINED)))
+    parity = parity_of("fp32", (good, good), (good, top(BOXES + 2, TRAINED)), (good, top(BOXES + 1, TRAINED)))
     with pytest.raises(ParityError, match=r"(?s)a.onnx differs: boxes differ.*f1:.*f2:.*Try again"):
         parity.require("a.onnx differs", "Try again.")
 
@@ -130,3 +132,31 @@ def test_models_with_other_labels_are_not_compared():
     backends = [OnnxRuntimeBackend(toy_graph(spec)) for spec in (SPEC, SPEC.replace(labels=("cup",)))]
     with pytest.raises(ParityError, match="same input size and labels"):
         compare_backends(*backends, [])
+
+
+@pytest.mark.parametrize(
+    ("change", "faults"),
+    [
+        ({"gain": 0.98}, []),
+        ({"shift_px": 2}, ["boxes overlap", "AP falls"]),
+        ({"gain": 0}, ["scores differ", "boxes overlap", "scores drift", "only 0 of 4 boxes", "AP falls"]),
+    ],
+)
+def test_each_level_reports_its_own_fault(change, faults):
+    dataset, reference = ToyDataset(), OnnxRuntimeBackend(toy_graph())
+    model = OnnxRuntimeBackend(toy_graph(SPEC.replace(precision="int8"), **change))
+    before, after = accuracy_on(reference, dataset), accuracy_on(model, dataset)
+    result = compare_backends(reference, model, [sample.frame for sample in dataset])
+    result = result.with_ap(before.ap, after.gain_over(before))
+    assert (result.passed, result.precision, result.reference_ap, result.boxes) == (not faults, "int8", 1, 4)
+    assert [found[: len(fault)] for fault, found in zip(faults, result.faults, strict=True)] == faults
+
+
+@pytest.mark.parametrize(("precision", "limit"), [("fp32", 0.001), ("fp16", 0.005), ("int8", 0.01)])
+def test_an_exact_loss_that_passes_passes_with_any_interval(precision, limit):
+    same = parity_of(precision, (top(BOXES, TRAINED),) * 2)
+    assert same.with_ap(0.5, Interval.exact(-0.99 * limit)).passed
+    assert same.with_ap(0.5, Interval(-0.99 * limit, -1, -1e-9)).passed
+    assert not same.with_ap(0.5, Interval.exact(-1.01 * limit)).passed
+    assert not same.with_ap(0.5, Interval(-1.01 * limit, -1, -1e-9)).passed
+    assert same.with_ap(0.5, Interval(-1.01 * limit, -1, 0.01)).passed

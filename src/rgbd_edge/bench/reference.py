@@ -13,7 +13,7 @@ from rgbd_edge.core.detections import Detections
 from rgbd_edge.core.errors import printable
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.model_files import is_checkpoint
-from rgbd_edge.core.parity import Agreement, Parity, compare_backends
+from rgbd_edge.core.parity_old import Agreement, Parity, compare_backends
 from rgbd_edge.core.spec import Precision
 from rgbd_edge.runtime.backends import open_backend, pytorch
 from rgbd_edge.runtime.detector import DEFAULT_THRESHOLD, Detector

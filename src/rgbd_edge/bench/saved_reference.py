@@ -20,7 +20,7 @@ from rgbd_edge.core.detections import Detections
 from rgbd_edge.core.errors import InputError, printable
 from rgbd_edge.core.files import read_text
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.core.parity import TOLERANCES, Agreement, Parity
+from rgbd_edge.core.parity_old import TOLERANCES, Agreement, Parity
 from rgbd_edge.core.resize import place
 from rgbd_edge.datasets.dataset import Dataset
 from rgbd_edge.runtime.detector import DEFAULT_THRESHOLD, Detector
