@@ -17,7 +17,7 @@ from race import print_ratios
 from rgbd_edge import Detector, Frame, open_source
 from rgbd_edge.core.errors import RgbdError
 from rgbd_edge.core.model_files import STARTER, STARTER_CHECKPOINT, model_path
-from rgbd_edge.export.exporter import export
+from rgbd_edge.export.exporter import export_model as export
 from rgbd_edge.runtime.backends.pytorch import TorchCudaBackend, read_network
 from rgbd_edge.runtime.backends.tensorrt.device import open_device
 

@@ -2,6 +2,7 @@
 
 import argparse
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import lightnet as ln
@@ -10,12 +11,12 @@ import onnx
 import torch
 
 from rgbd_edge.export.graph import GraphIndex
+from rgbd_edge.export.importers.base import ImportOptions
 from rgbd_edge.export.importers.lightnet import import_lightnet
-from rgbd_edge.export.importers.lightnet_settings import LightnetSettings
 from rgbd_edge.export.tracing import trace
 from rgbd_edge.models.yolov2 import LEVELS, YoloV2
 
-SETTINGS = LightnetSettings(labels=("cup", "box"), depth_range_m=(0.5, 4.5))
+SETTINGS = ImportOptions(labels=("cup", "box"), depth_range_m=(0.5, 4.5))
 LIMITS = {"raw": 1e-4, "score": 1e-4, "corner_px": 0.05}
 SIDE_PX = 64
 
@@ -64,9 +65,9 @@ def in_onnx(network: YoloV2, frame: dict[str, np.ndarray]) -> list[np.ndarray]:
     import onnxruntime
 
     graph = trace(network)
-    wiring = GraphIndex(graph)
+    index = GraphIndex(graph)
     shape = (1, network.color.channels[-1], SIDE_PX // 32, SIDE_PX // 32)
-    raw = [name for name in wiring.producer if wiring.shape(name) == shape][-1]
+    raw = [name for name in index.producer if index.shape(name) == shape][-1]
     graph.graph.output.append(onnx.ValueInfoProto(name=raw))
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
@@ -97,7 +98,9 @@ def main() -> None:
         original = random_lightnet(level)
         with tempfile.TemporaryDirectory() as folder:
             original.save(f"{folder}/weights.pt")
-            network = import_lightnet(Path(folder, "weights.pt"), SETTINGS, (SIDE_PX, SIDE_PX))
+            network = import_lightnet(
+                Path(folder, "weights.pt"), replace(SETTINGS, size_px=(SIDE_PX, SIDE_PX))
+            )
         for name, run in {"PyTorch": in_pytorch, "ONNX": in_onnx}.items():
             found = differences(original, frame, run(network, frame))
             print(f"| {level} | {name} | {' | '.join(f'{gap:.1e}' for gap in found.values())} |", flush=True)

@@ -27,8 +27,7 @@ def build(folder: Path) -> None:
 
     from rgbd_edge.export.graph import GraphIndex
     from rgbd_edge.export.importers.lightnet import import_lightnet
-    from rgbd_edge.export.precision.int8 import quantize
-    from rgbd_edge.export.precision.int8_layout import lay_out
+    from rgbd_edge.export.precision.int8 import lay_out, quantize
     from rgbd_edge.export.precision.ranges import ESTIMATORS, collect_histograms
     from rgbd_edge.export.tracing import trace
 

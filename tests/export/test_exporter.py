@@ -8,23 +8,23 @@ import pytest
 import rgbd_edge
 from rgbd_edge.core.errors import InputError, ModelError, ParityError
 from rgbd_edge.core.spec import ModelSpec
-from rgbd_edge.export import tracing as graph
-from rgbd_edge.export.exporter import export
+from rgbd_edge.export import tracing
+from rgbd_edge.export.exporter import export_model
 from rgbd_edge.export.samples import read_samples
 from rgbd_edge.models.checkpoint import build_network, save_checkpoint
 
 
 def test_fp32_matches_pytorch_and_holds_no_paths(float_export):
     path, done = float_export
-    assert done.parity.total.box_error_px < 0.1
-    assert done.parity.total.score_error < 0.001
+    assert done.parity.box_error_px < 0.1
+    assert done.parity.score_error < 0.001
     assert str(Path(rgbd_edge.__file__).parent).encode() not in path.read_bytes()
     assert b"site-packages" not in path.read_bytes()
     assert [file.name for file in path.parent.iterdir()] == ["fp32.onnx"]
 
 
 def test_int8_runs_every_convolution_as_an_integer_kernel(float_export, scenes, tmp_path):
-    export(float_export[0], tmp_path / "int8.onnx", precision="int8", data=scenes)
+    export_model(float_export[0], tmp_path / "int8.onnx", precision="int8", data=scenes)
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     options.optimized_model_filepath = str(tmp_path / "fused.onnx")
@@ -45,7 +45,7 @@ def untrained(tmp_path):
 
 
 def test_several_classes_one_sensor_and_another_size(untrained, tmp_path):
-    export(untrained, tmp_path / "a.onnx", size_px=(96, 64))
+    export_model(untrained, tmp_path / "a.onnx", size_px=(96, 64))
     inputs = ort.InferenceSession(tmp_path / "a.onnx").get_inputs()
     assert [(one.name, one.shape) for one in inputs] == [("depth", [1, 64, 96])]
 
@@ -58,23 +58,23 @@ def test_a_wrong_graph_is_refused_though_both_sides_find_nothing(untrained, tmp_
             layer.bias.data += 0.05
         return trace(wrong)
 
-    trace = graph.trace
-    monkeypatch.setattr(graph, "trace", trace_with_wider_boxes)
+    trace = tracing.trace
+    monkeypatch.setattr("rgbd_edge.export.importers.pytorch.trace", trace_with_wider_boxes)
     (tmp_path / "a.onnx").write_bytes(b"earlier")
     with pytest.raises(ParityError, match=r"(?s)Worst frames.*scene"):
-        export(untrained, tmp_path / "a.onnx")
+        export_model(untrained, tmp_path / "a.onnx")
     assert (tmp_path / "a.onnx").read_bytes() == b"earlier"
 
 
 def test_mistakes_are_named(float_export, tmp_path):
     path, output = float_export[0], tmp_path / "out.onnx"
-    with pytest.raises(InputError, match="--data"):
-        export(path, output, precision="int8")
-    with pytest.raises(InputError, match="model itself"):
-        export(path, path)
+    with pytest.raises(InputError, match="`data`"):
+        export_model(path, output, precision="int8")
+    with pytest.raises(InputError, match="write over"):
+        export_model(path, path)
     (tmp_path / "cut.onnx").write_bytes(path.read_bytes()[:5000])
     with pytest.raises(ModelError, match=r"cut\.onnx is truncated"):
-        export(tmp_path / "cut.onnx", output)
+        export_model(tmp_path / "cut.onnx", output)
 
 
 @pytest.mark.parametrize("labelled", [True, False])

@@ -24,16 +24,16 @@ FIRST, SECOND = "stages.3.0.conv", "stages.3.1.conv"
 def rescaled(gain, channels=slice(None)):
     """Channels between two layers grow by `gain`. ReLU passes that on, and the second layer undoes it."""
     model = onnx.load(STARTER_FP32)
-    wiring = GraphIndex(model)
-    first, second = (next(node for node in wiring.nodes if node.name == name) for name in (FIRST, SECOND))
-    for name, index, factor in [
+    index = GraphIndex(model)
+    first, second = (next(node for node in index.nodes if node.name == name) for name in (FIRST, SECOND))
+    for name, rows, factor in [
         (first.input[1], channels, gain),
         (first.input[2], channels, gain),
         (second.input[1], (slice(None), channels), 1 / gain),
     ]:
-        value = wiring.value(name).copy()
-        value[index] *= factor
-        wiring.constants[name].CopyFrom(numpy_helper.from_array(value, name))
+        value = index.value(name).copy()
+        value[rows] *= factor
+        index.constants[name].CopyFrom(numpy_helper.from_array(value, name))
     return model
 
 
@@ -45,8 +45,8 @@ def samples():
 def test_the_starter_needs_no_layer_in_fp32(samples):
     lowered = guard.lower(onnx.load(STARTER_FP32), "fp16", "tensorrt", samples, 1.0)
     assert lowered.float_layers == []
-    assert list(lowered.verdict.drops_points) == ["with every sensor", "without color", "without depth"]
-    assert 1e-5 < lowered.verdict.parity.total.score_error < 0.02, "rounding is emulated, and is small"
+    assert list(lowered.parity.ap_drops_points) == ["with every sensor", "without color", "without depth"]
+    assert 1e-5 < lowered.parity.score_error < 0.02, "rounding is emulated, and is small"
 
 
 @pytest.mark.filterwarnings("ignore:overflow")
@@ -77,7 +77,7 @@ def test_each_cpu_back_end_runs_the_tensorrt_int8_graph_as_the_guard_judged_it(s
     onnx.save(lowered.graph, path := tmp_path / "int8.onnx")
     judged = OnnxRuntimeBackend(emulated(lowered.graph).SerializeToString())
     for name in "onnxruntime", "openvino":
-        assert compare_backends(judged, open_backend(path, name), samples.held_out).total.score_drift < 0.025
+        assert compare_backends(judged, open_backend(path, name), samples.held_out).score_drift < 0.025
 
 
 def test_emulation_rounds_as_fp16_does():
@@ -103,7 +103,7 @@ def test_another_estimator_is_tried_first_and_labels_are_optional(samples, monke
     unlabelled = type(samples)(samples.calibration, samples.held_out)
     lowered = guard.lower(onnx.load(STARTER_FP32), "int8", "cpu", unlabelled, 5.0)
     assert (lowered.method, lowered.float_layers, lowered.labelled) == ("min-max", [], False)
-    assert lowered.verdict.drops_points
+    assert lowered.parity.ap_drops_points
 
 
 def test_what_cannot_be_repaired_is_refused(samples, monkeypatch):

@@ -13,14 +13,13 @@ from onnx import TensorProto
 from rgbd_edge.core.errors import InputError, ModelError
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.resize import frame_inputs
-from rgbd_edge.export.exporter import export
+from rgbd_edge.export.exporter import export_model
 from rgbd_edge.export.graph import GraphIndex
+from rgbd_edge.export.importers import is_hub_name
 from rgbd_edge.export.importers.base import compare_with_original
-from rgbd_edge.export.importers.hub import is_hub_name
 from rgbd_edge.export.importers.hugging_face import HuggingFaceDetector
 from rgbd_edge.export.precision.fp16 import to_fp16, unsafe_nodes
-from rgbd_edge.export.precision.int8 import quantize
-from rgbd_edge.export.precision.int8_layout import lay_out
+from rgbd_edge.export.precision.int8 import lay_out, quantize
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from rgbd_edge.runtime.backends.pytorch import TorchBackend
 from rgbd_edge.runtime.backends.tensorrt.builder import build_plan
@@ -80,10 +79,14 @@ def detr(tmp_path_factory):
 @pytest.mark.parametrize("kind", ["detr", "d_fine"])
 def test_it_is_exported_with_parity_and_builds_at_lower_precision(kind, tmp_path):
     folder, output = save_tiny(kind, tmp_path / kind), tmp_path / "out.onnx"
-    done = export(folder, output)
+    done = export_model(folder, output)
     assert (done.spec.labels, done.spec.size_px, done.spec.resize) == (LABELS, SIZE_PX, "stretch")
     assert done.spec.nms_iou is None
-    assert [name.rpartition(", ")[2] for name, _ in done.parity.frames] == ["as the input", "wide", "tall"]
+    assert {one.name.rpartition(", ")[2] for one in done.parity.worst_frames} == {
+        "as the input",
+        "wide",
+        "tall",
+    }
     assert done.parity.passed
     found = OnnxRuntimeBackend(output).run()
     assert not found["scores"][found["class_ids"] == LABELS.index("N/A")].any()
@@ -95,15 +98,15 @@ def test_it_is_exported_with_parity_and_builds_at_lower_precision(kind, tmp_path
     )  # attention masks hold FP32's lowest value
     lowered = to_fp16(quantize(model, "tensorrt", ranges), unsafe)
     onnx.checker.check_model(lowered, full_check=True)
-    wiring = GraphIndex(lowered)
-    products = {wiring.types[node.output[0]] for node in wiring.nodes if node.op_type == "MatMul"}
+    index = GraphIndex(lowered)
+    products = {index.types[node.output[0]] for node in index.nodes if node.op_type == "MatMul"}
     assert products == {TensorProto.FLOAT16}
     assert {
-        wiring.types[node.input[0]]
-        for node in wiring.nodes
+        index.types[node.input[0]]
+        for node in index.nodes
         if node.op_type == "TopK" and "scores" in node.output
     } == {TensorProto.FLOAT}
-    assert TensorProto.DOUBLE not in wiring.types.values()
+    assert TensorProto.DOUBLE not in index.types.values()
     assert build_plan(pytest.importorskip("tensorrt_rtx"), lowered.SerializeToString())
 
 
@@ -158,13 +161,13 @@ def test_a_folder_that_cannot_be_used_is_refused(detr, tmp_path, spoil, message)
     folder = shutil.copytree(detr, tmp_path / "model")
     spoil(folder)
     with pytest.raises(ModelError, match=message):
-        export(folder, tmp_path / "out.onnx")
+        export_model(folder, tmp_path / "out.onnx")
     assert not (tmp_path / "out.onnx").exists()
 
 
 def test_an_odd_size_is_refused(detr, tmp_path):
     with pytest.raises(InputError, match="even"):
-        export(detr, tmp_path / "out.onnx", size_px=(127, 96))
+        export_model(detr, tmp_path / "out.onnx", size_px=(127, 96))
 
 
 @pytest.mark.parametrize(
@@ -175,4 +178,4 @@ def test_a_mistyped_path_is_no_download(typed, tmp_path, monkeypatch):
     (tmp_path / "runs").mkdir()
     assert is_hub_name("facebook/detr-resnet-50")
     with pytest.raises(ModelError, match="There is no model"):
-        export(typed, tmp_path / "out.onnx")
+        export_model(typed, tmp_path / "out.onnx")

@@ -9,10 +9,10 @@ from typer.testing import CliRunner
 
 from rgbd_edge.cli.export import app
 from rgbd_edge.core.errors import InputError, ModelError
+from rgbd_edge.export.importers.base import ImportOptions
 from rgbd_edge.export.importers.lightnet import _level, import_lightnet
-from rgbd_edge.export.importers.lightnet_settings import LightnetSettings, parse_anchors
 
-SETTINGS = LightnetSettings(labels=("cup", "box"), depth_range_m=(0.5, 4.5))
+SETTINGS = ImportOptions(labels=("cup", "box"), depth_range_m=(0.5, 4.5))
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def hollow(level, **channels):
 def test_gives_lightnets_outputs_and_boxes(parity, tmp_path, level, order):
     original, frame, path = parity.random_lightnet(level), parity.random_frame(), tmp_path / "weights.pt"
     original.save(str(path))
-    network = import_lightnet(path, replace(parity.SETTINGS, channel_order=order), (64, 64))
+    network = import_lightnet(path, replace(parity.SETTINGS, channel_order=order, size_px=(64, 64)))
     path.unlink()
     seen = frame | {"color": frame["color"][..., ::-1]} if order == "bgr" else frame
     found = parity.differences(original, seen, parity.in_pytorch(network, frame))
@@ -49,7 +49,7 @@ def test_reads_the_level_and_asks_only_where_the_names_leave_it_open(level):
     with pytest.raises(InputError, match=f"level {level}, not"):
         _level(state, level + 1, path)
     if level in (3, 4, 7, 8, 11, 12):
-        with pytest.raises(InputError, match="--fuse-at"):
+        with pytest.raises(InputError, match="`fuse_at`"):
             _level(dict(state), None, path)
     else:
         assert _level(dict(state), None, path) == level
@@ -57,7 +57,7 @@ def test_reads_the_level_and_asks_only_where_the_names_leave_it_open(level):
 
 def test_takes_gray_and_other_anchors(tmp_path):
     torch.save(hollow(0, input_channels=1), tmp_path / "gray.pt")
-    settings = replace(SETTINGS, labels=tuple("ab"), anchors=parse_anchors("[(1, 2)] " * 5))
+    settings = replace(SETTINGS, labels=tuple("ab"), anchors=[(1, 2)] * 5)
     options = import_lightnet(tmp_path / "gray.pt", settings).options
     assert options.gray
     assert options.anchors == ((1, 2),) * 5
@@ -66,8 +66,8 @@ def test_takes_gray_and_other_anchors(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("", "--labels .* and --depth-range"),
-        ("--labels a,b", "Add --depth-range"),
+        ("", "`labels` .* and `depth_range_m`"),
+        ("--labels a,b", "Add `depth_range_m`"),
         ("--labels a,a --depth-range 0 4", "repeated"),
         ("--labels a,b --depth-range 500 4000", "takes meters"),
         ("--labels a --depth-range 0 4", "5 anchors and 1 labels.* 5 and 2"),

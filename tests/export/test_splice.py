@@ -14,8 +14,7 @@ from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.datasets.simulated import SimulatedDataset
 from rgbd_edge.export.graph import GraphIndex
 from rgbd_edge.export.precision.fp16 import to_fp16
-from rgbd_edge.export.precision.int8 import quantize
-from rgbd_edge.export.precision.int8_layout import lay_out
+from rgbd_edge.export.precision.int8 import lay_out, quantize
 from rgbd_edge.export.tracing import trace
 from rgbd_edge.models.checkpoint import build_network, load_checkpoint, save_checkpoint
 from rgbd_edge.models.experts import ExpertSpec
@@ -82,11 +81,11 @@ def test_it_builds_with_the_gates_in_fp32(exported, precision):
         )
     if precision != "fp32":
         graph = to_fp16(graph)
-    wiring = GraphIndex(graph)
+    index = GraphIndex(graph)
     gating = [
         node for node in GraphIndex(exported[1]).nodes if not node.name.startswith(("color/", "depth/"))
     ]
     assert len(gating) > 100
-    assert onnx.TensorProto.FLOAT16 not in {wiring.types[node.output[0]] for node in gating}
-    assert {name for name, kind in wiring.types.items() if kind == onnx.TensorProto.UINT8} == {"color"}
+    assert onnx.TensorProto.FLOAT16 not in {index.types[node.output[0]] for node in gating}
+    assert {name for name, kind in index.types.items() if kind == onnx.TensorProto.UINT8} == {"color"}
     assert len(build_plan(pytest.importorskip("tensorrt_rtx"), graph.SerializeToString())) > 10_000

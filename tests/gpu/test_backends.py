@@ -13,7 +13,7 @@ import pytest
 from rgbd_edge import Detector
 from rgbd_edge.core.model_files import STARTER_CHECKPOINT, STARTER_FP16, STARTER_FP32
 from rgbd_edge.core.parity import compare_backends
-from rgbd_edge.export.exporter import export
+from rgbd_edge.export.exporter import export_model as export
 from rgbd_edge.runtime.backends import open_backend
 from rgbd_edge.runtime.backends.onnx_cuda import PROVIDER
 

@@ -5,7 +5,7 @@ import torch
 from rgbd_edge.core.detections import LabelledFrame, Truth
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.export.exporter import export
+from rgbd_edge.export.exporter import export_model as export
 from rgbd_edge.models.checkpoint import load_checkpoint
 from rgbd_edge.train.adaptation import mixed
 from rgbd_edge.train.combo_hod import describe, fit_combo_hod, untrained, views_of

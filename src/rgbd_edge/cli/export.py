@@ -7,17 +7,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from rgbd_edge.cli import options
+from rgbd_edge.cli.progress import ProgressLine
 from rgbd_edge.cli.shell import Command, new_app, run_app
-from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.errors import printable
 from rgbd_edge.core.model_files import STARTER
-from rgbd_edge.core.spec import Precision, Target, parse_size_px
-from rgbd_edge.export.importers.lightnet_settings import ChannelOrder, LightnetSettings, parse_anchors
+from rgbd_edge.core.spec import ChannelOrder, Precision, Target, parse_size_px
 
 if TYPE_CHECKING:
-    from rgbd_edge.export.exporter import Exported
+    from rgbd_edge.export.exporter import ExportResult
 
 app = new_app()
-_lightnet_option = partial(Option, rich_help_panel="For a Lightnet .pt file")
+_result = partial(Option, rich_help_panel="Result")
+_check = partial(Option, rich_help_panel="Checks")
+_imported = partial(Option, rich_help_panel="What an imported model does not record")
 
 
 @app.command(cls=Command)
@@ -30,82 +32,80 @@ def export(
             "or OWNER/NAME, a Lightnet YoloFusion .pt file, or 'starter'."
         ),
     ] = STARTER,
-    output: Annotated[Path | None, Option("--output", "-o", help="The .onnx file to write.")] = None,
-    precision: Annotated[Precision, Option(help="Of the network's body.")] = "fp32",
+    output: Annotated[Path | None, _result("--output", "-o", help="The .onnx file to write.")] = None,
+    precision: Annotated[Precision, _result(help="Of the network's body.")] = "fp32",
     target: Annotated[
-        Target | None, Option(help="What will run it. [default: cpu; tensorrt for fp16]")
+        Target | None, _result(help="What will run it. [default: cpu; tensorrt for fp16]")
     ] = None,
-    data: Annotated[str | None, Option(help="A dataset or a recording, to calibrate and check on.")] = None,
-    size: Annotated[
-        str | None, Option(metavar="WxH", help="Another input size than the model's own.")
+    size_px: Annotated[
+        str | None, _result("--size", metavar="WxH", help="Another input size than the model's own.")
     ] = None,
-    max_ap_drop: Annotated[float, Option(help="The AP points that fp16 or int8 may lose.")] = 1.0,
     engine: Annotated[
-        bool, Option("--engine", help="Build and check the TensorRT engine, on this GPU.")
+        bool, _result("--engine", help="Build and check the TensorRT engine, on this GPU.")
     ] = False,
-    labels: Annotated[str | None, _lightnet_option(metavar="A,B", help="The classes, in order.")] = None,
-    depth_range: Annotated[
+    data: Annotated[str | None, _check(help="A dataset or a recording, to calibrate and check on.")] = None,
+    max_ap_drop_points: Annotated[
+        float | None,
+        _check("--max-ap-drop", help="The AP points that may be lost. [default: 0.5 for fp16, 1 for int8]"),
+    ] = None,
+    labels: Annotated[str | None, _imported(metavar="A,B", help="The classes, in order.")] = None,
+    depth_range_m: Annotated[
         tuple[float, float] | None,
-        _lightnet_option(metavar="MIN MAX", help="The meters that map to 0 and 1."),
+        _imported("--depth-range", metavar="MIN MAX", help="The meters that map to 0 and 1."),
     ] = None,
+    channel_order: Annotated[ChannelOrder | None, _imported(help="Of the training images.")] = None,
     anchors: Annotated[
-        str | None, _lightnet_option(metavar="W,H,...", help="In cells of 32 pixels, if not Lightnet's own.")
+        str | None, _imported(metavar="W,H,...", help="Lightnet: in cells of 32 pixels, if not its own.")
     ] = None,
-    channel_order: Annotated[
-        ChannelOrder | None, _lightnet_option(help="Of the training images, if not rgb.")
+    fuse_at: Annotated[
+        int | None, _imported(help="Lightnet: the fusion level, where the file leaves it open.")
     ] = None,
-    fuse_at: Annotated[int | None, _lightnet_option(help="The level, where the file leaves it open.")] = None,
     **source_options: Any,
 ) -> None:
     """Write a model as one ONNX file, after checking that it gives the same detections."""
-    if output is None and (not engine or precision != "fp32" or size):
-        raise InputError(
-            "Name the file to write with -o OUT.onnx. --engine alone builds MODEL.onnx as it is."
-        )
-    if output is not None:
-        from rgbd_edge.export.exporter import export
+    from rgbd_edge.export.exporter import export_model
 
-        done = export(
+    with ProgressLine() as progress:
+        result = export_model(
             model,
             output,
             precision=precision,
-            target=target or ("tensorrt" if engine else None),
+            target=target,
             data=data,
-            size_px=parse_size_px(size) if size else None,
-            max_ap_drop_points=max_ap_drop,
-            lightnet=LightnetSettings(
-                labels=None if labels is None else tuple(name.strip() for name in labels.split(",")),
-                depth_range_m=depth_range,
-                anchors=None if anchors is None else parse_anchors(anchors),
-                channel_order=channel_order,
-                fuse_at=fuse_at,
-            ),
+            size_px=parse_size_px(size_px) if size_px else None,
+            max_ap_drop_points=max_ap_drop_points,
+            engine=engine,
+            labels=labels,
+            depth_range_m=depth_range_m,
+            anchors=anchors,
+            channel_order=channel_order,
+            fuse_at=fuse_at,
+            on_progress=progress,
             **source_options,
         )
-        _print_export(output, done)
-    if engine:
-        from rgbd_edge.export.engine import build_ahead
-
-        plan, parity = build_ahead(output or model, data, **source_options)
-        print(f"{plan}\nAgainst its ONNX file on {len(parity.frames)} frames: {parity.total}")
+    if output:
+        _print_export(result)
+    if parity := result.engine_parity:
+        print(f"{result.engine_path}\nAgainst its ONNX file on {parity.frames} frames: {parity}")
 
 
-def _print_export(output: Path, done: "Exported") -> None:
-    spec, lowered, size_mb = done.spec, done.lowered, output.stat().st_size / 1e6
-    print(
-        f"{output}: {spec.precision} for {spec.target}, {spec.size_px[0]}x{spec.size_px[1]}, {size_mb:.1f} MB"
-    )
-    if done.parity:
-        print(f"fp32 against {done.reference} on {len(done.parity.frames)} frames: {done.parity.total}")
+def _print_export(result: "ExportResult") -> None:
+    spec, lowered, size_mb = result.spec, result.lowered, result.path.stat().st_size / 1e6
+    kind = f"{spec.precision} for {spec.target}, {spec.size_px[0]}x{spec.size_px[1]}"
+    print(f"{printable(str(result.path))}: {kind}, {size_mb:.1f} MB")
+    if parity := result.parity:
+        print(f"fp32 against {parity.reference} on {parity.frames} frames: {parity}")
     if lowered is None:
         return
-    parity = lowered.verdict.parity
-    print(f"{spec.precision} against fp32 on {len(parity.frames)} frames: {parity.total}")
-    print(f"By {'the labels' if lowered.labelled else 'the fp32 detections'}, {lowered.verdict}")
+    parity = lowered.parity
+    print(f"{spec.precision} against fp32 on {parity.frames} frames: {parity}")
+    drops = ", ".join(f"{drop:.2f} {condition}" for condition, drop in parity.ap_drops_points.items())
+    lost = f"AP points lost: {drops}" if drops else "too few objects in these frames to measure AP"
+    print(f"By {'the labels' if lowered.labelled else 'the fp32 detections'}, {lost}")
     if spec.precision == "int8":
         print(f"Ranges: {lowered.method}")
     if lowered.float_layers:
-        names = ", ".join(lowered.float_layers)
+        names = printable(", ".join(lowered.float_layers))
         print(f"Kept at higher precision, {lowered.float_work_share:.0%} of the multiplications: {names}")
 
 

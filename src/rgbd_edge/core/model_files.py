@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from rgbd_edge.core.errors import InputError, ModelError
+from rgbd_edge.core.files import StrPath
 
 STARTER = "starter"
 _STARTER_FOLDER = Path(__file__).parents[1] / "starter"
@@ -12,7 +13,7 @@ STARTER_FP16 = _STARTER_FOLDER / "starter.fp16.onnx"  # for GPUs
 STARTER_INT8 = _STARTER_FOLDER / "starter.int8.onnx"
 
 
-def model_path(model: str | Path, starter: Path) -> Path:
+def model_path(model: StrPath, starter: Path) -> Path:
     """The file that `model` names. The word "starter" means the file `starter`."""
     path = starter if model == STARTER else Path(model).expanduser()
     if not path.is_file():

@@ -287,7 +287,9 @@ def conclude(
     faults = [fault for share, fault in total.shares_of_limits(precision) if share > 1]
     if not (faults or total.compared):
         faults.append("there is no candidate with a score and a box to compare")
-    counts = np.array([_pair_boxes(one.expected, one.found, least_owed) for one in frames], int).reshape(-1, 2)
+    counts = np.array([_pair_boxes(one.expected, one.found, least_owed) for one in frames], int).reshape(
+        -1, 2
+    )
     matched, unmatched = counts.sum(axis=0).tolist()
     badness = [
         (counts[row, 1], max(one.errors.shares_of_limits(precision))[0]) for row, one in enumerate(frames)
@@ -323,7 +325,9 @@ def overlaps_by_label(own: Detections, other: Detections) -> np.ndarray:
 
 def _pair_boxes(expected: Detections, found: Detections, least_owed: float) -> tuple[int, int]:
     """How many pairs the boxes make, and how many are left over. A box is in one pair at most."""
-    expected, found = (side[side.scores >= min(COUNTERPART_THRESHOLD, least_owed)] for side in (expected, found))
+    expected, found = (
+        side[side.scores >= min(COUNTERPART_THRESHOLD, least_owed)] for side in (expected, found)
+    )
     owed = expected.scores >= DEFAULT_THRESHOLD, found.scores >= least_owed
     overlaps = overlaps_by_label(expected, found) * (owed[0][:, None] | owed[1])
     rows, columns = np.nonzero(overlaps >= MATCH_IOU)

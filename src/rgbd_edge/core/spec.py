@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from rgbd_edge.core.errors import InputError, ModelError
+from rgbd_edge.core.errors import InputError, ModelError, require_number
 
 FORMAT_VERSION = 1
 METADATA_KEY = "rgbd_edge"  # in the safetensors header and the ONNX metadata alike
@@ -14,6 +14,7 @@ MAX_CANDIDATES = 3840  # the largest TopK that TensorRT builds
 
 Inputs = Literal["both", "color", "depth"]
 Precision = Literal["fp32", "fp16", "int8"]
+ChannelOrder = Literal["rgb", "bgr"]
 Target = Literal["cpu", "tensorrt"]
 _Side = Annotated[int, msgspec.Meta(gt=0, le=MAX_SIDE_PX)]
 
@@ -87,3 +88,13 @@ def parse_size_px(text: str) -> tuple[int, int]:
     if len(sides) != 2 or not all(side.isdecimal() and 0 < int(side) <= MAX_SIDE_PX for side in sides):
         raise InputError(f"{text!r} is not a size. Write WIDTHxHEIGHT, as in 320x256, up to {MAX_SIDE_PX}.")
     return int(sides[0]), int(sides[1])
+
+
+def require_size_px(size_px: object) -> None:
+    """Check an argument `size_px`, or None for one that was left out."""
+    if size_px is None:
+        return
+    if not isinstance(size_px, tuple | list) or len(size_px) != 2 or None in size_px:
+        raise InputError(f"`size_px` is a width and a height, as in (320, 256), not {size_px!r}.")
+    for side in size_px:
+        require_number("size_px", side, 1, MAX_SIDE_PX, whole=True)

@@ -77,13 +77,13 @@ class GraphIndex:
         return {node.name for node in _needed(self.nodes, tensors)}
 
 
-class Rewrite:
+class GraphBuilder:
     """A new graph, built node by node beside an old one. What no output needs is dropped at the end."""
 
-    def __init__(self, wiring: GraphIndex) -> None:
-        self._wiring = wiring
+    def __init__(self, old: GraphIndex) -> None:
+        self._old = old.model
         self._nodes: list[NodeProto] = []
-        self._constants = dict(wiring.constants)
+        self._constants = dict(old.constants)
 
     def constant(self, name: str, value: np.ndarray | np.generic) -> str:
         self._constants[name] = numpy_helper.from_array(np.asarray(value), name)
@@ -106,7 +106,7 @@ class Rewrite:
         self, inputs: Sequence[ValueInfoProto] = (), outputs: Sequence[ValueInfoProto] = ()
     ) -> onnx.ModelProto:
         """The inputs and outputs are the old graph's, unless given."""
-        old = self._wiring.model
+        old = self._old
         inputs, outputs = inputs or old.graph.input, outputs or old.graph.output
         results = {output.name for output in outputs}
         nodes = _needed(self._nodes, results)
@@ -127,3 +127,18 @@ def _needed(nodes: list[NodeProto], tensors: Iterable[str]) -> list[NodeProto]:
             wanted.update(filter(None, node.input))
             needed.append(node)
     return needed[::-1]
+
+
+def decoding_nodes(graph: GraphIndex) -> tuple[str, ...]:
+    """What comes after all layers. In FP16, a corner at 1,024 px or more would move in whole pixels."""
+    layers = [node for node in graph.nodes if node.op_type in ("Conv", "ConvTranspose", "MatMul", "Gemm")]
+    body = graph.upstream(node.output[0] for node in layers if not _averages_bins(graph, node))
+    return tuple(node.name for node in graph.nodes if node.name not in body)
+
+
+def _averages_bins(graph: GraphIndex, node: NodeProto) -> bool:
+    """YOLO turns each side's distribution into a distance by a convolution with weights 0, 1, 2 and so on."""
+    if not graph.is_layer(node):
+        return False
+    weights = graph.value(node.input[1]).ravel()
+    return np.array_equal(weights, np.arange(weights.size))

@@ -3,20 +3,25 @@
 import logging
 import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from copy import deepcopy
 from typing import cast
 
 import onnx
 import torch
+from torch import Tensor, nn
 
 from rgbd_edge.core.backend import ALL_OUTPUT_NAMES, OUTPUT_NAMES, blank_inputs
-from rgbd_edge.core.onnx_file import OPSET, replace_metadata
+from rgbd_edge.core.errors import ModelError, brief
+from rgbd_edge.core.onnx_file import OPSET, replace_metadata, spec_of
 from rgbd_edge.export.folding import fold_linear_layers
 from rgbd_edge.export.graph import GraphIndex
-from rgbd_edge.export.splice import splice, with_sockets
 from rgbd_edge.models.experts import OnnxNetwork
 from rgbd_edge.models.gated import Gated
 from rgbd_edge.models.network import Network
+from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
+
+_DOMAIN = "rgbd_edge"  # of the nodes that stand for a gated model's experts
 
 
 def trace(
@@ -29,8 +34,8 @@ def trace(
         experts: dict[str, onnx.ModelProto] = {
             one.spec.inputs: trace(cast(Network, one.network)) for one in (network.color, network.depth)
         }
-        gates = _convert(with_sockets(network, experts), ALL_OUTPUT_NAMES)
-        return splice(replace_metadata(gates, network.spec), experts)
+        gates = _convert(_with_placeholders(network, experts), ALL_OUTPUT_NAMES)
+        return _splice(replace_metadata(gates, network.spec), experts)
     model = _convert(network, OUTPUT_NAMES)
     _name_layers(model)
     model = fold_linear_layers(model)
@@ -45,15 +50,21 @@ def _convert(network: Network, output_names: tuple[str, ...]) -> onnx.ModelProto
         logging.getLogger(library).setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        program = torch.onnx.export(
-            network,
-            kwargs=inputs,
-            input_names=list(inputs),
-            output_names=output_names,
-            opset_version=OPSET,
-            dynamo=True,
-            verbose=False,
-        )
+        try:
+            program = torch.onnx.export(
+                network,
+                kwargs=inputs,
+                input_names=list(inputs),
+                output_names=output_names,
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            raise ModelError(
+                f"PyTorch cannot convert this {network.spec.architecture} model to ONNX "
+                f"({brief(error.__cause__ or error)})."
+            ) from error
     assert program is not None
     return program.model_proto
 
@@ -68,16 +79,66 @@ def _name_layers(model: onnx.ModelProto) -> None:
             uses[name] += 1
 
 
-def _fp32_nodes(wiring: GraphIndex) -> tuple[str, ...]:
+def _fp32_nodes(graph: GraphIndex) -> tuple[str, ...]:
     """Depth encoding, which comes before any convolution, and decoding, which comes after all of them."""
-    convolved = [node.output[0] for node in wiring.nodes if node.op_type == "Conv"]
-    encoding = wiring.downstream(["depth"]) - wiring.downstream(convolved)
-    activated = [
-        (wiring.sole_reader(name, "Relu", "LeakyRelu") or wiring.producer[name]) for name in convolved
-    ]
-    body = wiring.upstream(node.output[0] for node in activated)
+    convolved = [node.output[0] for node in graph.nodes if node.op_type == "Conv"]
+    encoding = graph.downstream(["depth"]) - graph.downstream(convolved)
+    activated = [(graph.sole_reader(name, "Relu", "LeakyRelu") or graph.producer[name]) for name in convolved]
+    body = graph.upstream(node.output[0] for node in activated)
     return tuple(
         node.name
-        for node in wiring.nodes
+        for node in graph.nodes
         if node.name not in body or (node.name in encoding and node.op_type != "Conv")
     )
+
+
+class _Placeholder(nn.Module):
+    """Traces to one node, named after its sensor, that has the outputs of `expert`."""
+
+    def __init__(self, expert: onnx.ModelProto) -> None:
+        super().__init__()
+        outputs = OnnxRuntimeBackend(expert.SerializeToString(), threads=1).run()
+        self._like = [torch.from_numpy(outputs[name]) for name in OUTPUT_NAMES]
+
+    def forward(self, **inputs: Tensor) -> tuple[Tensor, ...]:
+        ((sensor, image),) = inputs.items()
+        dtypes, shapes = [one.dtype for one in self._like], [list(one.shape) for one in self._like]
+        name = f"{_DOMAIN}::{sensor}"
+        return tuple(
+            torch.onnx.ops.symbolic_multi_out(name, [image], dtypes=dtypes, shapes=shapes, version=1)
+        )
+
+
+def _with_placeholders(network: Gated, experts: Mapping[str, onnx.ModelProto]) -> Gated:
+    """A copy whose experts leave only their places in a trace."""
+    placeholders = {
+        id(expert.network): _Placeholder(experts[expert.spec.inputs])
+        for expert in (network.color, network.depth)
+    }
+    return deepcopy(network, placeholders)
+
+
+def _splice(gates: onnx.ModelProto, experts: Mapping[str, onnx.ModelProto]) -> onnx.ModelProto:
+    """Replace each placeholder by its expert, whose names get the sensor as a prefix. The gates stay FP32."""
+    nodes, constants, fp32_nodes = [], list(gates.graph.initializer), []
+    for node in gates.graph.node:
+        if node.domain != _DOMAIN:
+            nodes.append(node)
+            fp32_nodes.append(node.name)
+            continue
+        expert, prefix = experts[node.op_type], f"{node.op_type}/"
+        fp32_nodes += [prefix + name for name in spec_of(expert).fp32_nodes]
+        graph = onnx.compose.add_prefix_graph(expert.graph, prefix)
+        names = [prefix + name for name in (*blank_inputs(spec_of(expert)), *OUTPUT_NAMES)]
+        ports = dict(zip(names, (*node.input, *node.output), strict=True))
+        for inner in graph.node:
+            inner.input[:] = [ports.get(name, name) for name in inner.input]
+            inner.output[:] = [ports.get(name, name) for name in inner.output]
+        for constant in graph.initializer:  # with one class, class_ids is one of these
+            constant.name = ports.get(constant.name, constant.name)
+        nodes += graph.node
+        constants += graph.initializer
+    whole = onnx.helper.make_graph(nodes, gates.graph.name, gates.graph.input, gates.graph.output, constants)
+    opsets = [one for one in gates.opset_import if not one.domain]
+    model = onnx.helper.make_model(whole, opset_imports=opsets)
+    return replace_metadata(model, spec_of(gates).replace(fp32_nodes=tuple(fp32_nodes)))

@@ -1,104 +1,80 @@
-"""Each kind of model that can be exported: how it becomes an FP32 graph, and what checks that graph."""
+"""What the name of a model stands for, and which importer reads it. Those that need torch load late."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+import logging
+import re
 from pathlib import Path
 
-import onnx
-
-from rgbd_edge.core.backend import Backend
-from rgbd_edge.core.damage import with_sensors_out
 from rgbd_edge.core.errors import InputError, ModelError
-from rgbd_edge.core.frame import Frame
-from rgbd_edge.core.model_files import is_checkpoint
+from rgbd_edge.core.files import StrPath
+from rgbd_edge.core.model_files import STARTER, is_checkpoint, model_path
 from rgbd_edge.core.onnx_file import read_onnx, spec_of
-from rgbd_edge.core.parity import Parity, compare_backends
-from rgbd_edge.core.spec import ModelSpec
-from rgbd_edge.core.system import require_torch
-from rgbd_edge.export.importers.base import compare_with_original, decoding_nodes
-from rgbd_edge.export.importers.lightnet_settings import LightnetSettings
-from rgbd_edge.export.importers.ultralytics import UltralyticsFile, is_ultralytics
-from rgbd_edge.export.importers.ultralytics_graph import wrap
+from rgbd_edge.core.system import import_sdk, require_torch
+from rgbd_edge.export.importers.base import ImportedModel, ImportOptions
+from rgbd_edge.export.importers.ultralytics import is_ultralytics, open_ultralytics
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
+logger = logging.getLogger(__name__)
+
 _PICKLE_SUFFIXES = (".pt", ".pth")
+_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_FILE_SUFFIXES = (".onnx", ".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".engine", ".json", ".weights")
+_WANTED = ["config.json", "preprocessor_config.json", "model*.safetensors", "model.safetensors.index.json"]
 
 
-@dataclass(frozen=True)
-class Original:
-    """Tracing is slow, so `float_graph` waits until the data is read. An export needs no `compare`."""
-
-    name: str
-    spec: ModelSpec
-    float_graph: Callable[[], onnx.ModelProto]
-    compare: Callable[[Backend, Sequence[Frame]], Parity] | None = None
+def find_model(model: StrPath, starter: Path) -> Path:
+    """The file or folder that `model` names. A name on the Hugging Face Hub is downloaded."""
+    if is_hub_name(model):
+        return _fetch(str(model))
+    path = Path(model).expanduser()
+    return path if model != STARTER and path.is_dir() else model_path(model, starter)
 
 
-def open_original(
-    path: Path, size_px: tuple[int, int] | None, lightnet: LightnetSettings | None = None
-) -> Original:
-    if path.is_file() and path.suffix.lower() in _PICKLE_SUFFIXES:
-        return _checkpoint(path, size_px, lightnet or LightnetSettings())
-    if lightnet not in (None, LightnetSettings()):
-        raise InputError(
-            f"{path.name} describes itself. Leave out --labels, --depth-range, --anchors, --channel-order "
-            "and --fuse-at, which are for Lightnet's .pt files."
-        )
+def open_model(path: Path, options: ImportOptions) -> ImportedModel:
     if path.is_dir():
-        return _hugging_face(path, size_px)
-    if is_checkpoint(path):
-        return _checkpoint(path, size_px)
+        require_torch(f"Exporting the Hugging Face model in {path}")
+        from rgbd_edge.export.importers.hugging_face import open_hugging_face
+
+        return open_hugging_face(path, options)
+    if is_checkpoint(path) or path.suffix.lower() in _PICKLE_SUFFIXES:
+        require_torch(f"Exporting the checkpoint {path.name}")
+        from rgbd_edge.export.importers.pytorch import open_checkpoint
+
+        return open_checkpoint(path, options)
+    return _open_onnx(path, options)
+
+
+def _open_onnx(path: Path, options: ImportOptions) -> ImportedModel:
     graph = read_onnx(path)
     if is_ultralytics(graph):
-        return _ultralytics(UltralyticsFile(graph, path, size_px))
+        return open_ultralytics(graph, path, options)
     spec = spec_of(graph, path)
+    options.refuse_all_but("size_px", model=path)
     if spec.precision != "fp32":
         raise InputError(f"{path} is already {spec.precision}. Start from its checkpoint or its FP32 export.")
-    if size_px not in (None, spec.size_px):
-        raise InputError(f"The input size of {path} is fixed. Export its checkpoint with --size instead.")
-    return Original(path.name, OnnxRuntimeBackend(path).spec, lambda: graph)
+    if options.size_px not in (None, spec.size_px):
+        raise InputError(f"The input size of {path} is fixed. Export its checkpoint with `size_px` instead.")
+    return ImportedModel(OnnxRuntimeBackend(path).spec, lambda: graph)
 
 
-def _checkpoint(
-    path: Path, size_px: tuple[int, int] | None, lightnet: LightnetSettings | None = None
-) -> Original:
-    require_torch(f"Exporting the checkpoint {path.name}")
-    from rgbd_edge.export.importers.lightnet import import_lightnet
-    from rgbd_edge.export.tracing import trace
-    from rgbd_edge.models.checkpoint import load_checkpoint
-    from rgbd_edge.runtime.backends.pytorch import TorchBackend
-
-    network = import_lightnet(path, lightnet, size_px) if lightnet else load_checkpoint(path, size_px)
-
-    def compare(backend: Backend, frames: Sequence[Frame]) -> Parity:
-        return compare_backends(TorchBackend(network), backend, with_sensors_out(frames, network.spec))
-
-    return Original("PyTorch", network.spec, partial(trace, network), compare)
+def is_hub_name(model: StrPath) -> bool:
+    """Whether it is OWNER/NAME, and nothing suggests a mistyped path: a file's suffix, or a folder OWNER."""
+    if not isinstance(model, str) or not _NAME.fullmatch(model):
+        return False
+    return not model.lower().endswith(_FILE_SUFFIXES) and not Path(model).parent.exists()
 
 
-def _hugging_face(folder: Path, size_px: tuple[int, int] | None) -> Original:
-    require_torch(f"Exporting the Hugging Face model in {folder}")
-    from torch.onnx import OnnxExporterError
-
-    from rgbd_edge.export.importers.hugging_face import HuggingFaceDetector
-    from rgbd_edge.export.tracing import trace
-
-    network = HuggingFaceDetector(folder, size_px)
-
-    def float_graph() -> onnx.ModelProto:
-        try:
-            return trace(network, decoding_nodes)
-        except OnnxExporterError as error:
-            cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
-            raise ModelError(
-                f"PyTorch cannot convert this {network.spec.architecture} model to ONNX ({cause}). "
-                "DETR, RT-DETR and D-FINE are known to work."
-            ) from error
-
-    return Original("transformers", network.spec, float_graph, partial(compare_with_original, network.detect))
-
-
-def _ultralytics(file: UltralyticsFile) -> Original:
-    compare = partial(compare_with_original, file.detect, precision="fp16" if file.is_half else "fp32")
-    return Original(file.path.name, file.spec, partial(wrap, file), compare)
+def _fetch(name: str) -> Path:
+    """The folder in Hugging Face's cache. Neither code nor pickles are downloaded."""
+    hub = import_sdk(
+        "huggingface_hub",
+        f"There is no folder {name}, and fetching it",
+        'In the rgbd-edge checkout, run: pip install ".[huggingface]"',
+    )
+    logger.info("There is no folder %s, so it is taken as a name on the Hugging Face Hub.", name)
+    try:
+        return Path(hub.snapshot_download(name, allow_patterns=_WANTED))
+    except (OSError, ValueError) as error:
+        raise ModelError(
+            f"{name} is no folder, and the Hugging Face Hub did not give it ({type(error).__name__}). "
+            "Check the name and the connection. A private model needs `hf auth login`."
+        ) from error

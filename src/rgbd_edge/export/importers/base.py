@@ -1,25 +1,77 @@
-"""What all imported color detectors share: the check against the original, and what stays FP32."""
+"""What all importers share: their options, their result, and the check against the original."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import cycle
+from typing import get_args
 
 import cv2
 import numpy as np
-from onnx import NodeProto
+import onnx
 
 from rgbd_edge.core.backend import Backend, Tensors
+from rgbd_edge.core.errors import InputError, require_choice, require_number
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.core.parity import Parity, compare_outputs
-from rgbd_edge.core.resize import InputWriter
-from rgbd_edge.core.spec import ModelSpec, Precision
-from rgbd_edge.export.graph import GraphIndex
+from rgbd_edge.core.parity import ComparedFrame, Parity, compare_outputs, conclude
+from rgbd_edge.core.resize import MAX_DEPTH_M, InputWriter
+from rgbd_edge.core.spec import ChannelOrder, ModelSpec, Precision, require_size_px
 
 Detect = Callable[[Frame], Tensors]  # the original's candidates, in frame pixels
 _SHAPES = {"as the input": (1, 1), "wide": (1, 2), "tall": (2, 1)}  # divisors of the width and the height
 
 
+@dataclass(frozen=True)
+class ImportOptions:
+    """What the user says of a model, under the names of `export_model`. None stands for not given."""
+
+    size_px: tuple[int, int] | None = None
+    labels: tuple[str, ...] | None = None
+    depth_range_m: tuple[float, float] | None = None
+    anchors: str | Sequence[Sequence[float]] | None = None
+    channel_order: ChannelOrder | None = None
+    fuse_at: int | None = None
+
+    def __post_init__(self) -> None:
+        require_size_px(self.size_px)
+        require_choice("channel_order", self.channel_order, get_args(ChannelOrder))
+        require_number("fuse_at", self.fuse_at, 0, whole=True)
+        if self.labels is not None:
+            named = self.labels and all(isinstance(name, str) and name for name in self.labels)
+            if not named or len(set(self.labels)) < len(self.labels):
+                raise InputError("`labels` has an empty or repeated name. Name each class once.")
+        match self.depth_range_m:
+            case None:
+                pass
+            case [int() | float() as low_m, int() | float() as high_m] if 0 <= low_m < high_m < MAX_DEPTH_M:
+                pass
+            case other:
+                raise InputError(
+                    f"`depth_range_m` takes meters from 0 to under {MAX_DEPTH_M:g}, the nearer first, "
+                    f"not {other}."
+                )
+
+    def refuse_all_but(self, *taken: str, model: object) -> None:
+        """An option that was ignored would leave the user believing that it held."""
+        if unused := [f"`{k}`" for k, value in vars(self).items() if value is not None and k not in taken]:
+            raise InputError(f"{model} does not take {' or '.join(unused)}, as it describes itself.")
+
+
+@dataclass(frozen=True)
+class ImportedModel:
+    """A model on its way to an FP32 graph.
+
+    Attributes:
+        build_graph: Tracing is slow, so it waits until the data has been read.
+        compare: Holds a back end that runs the graph to the original. Our own FP32 files need none.
+    """
+
+    spec: ModelSpec
+    build_graph: Callable[[], onnx.ModelProto]
+    compare: Callable[[Backend, Sequence[Frame]], Parity] | None = None
+
+
 def compare_with_original(
-    detect: Detect, backend: Backend, frames: Sequence[Frame], precision: Precision = "fp32"
+    detect: Detect, backend: Backend, frames: Sequence[Frame], precision: Precision = "fp32", name: str = ""
 ) -> Parity:
     """From frame to boxes in frame pixels, so that a wrong way of resizing fails too."""
     writer, results = InputWriter(backend.spec, backend.inputs), []
@@ -28,8 +80,8 @@ def compare_with_original(
         original, ours = dict(detect(frame)), dict(backend.run())
         original["boxes"] = original["boxes"].clip(0, frame.size_px * 2)
         ours["boxes"] = placement.to_frame(ours["boxes"])
-        results.append((str(frame.name), compare_outputs(original, ours, precision)))
-    return Parity(precision, results)
+        results.append(ComparedFrame(str(frame.name), compare_outputs(original, ours, precision)))
+    return conclude(name, precision, results)
 
 
 def _reshaped(frames: Sequence[Frame], spec: ModelSpec) -> Iterator[Frame]:
@@ -43,18 +95,3 @@ def _reshaped(frames: Sequence[Frame], spec: ModelSpec) -> Iterator[Frame]:
         width, height = (np.multiply(spec.size_px, scale) // divisors).tolist()
         color = cv2.resize(frame.color, (width, height), interpolation=cv2.INTER_AREA)
         yield Frame(color // 4 * 4, None, name=f"{frame.name}, {shape}")
-
-
-def decoding_nodes(wiring: GraphIndex) -> tuple[str, ...]:
-    """What comes after all layers. In FP16, a corner at 1,024 px or more would move in whole pixels."""
-    layers = [node for node in wiring.nodes if node.op_type in ("Conv", "ConvTranspose", "MatMul", "Gemm")]
-    body = wiring.upstream(node.output[0] for node in layers if not _averages_bins(wiring, node))
-    return tuple(node.name for node in wiring.nodes if node.name not in body)
-
-
-def _averages_bins(wiring: GraphIndex, node: NodeProto) -> bool:
-    """YOLO turns each side's distribution into a distance by a convolution with weights 0, 1, 2 and so on."""
-    if not wiring.is_layer(node):
-        return False
-    weights = wiring.value(node.input[1]).ravel()
-    return np.array_equal(weights, np.arange(weights.size))

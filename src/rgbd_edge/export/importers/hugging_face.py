@@ -1,6 +1,7 @@
 """Hugging Face detectors of the DETR family, as networks that follow the graph contract."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +11,25 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from rgbd_edge.core.backend import OUTPUT_NAMES, Tensors
-from rgbd_edge.core.errors import InputError, ModelError
+from rgbd_edge.core.errors import InputError, ModelError, brief
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.core.system import import_sdk
+from rgbd_edge.export.graph import decoding_nodes
+from rgbd_edge.export.importers.base import ImportedModel, ImportOptions, compare_with_original
+from rgbd_edge.export.tracing import trace
 from rgbd_edge.models.network import Network, top_candidates
 
 UNUSED_LABEL = "N/A"  # fills the gaps between COCO's ids
 _CAMERA_FRAME = np.zeros((480, 640, 3), np.uint8)  # sets the shape for a model that follows its input's
 _BILINEAR = 2  # as Pillow numbers filters
+
+
+def open_hugging_face(folder: Path, options: ImportOptions) -> ImportedModel:
+    options.refuse_all_but("size_px", model=folder)
+    network = HuggingFaceDetector(folder, options.size_px)
+    compare = partial(compare_with_original, network.detect, name="transformers")
+    return ImportedModel(network.spec, partial(trace, network, decoding_nodes), compare)
 
 
 class HuggingFaceDetector(Network):
@@ -31,7 +42,7 @@ class HuggingFaceDetector(Network):
             rows, columns = processor(_CAMERA_FRAME, do_pad=False, return_tensors="pt").pixel_values.shape[2:]
             size_px = columns - columns % 2, rows - rows % 2
         if size_px[0] % 2 or size_px[1] % 2:
-            raise InputError(f"--size needs an even width and height, not {size_px[0]}x{size_px[1]}.")
+            raise InputError(f"`size_px` needs an even width and height, not {size_px[0]}x{size_px[1]}.")
         if sorted(config.id2label) != list(range(config.num_labels)):
             raise ModelError(f"id2label in {folder / 'config.json'} must count from 0, with no gaps.")
         labels = tuple(str(config.id2label[index]) for index in range(config.num_labels))
@@ -59,7 +70,7 @@ class HuggingFaceDetector(Network):
         except (RuntimeError, TypeError, ValueError, AttributeError) as error:
             raise ModelError(
                 f"The {config.model_type} model in {folder} does not detect in one {size_px[0]}x{size_px[1]} "
-                f"image ({_first_line(error)}). Leave --size out, or give multiples of 32."
+                f"image ({brief(error)}). Leave `size_px` out, or give multiples of 32."
             ) from error
         self.spec = self.spec.replace(max_candidates=scores.shape[1])
 
@@ -127,7 +138,7 @@ def _load(folder: Path) -> tuple[Any, Any]:
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         raise ModelError(
             f"{folder} is not an object detector that transformers {library.__version__} can load "
-            f"({_first_line(error)}). Code that comes with a model is never run."
+            f"({brief(error)}). Code that comes with a model is never run."
         ) from error
     if missing := sorted(report["missing_keys"]):  # the library would fill them with random numbers
         raise ModelError(
@@ -155,7 +166,3 @@ def _config(library: Any, folder: Path) -> Any:
                 **arguments,
             }
     return library.CONFIG_MAPPING[values["model_type"]].from_dict(values)
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:200]

@@ -1,6 +1,7 @@
 """Lightnet's YoloFusion weights as a `yolov2` network."""
 
 import logging
+import math
 import re
 import warnings
 from pathlib import Path
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 
 from rgbd_edge.core.errors import InputError, ModelError
 from rgbd_edge.core.spec import ModelSpec
-from rgbd_edge.export.importers.lightnet_settings import LightnetSettings
+from rgbd_edge.export.importers.base import ImportOptions
 from rgbd_edge.models.yolov2 import OBJECTNESS, PAD_VALUE, SIZE_PX, VOC_ANCHORS, YoloV2
 
 logger = logging.getLogger(__name__)
@@ -22,7 +23,7 @@ _FUSE = re.compile(r"layers\.(\d)\.fuse\.weight")
 _UNMARKED_POOLS = (4, 8, 12)  # fusing before or after one of these gives the same weights' names
 
 
-def import_lightnet(path: Path, settings: LightnetSettings, size_px: tuple[int, int] | None = None) -> YoloV2:
+def import_lightnet(path: Path, settings: ImportOptions) -> YoloV2:
     """The network in evaluation mode."""
     state = _read(path)
     weights = {name: value for key, value in state.items() if (name := _our_name(key))}
@@ -31,7 +32,14 @@ def import_lightnet(path: Path, settings: LightnetSettings, size_px: tuple[int, 
             f"{path} does not hold the weights of Lightnet's YoloFusion, the only .pt file that is imported. "
             "Write it with network.save(FILE)."
         )
-    labels, depth_range_m = settings.required(path)
+    labels, depth_range_m = settings.labels, settings.depth_range_m
+    if labels is None or depth_range_m is None:
+        asks = {
+            "`labels` (the classes, in their training order)": labels,
+            "`depth_range_m` (the meters that training mapped to 0 and 1)": depth_range_m,
+        }
+        missing = " and ".join(ask for ask, value in asks.items() if value is None)
+        raise InputError(f"{path} holds only weights. Add {missing}.")
     level = _level(state, settings.fuse_at, path)
     options = {
         "fuse_at": level,
@@ -43,7 +51,7 @@ def import_lightnet(path: Path, settings: LightnetSettings, size_px: tuple[int, 
     spec = ModelSpec(
         architecture="yolov2", options=options, labels=labels, size_px=SIZE_PX, pad_value=PAD_VALUE
     )
-    network = YoloV2(spec.resized(size_px or SIZE_PX))
+    network = YoloV2(spec.resized(settings.size_px or SIZE_PX))
     _fill(network, weights, path)
     logger.info(
         "%s fuses at level %d. It is fed %s from 0 to 1, and decoded with %s anchors.",
@@ -92,21 +100,32 @@ def _level(state: dict[str, Any], given: int | None, path: Path) -> int:
     choices = " or ".join(map(str, levels))
     if given is None and len(levels) > 1:
         raise InputError(
-            f"{path} fuses at level {choices}, and does not say which. Give its fuse_layer with --fuse-at."
+            f"{path} fuses at level {choices}, and does not say which. Give its fuse_layer with `fuse_at`."
         )
     if given is not None and given not in levels:
-        raise InputError(f"{path} fuses at level {choices}, not {given}. Correct --fuse-at.")
+        raise InputError(f"{path} fuses at level {choices}, not {given}. Correct `fuse_at`.")
     return levels[0] if given is None else given
 
 
-def _anchors(outputs: int, settings: LightnetSettings, path: Path) -> list[list[float]]:
-    anchors, classes = settings.anchors or VOC_ANCHORS, len(settings.labels or ())
+def _anchors(outputs: int, settings: ImportOptions, path: Path) -> list[list[float]]:
+    """From pairs, or from text as in a Darknet .cfg file."""
+    given = VOC_ANCHORS if settings.anchors is None else settings.anchors
+    text = given if isinstance(given, str) else " ".join(str(side) for pair in given for side in pair)
+    try:
+        sides = [float(side) for side in re.findall(r"[^\s,()\[\]]+", text)]
+    except ValueError:
+        sides = []
+    if not sides or len(sides) % 2 or not all(0 < side < math.inf for side in sides):
+        raise InputError(
+            f"`anchors` takes widths and heights in cells of 32 pixels, as in 1.3,1.7,3.2,4, not {given!r}."
+        )
+    anchors, classes = list(zip(sides[::2], sides[1::2], strict=True)), len(settings.labels or ())
     if outputs != len(anchors) * (_BOX_VALUES + classes):
         counts = [n for n in range(1, outputs // (_BOX_VALUES + 1) + 1) if outputs % n == 0]
         fits = ", ".join(f"{n} and {outputs // n - _BOX_VALUES}" for n in counts)
         raise InputError(
             f"{path} has {outputs} outputs, which does not fit {len(anchors)} anchors and {classes} labels. "
-            f"Counts of anchors and labels that fit: {fits}. Correct --labels or --anchors."
+            f"Counts of anchors and labels that fit: {fits}. Correct `labels` or `anchors`."
         )
     return [list(anchor) for anchor in anchors]
 

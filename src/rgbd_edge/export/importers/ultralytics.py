@@ -1,23 +1,28 @@
-"""ONNX files as Ultralytics writes them: what they say of themselves, and what they detect."""
+"""ONNX files as Ultralytics writes them: what they detect, and their layers between our inputs and outputs."""
 
 import ast
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 import onnx
-import onnxruntime as ort
 from onnx import TensorProto, numpy_helper
+from onnx.helper import make_tensor_value_info
 
 from rgbd_edge.core.backend import OUTPUT_NAMES, Tensors
 from rgbd_edge.core.errors import InputError, ModelError
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.core.onnx_session import ERRORS
-from rgbd_edge.core.spec import MAX_SIDE_PX, METADATA_KEY, ModelSpec
-from rgbd_edge.export.graph import GraphIndex
-from rgbd_edge.runtime.backends.onnx_runtime import open_session
+from rgbd_edge.core.onnx_file import replace_metadata
+from rgbd_edge.core.onnx_session import ERRORS, open_session
+from rgbd_edge.core.spec import MAX_SIDE_PX, METADATA_KEY, ModelSpec, Precision
+from rgbd_edge.export.folding import plain_graph
+from rgbd_edge.export.graph import GraphBuilder, GraphIndex, decoding_nodes
+from rgbd_edge.export.importers.base import ImportedModel, ImportOptions, compare_with_original
+from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
+_CANDIDATES = 3000  # about 10 cells fire for each object, and the original reports up to 300
 _GRAY = 114
 _DEFAULT_IOU = 0.7  # what its predictor uses on a raw head
 _COMPARED = 300
@@ -27,6 +32,14 @@ _MAX_LITERAL_CHARS = 1_000_000  # the names of LVIS take 40,000
 def is_ultralytics(model: onnx.ModelProto) -> bool:
     keys = {entry.key for entry in model.metadata_props}
     return "names" in keys and METADATA_KEY not in keys
+
+
+def open_ultralytics(model: onnx.ModelProto, path: Path, options: ImportOptions) -> ImportedModel:
+    options.refuse_all_but("size_px", model=path)
+    file = UltralyticsFile(model, path, options.size_px)
+    precision: Precision = "fp16" if file.is_half else "fp32"
+    compare = partial(compare_with_original, file.detect, precision=precision, name=path.name)
+    return ImportedModel(file.spec, partial(wrap, file), compare)
 
 
 class UltralyticsFile:
@@ -48,9 +61,7 @@ class UltralyticsFile:
         )
         self.is_half = any(tensor.data_type == TensorProto.FLOAT16 for tensor in model.graph.initializer)
         built_in_iou = self._open_nms()
-        options = ort.SessionOptions()
-        options.log_severity_level = 4  # errors arrive as exceptions
-        self._session = open_session(model.SerializeToString(), path, options, "CPUExecutionProvider")
+        self._session = open_session(model.SerializeToString(), path)
         self.on_black = self._run(np.zeros((*self.spec.size_px[::-1], 3), np.uint8))
         shape = self.on_black.shape
         self.is_raw = len(shape) == 2 and shape[0] == 4 + len(self.spec.labels) and shape[1] != 6
@@ -91,7 +102,7 @@ class UltralyticsFile:
             width, height = self.spec.size_px
             raise ModelError(
                 f"{self.path} does not run on one {width}x{height} image. Export it again with batch=1, "
-                "or give a --size whose sides are multiples of its stride, usually 32."
+                "or give a `size_px` whose sides are multiples of its stride, usually 32."
             ) from error
         return outputs[0][0].astype(np.float32)
 
@@ -104,7 +115,9 @@ class UltralyticsFile:
                 f"{self.path} is Ultralytics' RT-DETR, which cannot be imported. Hugging Face's RT-DETR can."
             )
         if any(node.op_type == "DequantizeLinear" for node in graph.node):
-            raise ModelError(f"{self.path} is quantized. Export it in FP32, and add --precision int8 here.")
+            raise ModelError(
+                f"{self.path} is quantized. Export it in FP32, and set `precision` to int8 here."
+            )
         if any(tensor.data_location == TensorProto.EXTERNAL for tensor in graph.initializer):
             raise ModelError(f"{self.path} keeps its weights in another file. Save it as one file.")
 
@@ -146,16 +159,18 @@ class UltralyticsFile:
             case [int(height), int(width)] if 0 < min(height, width) <= max(height, width) <= MAX_SIDE_PX:
                 if wanted_px not in (None, (width, height)):
                     raise InputError(
-                        f"The input of {self.path} is fixed at {width}x{height}. Leave --size out, or export "
+                        f"The input of {self.path} is fixed at {width}x{height}. Leave `size_px` out, or export "
                         "it from Ultralytics with another imgsz or with dynamic=True."
                     )
                 return width, height
-        raise ModelError(f"{self.path} states no input size of up to {MAX_SIDE_PX} px. Add --size WxH.")
+        raise ModelError(
+            f"{self.path} states no input size of up to {MAX_SIDE_PX} px. Give one with `size_px`."
+        )
 
     def _open_nms(self) -> float | None:
         """Lift the limits on overlap and score of built-in NMS, and return the one on overlap."""
-        wiring, iou = GraphIndex(self.model), None
-        selections = [node for node in wiring.nodes if node.op_type == "NonMaxSuppression"]
+        graph, iou = GraphIndex(self.model), None
+        selections = [node for node in graph.nodes if node.op_type == "NonMaxSuppression"]
         arguments = self._literal("args") if selections else None
         if isinstance(arguments, dict) and arguments.get("agnostic_nms"):
             raise ModelError(
@@ -163,21 +178,21 @@ class UltralyticsFile:
                 "Export it without agnostic_nms."
             )
         for node in selections:
-            iou = self._replace_constant(wiring, node, 3, 1.0)
+            iou = self._replace_constant(graph, node, 3, 1.0)
             del node.input[4:]
-        for node in wiring.nodes:
+        for node in graph.nodes:
             if selections and node.op_type == "Greater":
-                self._replace_constant(wiring, node, 1, 0.0)
+                self._replace_constant(graph, node, 1, 0.0)
         return None if iou is None else round(iou, 3)
 
-    def _replace_constant(self, wiring: GraphIndex, node: onnx.NodeProto, index: int, value: float) -> float:
+    def _replace_constant(self, graph: GraphIndex, node: onnx.NodeProto, index: int, value: float) -> float:
         """Give an input of `node` a constant of its own, and return the old value."""
         name = node.input[index] if index < len(node.input) else ""
-        cast = wiring.producer.get(name)  # FP16 files cast the constants of NMS back to FP32
+        cast = graph.producer.get(name)  # FP16 files cast the constants of NMS back to FP32
         source = cast.input[0] if cast and cast.op_type == "Cast" else name
-        maker = wiring.producer.get(source)
+        maker = graph.producer.get(source)
         stored = (
-            maker.attribute[0].t if maker and maker.op_type == "Constant" else wiring.constants.get(source)
+            maker.attribute[0].t if maker and maker.op_type == "Constant" else graph.constants.get(source)
         )
         if stored is None:
             raise ModelError(f"The NMS in {self.path} has no fixed limits. Export it without nms=True.")
@@ -188,3 +203,109 @@ class UltralyticsFile:
             numpy_helper.from_array(np.full(old.shape, value, dtype), node.input[index])
         )
         return float(old.item())
+
+
+def wrap(original: UltralyticsFile) -> onnx.ModelProto:
+    """Built-in NMS is cut off and left to the host, as TensorRT-RTX cannot build it."""
+    width, height = original.spec.size_px
+    model = plain_graph(original.model, original.path, (1, 3, height, width))
+    graph = GraphIndex(onnx.compose.add_prefix(model, "yolo/"))
+    output = graph.model.graph.output[0].name
+    if original.is_raw:
+        return _around(original, graph, output, "centers", original.on_black.shape[1])
+    if original.spec.nms_iou is None:
+        return _around(original, graph, output, "selected", len(original.on_black))
+    head = _head_before_nms(original, graph)
+    # Some versions give NMS corners, and some centers. The file does not say, so its best box decides.
+    graphs = [_around(original, graph, head, form, graph.shape(head)[2]) for form in ("corners", "centers")]
+
+    def miss_px(graph: onnx.ModelProto) -> float:
+        boxes = OnnxRuntimeBackend(graph.SerializeToString()).run()["boxes"][0]
+        return float(np.abs(boxes - original.on_black[0, :4]).max(axis=1).min())
+
+    return min(graphs, key=miss_px)
+
+
+def _head_before_nms(original: UltralyticsFile, graph: GraphIndex) -> str:
+    before = graph.upstream(node.input[1] for node in graph.nodes if node.op_type == "NonMaxSuppression")
+    for node in reversed(graph.nodes):
+        shape = graph.shape(node.output[0])
+        if (
+            node.name in before
+            and len(shape) == 3
+            and shape[1] == 4 + len(original.spec.labels)
+            and all(shape)
+        ):
+            return node.output[0]
+    raise ModelError(f"The NMS in {original.path} cannot be taken off. Export it without nms=True.")
+
+
+def _around(
+    original: UltralyticsFile, graph: GraphIndex, head: str, form: str, count: int
+) -> onnx.ModelProto:
+    """`head` holds `count` boxes: "selected" rows, or a raw head's "centers" or "corners"."""
+    builder, (width, height) = GraphBuilder(graph), original.spec.size_px
+    planes = builder.add("Cast", ["color"], "color/float", to=TensorProto.FLOAT)
+    planes = builder.add("Transpose", [planes], "color/first", perm=[0, 3, 1, 2])
+    builder.add(
+        "Mul", [planes, builder.constant("color/scale", np.float32(1 / 255))], graph.model.graph.input[0].name
+    )
+    for node in graph.nodes:
+        builder.keep(node)
+    if form == "selected":
+        _split_rows(builder, head)
+    else:
+        count = min(count, _CANDIDATES)
+        _select(builder, head, form, len(original.spec.labels), count)
+    model = builder.finish(
+        [make_tensor_value_info("color", TensorProto.UINT8, [1, height, width, 3])],
+        [
+            make_tensor_value_info("boxes", TensorProto.FLOAT, [1, count, 4]),
+            make_tensor_value_info("scores", TensorProto.FLOAT, [1, count]),
+            make_tensor_value_info("class_ids", TensorProto.INT32, [1, count]),
+        ],
+    )
+    return replace_metadata(
+        model, original.spec.replace(max_candidates=count, fp32_nodes=decoding_nodes(GraphIndex(model)))
+    )
+
+
+def _split_rows(builder: GraphBuilder, rows: str) -> None:
+    """From (1, K, 6): corners, score and class."""
+    _slice(builder, rows, "boxes", 0, 4, axis=2)
+    builder.add("Gather", [rows, builder.constant("select/score", np.int64(4))], "scores", axis=2)
+    classes = builder.add(
+        "Gather", [rows, builder.constant("select/class", np.int64(5))], "select/ids", axis=2
+    )
+    builder.add("Cast", [classes], "class_ids", to=TensorProto.INT32)
+
+
+def _select(builder: GraphBuilder, head: str, form: str, classes: int, count: int) -> None:
+    """From (1, 4 + classes, cells): the best cells, each with its likeliest class alone."""
+    chances = _slice(builder, head, "select/chances", 4, 4 + classes, axis=1)
+    axis = builder.constant("select/axis", np.array([1], np.int64))
+    best = builder.add("ReduceMax", [chances, axis], "select/best", keepdims=0)
+    top = [best, builder.constant("select/count", np.array([count], np.int64))]
+    builder.keep(onnx.helper.make_node("TopK", top, ["scores", "select/top"], "select/top"))
+    cells = builder.add(
+        "Gather", ["select/top", builder.constant("select/first", np.int64(0))], "select/cells"
+    )
+    ids = builder.add("ArgMax", [chances], "select/all_ids", axis=1, keepdims=0)
+    builder.add(
+        "Cast", [builder.add("Gather", [ids, cells], "select/ids", axis=1)], "class_ids", to=TensorProto.INT32
+    )
+    boxes = builder.add(
+        "Gather", [_slice(builder, head, "select/all", 0, 4, axis=1), cells], "select/kept", axis=2
+    )
+    if form == "centers":
+        centers, sides = (_slice(builder, boxes, f"select/from{n}", n, n + 2, axis=1) for n in (0, 2))
+        reach = builder.add("Mul", [sides, builder.constant("select/half", np.float32(0.5))], "select/reach")
+        corners = [builder.add(op, [centers, reach], f"select/{op}") for op in ("Sub", "Add")]
+        boxes = builder.add("Concat", corners, "select/corners", axis=1)
+    builder.add("Transpose", [boxes], "boxes", perm=[0, 2, 1])
+
+
+def _slice(builder: GraphBuilder, tensor: str, name: str, start: int, stop: int, axis: int) -> str:
+    bounds = {"start": start, "stop": stop, "axis": axis}
+    inputs = [builder.constant(f"{name}/{role}", np.array([n], np.int64)) for role, n in bounds.items()]
+    return builder.add("Slice", [tensor, *inputs], name)

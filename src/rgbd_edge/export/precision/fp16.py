@@ -9,7 +9,7 @@ from onnx import TensorProto
 
 from rgbd_edge.core.backend import Tensors
 from rgbd_edge.core.onnx_file import cast_to_fp32, replace_metadata, spec_of
-from rgbd_edge.export.graph import GraphIndex, Rewrite, attribute
+from rgbd_edge.export.graph import GraphBuilder, GraphIndex, attribute
 from rgbd_edge.export.precision.ranges import activations, collect_extremes
 
 FLOAT, HALF = TensorProto.FLOAT, TensorProto.FLOAT16
@@ -22,57 +22,55 @@ _EXACT = ("Relu", "MaxPool", "Concat", "Transpose", "Reshape", "Slice", "Split",
 
 def unsafe_nodes(model: onnx.ModelProto, samples: Iterable[Tensors]) -> set[str]:
     """The nodes of an FP32 graph that touch values outside FP16's range, on these inputs."""
-    wiring = GraphIndex(model)
+    graph = GraphIndex(model)
     fixed = set(spec_of(model).fp32_nodes)
-    body = [node for node in wiring.nodes if node.name not in fixed]
-    floats = {
-        name for node in body for name in (*node.input, *node.output) if wiring.types.get(name) == FLOAT
-    }
-    extremes = collect_extremes(activations(model, sorted(floats & wiring.producer.keys())), samples)
+    body = [node for node in graph.nodes if node.name not in fixed]
+    floats = {name for node in body for name in (*node.input, *node.output) if graph.types.get(name) == FLOAT}
+    extremes = collect_extremes(activations(model, sorted(floats & graph.producer.keys())), samples)
     peaks = {name: max(-low, high) * _HEADROOM for name, (low, high) in extremes.items()}
     peaks |= {
-        name: float(np.abs(wiring.value(name)).max(initial=0)) for name in floats & wiring.constants.keys()
+        name: float(np.abs(graph.value(name)).max(initial=0)) for name in floats & graph.constants.keys()
     }
     return {
         node.name
         for node in body
         if any(peaks.get(name, 0) > _LARGEST for name in (*node.input, *node.output))
-        or (wiring.is_layer(node) and 0 < peaks[node.input[1]] < _TINY_WEIGHTS)
+        or (graph.is_layer(node) and 0 < peaks[node.input[1]] < _TINY_WEIGHTS)
     }
 
 
 def to_fp16(model: onnx.ModelProto, fp32_nodes: Collection[str] = ()) -> onnx.ModelProto:
     """All float work in FP16 but `fp32_nodes` and those of the spec. Inputs and outputs keep their types."""
-    wiring, spec = GraphIndex(model), spec_of(model)
-    graph, kept = Rewrite(wiring), {*spec.fp32_nodes, *fp32_nodes}
+    graph, spec = GraphIndex(model), spec_of(model)
+    builder, kept = GraphBuilder(graph), {*spec.fp32_nodes, *fp32_nodes}
     kept |= {
-        node.name for node in wiring.nodes if node.op_type in _ALWAYS_FLOAT or wiring.outputs & {*node.output}
+        node.name for node in graph.nodes if node.op_type in _ALWAYS_FLOAT or graph.outputs & {*node.output}
     }
     halves: set[str] = set()
 
     @cache
     def typed(name: str, wanted: int) -> str:
-        if wiring.types.get(name) != FLOAT or (name in halves) == (wanted == HALF):
+        if graph.types.get(name) != FLOAT or (name in halves) == (wanted == HALF):
             return name
-        if name in wiring.constants:
-            return graph.constant(f"{name}/fp16", wiring.value(name).astype(np.float16))
-        return graph.add("Cast", [name], f"{name}/{'fp16' if wanted == HALF else 'fp32'}", to=wanted)
+        if name in graph.constants:
+            return builder.constant(f"{name}/fp16", graph.value(name).astype(np.float16))
+        return builder.add("Cast", [name], f"{name}/{'fp16' if wanted == HALF else 'fp32'}", to=wanted)
 
-    for node in wiring.nodes:
+    for node in graph.nodes:
         half = node.name not in kept
         # Resize's scales are FP32 by definition.
         wanted = [
             HALF if half and (node.op_type != "Resize" or not n) else FLOAT for n in range(len(node.input))
         ]
-        copy = graph.keep(node, list(map(typed, node.input, wanted)))
+        copy = builder.keep(node, list(map(typed, node.input, wanted)))
         if half:
-            halves.update(name for name in node.output if wiring.types.get(name) == FLOAT)
+            halves.update(name for name in node.output if graph.types.get(name) == FLOAT)
             if node.op_type == "Cast" and attribute(node, "to") == FLOAT:
                 next(one for one in copy.attribute if one.name == "to").i = HALF
     precision = "int8" if spec.precision == "int8" else "fp16"
-    names = tuple(node.name for node in wiring.nodes if node.name in kept)
+    names = tuple(node.name for node in graph.nodes if node.name in kept)
     return replace_metadata(
-        graph.finish(), spec.replace(precision=precision, target="tensorrt", fp32_nodes=names)
+        builder.finish(), spec.replace(precision=precision, target="tensorrt", fp32_nodes=names)
     )
 
 
@@ -82,16 +80,16 @@ def emulated(model: onnx.ModelProto) -> onnx.ModelProto:
     ONNX Runtime's CPU provider runs FP16 graphs in FP32 and drops pairs of casts, so the rounding is done by
     arithmetic: Veltkamp's split keeps the 11 leading bits. Overflow is left to `unsafe_nodes`.
     """
-    wiring = GraphIndex(model)
-    graph = Rewrite(wiring)
-    splitter = graph.constant("fp16/splitter", np.float32(2**13 + 1))
-    for node in wiring.nodes:
-        copy = graph.keep(node)
+    graph = GraphIndex(model)
+    builder = GraphBuilder(graph)
+    splitter = builder.constant("fp16/splitter", np.float32(2**13 + 1))
+    for node in graph.nodes:
+        copy = builder.keep(node)
         for index, name in enumerate(node.output):
-            if wiring.types.get(name) == HALF and node.op_type not in _EXACT:
+            if graph.types.get(name) == HALF and node.op_type not in _EXACT:
                 copy.output[index] = exact = f"{name}/exact"
                 copy.name = f"{node.name}/exact"
-                spread = graph.add("Mul", [exact, splitter], f"{name}/spread")
-                graph.add("Sub", [spread, graph.add("Sub", [spread, exact], f"{name}/tail")], name)
-    cast_to_fp32(rounding := graph.finish())
+                spread = builder.add("Mul", [exact, splitter], f"{name}/spread")
+                builder.add("Sub", [spread, builder.add("Sub", [spread, exact], f"{name}/tail")], name)
+    cast_to_fp32(rounding := builder.finish())
     return replace_metadata(rounding, spec_of(model))

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 import onnx
-import onnxruntime as ort
 
 from rgbd_edge.core.backend import Tensors
 from rgbd_edge.core.errors import ModelError
+from rgbd_edge.core.onnx_session import open_session
 
 _BINS = 2048
 Range = tuple[float, float]
@@ -34,11 +34,7 @@ def activations(model: onnx.ModelProto, names: Collection[str]) -> Callable[[Ten
     tapped.CopyFrom(model)
     del tapped.graph.output[:]
     tapped.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    options.log_severity_level = 3
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    session = ort.InferenceSession(tapped.SerializeToString(), options, ["CPUExecutionProvider"])
+    session = open_session(tapped.SerializeToString(), basic=True)
     return lambda inputs: dict(zip(names, session.run(None, dict(inputs)), strict=True))
 
 

@@ -8,9 +8,8 @@ from onnx import TensorProto, numpy_helper
 from rgbd_edge import Detector, Frame
 from rgbd_edge.core.errors import ParityError, RgbdError
 from rgbd_edge.core.onnx_file import replace_metadata, spec_of
-from rgbd_edge.export import importers as originals
-from rgbd_edge.export.exporter import export
-from rgbd_edge.export.importers import ultralytics_graph
+from rgbd_edge.export.exporter import export_model
+from rgbd_edge.export.importers import ultralytics
 from rgbd_edge.runtime.backends.tensorrt.builder import build_plan
 
 # Each 16 px cell of a 96x64 input scores its mean red and green, and predicts itself as the box.
@@ -76,7 +75,7 @@ def write_yolo(path, kind="raw", half=False, shape="1, 3, 64, 96", opset=17, **m
 )
 def test_a_red_square_is_found_where_it_is_in_wide_and_tall_frames(tmp_path, options):
     output = tmp_path / "out.onnx"
-    done = export(write_yolo(tmp_path / "yolo.onnx", **options), output)
+    done = export_model(write_yolo(tmp_path / "yolo.onnx", **options), output)
     assert done.spec.labels == ("tomate mûre", "it's green")
     assert (done.spec.resize, done.spec.pad_value) == ("letterbox", 114)
     assert done.spec.nms_iou == {"raw": 0.7, "end-to-end": None}.get(options.get("kind", "raw"), 0.45)
@@ -91,7 +90,7 @@ def test_a_red_square_is_found_where_it_is_in_wide_and_tall_frames(tmp_path, opt
 
 def test_it_is_lowered_and_builds_on_tensorrt(tmp_path):
     output = tmp_path / "out.onnx"
-    done = export(write_yolo(tmp_path / "yolo.onnx", "nms on centers"), output, precision="fp16")
+    done = export_model(write_yolo(tmp_path / "yolo.onnx", "nms on centers"), output, precision="fp16")
     assert done.spec.precision == "fp16"
     assert TensorProto.FLOAT16 in {tensor.data_type for tensor in onnx.load(output).graph.initializer}
     assert build_plan(pytest.importorskip("tensorrt_rtx"), output.read_bytes())
@@ -99,12 +98,13 @@ def test_it_is_lowered_and_builds_on_tensorrt(tmp_path):
 
 def test_a_graph_that_resizes_another_way_is_not_written(tmp_path, monkeypatch):
     def stretching(file):
-        graph = ultralytics_graph.wrap(file)
+        graph = wrap(file)
         return replace_metadata(graph, spec_of(graph).replace(resize="stretch"))
 
-    monkeypatch.setattr(originals, "wrap", stretching)
+    wrap = ultralytics.wrap
+    monkeypatch.setattr(ultralytics, "wrap", stretching)
     with pytest.raises(ParityError, match=r"differs from yolo\.onnx"):
-        export(write_yolo(tmp_path / "yolo.onnx"), tmp_path / "out.onnx")
+        export_model(write_yolo(tmp_path / "yolo.onnx"), tmp_path / "out.onnx")
     assert not (tmp_path / "out.onnx").exists()
 
 
@@ -117,7 +117,7 @@ def test_a_graph_that_resizes_another_way_is_not_written(tmp_path, monkeypatch):
         ({"names": "['a']"}, None, "not a detector's output"),
         ({"shape": "2, 3, 64, 96"}, None, "batch=1"),
         ({"shape": "1, 4, 64, 96"}, None, "3-channel"),
-        ({"shape": "n, 3, h, w", "imgsz": "None"}, None, "Add --size"),
+        ({"shape": "n, 3, h, w", "imgsz": "None"}, None, "with `size_px`"),
         ({"shape": "n, 3, h, w"}, (50, 50), "multiples of its stride"),
         ({}, (640, 640), "fixed at 96x64"),
         ({"kind": "nms on corners", "args": "{'agnostic_nms': True}"}, None, "agnostic_nms"),
@@ -125,4 +125,4 @@ def test_a_graph_that_resizes_another_way_is_not_written(tmp_path, monkeypatch):
 )
 def test_what_cannot_be_imported_is_refused_by_its_cause(tmp_path, options, size_px, message):
     with pytest.raises(RgbdError, match=message):
-        export(write_yolo(tmp_path / "yolo.onnx", **options), tmp_path / "out.onnx", size_px=size_px)
+        export_model(write_yolo(tmp_path / "yolo.onnx", **options), tmp_path / "out.onnx", size_px=size_px)
