@@ -117,7 +117,7 @@ def test_a_graph_that_resizes_another_way_is_not_written(tmp_path, monkeypatch):
         ({"names": "['a']"}, None, "not a detector's output"),
         ({"shape": "2, 3, 64, 96"}, None, "batch=1"),
         ({"shape": "1, 4, 64, 96"}, None, "3-channel"),
-        ({"shape": "n, 3, h, w", "imgsz": "None"}, None, "with `size_px`"),
+        ({"shape": "n, 3, h, w", "imgsz": "None"}, None, "Add `size_px`"),
         ({"shape": "n, 3, h, w"}, (50, 50), "multiples of its stride"),
         ({}, (640, 640), "fixed at 96x64"),
         ({"kind": "nms on corners", "args": "{'agnostic_nms': True}"}, None, "agnostic_nms"),

@@ -1,4 +1,4 @@
-"""ONNX files as Ultralytics writes them: what they detect, and their layers between our inputs and outputs."""
+"""ONNX files as Ultralytics writes them: what they detect, and how they are wrapped."""
 
 import ast
 from functools import partial
@@ -159,13 +159,11 @@ class UltralyticsFile:
             case [int(height), int(width)] if 0 < min(height, width) <= max(height, width) <= MAX_SIDE_PX:
                 if wanted_px not in (None, (width, height)):
                     raise InputError(
-                        f"The input of {self.path} is fixed at {width}x{height}. Leave `size_px` out, or export "
-                        "it from Ultralytics with another imgsz or with dynamic=True."
+                        f"The input of {self.path} is fixed at {width}x{height}. Leave `size_px` out, or "
+                        "export it from Ultralytics with another imgsz or with dynamic=True."
                     )
                 return width, height
-        raise ModelError(
-            f"{self.path} states no input size of up to {MAX_SIDE_PX} px. Give one with `size_px`."
-        )
+        raise ModelError(f"{self.path} states no input size of up to {MAX_SIDE_PX} px. Add `size_px`.")
 
     def _open_nms(self) -> float | None:
         """Lift the limits on overlap and score of built-in NMS, and return the one on overlap."""
