@@ -15,7 +15,10 @@ NEEDS = {
         "train",
         "test_tutorial.py",
         "models",
-        *(f"export/test_{one}.py" for one in ("exporter", "hugging_face", "splice", "tensorrt_graphs")),
+        *(
+            f"export/test_{one}.py"
+            for one in ("exporter", "hugging_face", "splice", "tensorrt_graphs", "lightnet", "module")
+        ),
     ],
     "playwright": ["runtime/view/test_page.py"],
 }
