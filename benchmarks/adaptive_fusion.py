@@ -14,8 +14,8 @@ import torch
 
 from rgbd_edge import Detector
 from rgbd_edge.bench.accuracy import evaluate
-from rgbd_edge.bench.degradation import CLEAN, GRID, SHARES, detect_damaged
-from rgbd_edge.bench.eer import evaluate_eer
+from rgbd_edge.bench.protocols import evaluate_eer
+from rgbd_edge.bench.scoring import CLEAN, GRID, SHARES, detect_damaged
 from rgbd_edge.core.backend import ALL_OUTPUT_NAMES
 from rgbd_edge.core.boxes import EVALUATION_THRESHOLD, box_area, select
 from rgbd_edge.core.damage import Damage

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from rgbd_edge.bench.eer import evaluate_eer
+from rgbd_edge.bench.protocols import evaluate_eer
 from rgbd_edge.core.boxes import select
 from rgbd_edge.core.resize import place
 from rgbd_edge.datasets.formats import open_dataset

@@ -17,7 +17,7 @@ from race import print_ratios
 from rgbd_edge import Detector, Frame, open_source
 from rgbd_edge.core.errors import RgbdError
 from rgbd_edge.core.model_files import STARTER, STARTER_CHECKPOINT, model_path
-from rgbd_edge.export.exporter import export_model as export
+from rgbd_edge.export.exporter import export_model
 from rgbd_edge.runtime.backends.pytorch import TorchCudaBackend, read_network
 from rgbd_edge.runtime.backends.tensorrt.device import open_device
 
@@ -56,7 +56,7 @@ def main() -> None:
         detectors = {"PyTorch eager": stack.enter_context(Detector(TorchCudaBackend(network, exact=False)))}
         for precision in options.precisions:
             path = folder / f"{precision}.onnx"
-            export(options.checkpoint, path, precision=precision, target="tensorrt", data=options.data)
+            export_model(options.checkpoint, path, precision=precision, target="tensorrt", data=options.data)
             detectors[f"TensorRT {precision}"] = stack.enter_context(Detector(path, "tensorrt"))
         medians_ms = take_turns(detectors, frames, options.rounds)
     print(f"{device.gpu.name} through {device.adapter}. The goal for PyTorch eager is 5 times as long.\n")

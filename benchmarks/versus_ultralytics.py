@@ -26,9 +26,9 @@ def starter_at(size_px: tuple[int, int], folder: Path) -> str | Path:
     """The shipped file, or the same weights as rgbd-export writes them for another size."""
     if size_px == Detector(backend="onnxruntime").spec.size_px:
         return "starter"
-    from rgbd_edge.export.exporter import export_model as export
+    from rgbd_edge.export.exporter import export_model
 
-    export("starter", path := folder / "starter.onnx", precision="int8", size_px=size_px)
+    export_model("starter", path := folder / "starter.onnx", precision="int8", size_px=size_px)
     return path
 
 

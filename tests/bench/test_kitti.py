@@ -7,7 +7,7 @@ import pytest
 from toy_model import ToyDataset
 
 from rgbd_edge.bench.kitti import check_truth
-from rgbd_edge.bench.kitti_results import score_kitti_results
+from rgbd_edge.bench.saved import score_saved
 from rgbd_edge.core.errors import InputError
 
 
@@ -27,7 +27,7 @@ def score(tmp_path):
             (tmp_path / folder).mkdir(exist_ok=True)
             for index in range(41):
                 (tmp_path / folder / f"{index:06}.txt").write_text(text)
-        return score_kitti_results(tmp_path / "found", str(tmp_path), split, "kitti")
+        return score_saved(tmp_path / "found", str(tmp_path), split, "kitti")
 
     return run
 
@@ -55,15 +55,15 @@ def test_a_named_split_needs_all_its_results(score, tmp_path):
     (tmp_path / "ImageSets/val.txt").write_text("000001\n000002\n")
     assert (score().frames, score(split="val").frames) == (41, 2)
     (tmp_path / "found/000002.txt").unlink()
-    assert score_kitti_results(tmp_path / "found", str(tmp_path / "label_2"), None, "voc").frames == 40
+    assert score_saved(tmp_path / "found", str(tmp_path / "label_2"), None, "voc").frames == 40
     with pytest.raises(InputError, match="such as 000002"):
-        score_kitti_results(tmp_path / "found", str(tmp_path), "val", "kitti")
+        score_saved(tmp_path / "found", str(tmp_path), "val", "kitti")
 
 
 def test_mistakes_are_named(score):
     with pytest.raises(InputError, match="line 2 has no score"):
         score(results=line("Car", 9))
-    with pytest.raises(InputError, match="inside out"):
+    with pytest.raises(InputError, match="negative size"):
         score(results=line("Car", 9, width=-5, score=1))
     with pytest.raises(InputError, match="only KITTI labels"):
         check_truth(ToyDataset()[0].truth)

@@ -3,7 +3,8 @@ import math
 import msgspec
 import pytest
 
-from rgbd_edge.bench.limits import Limits, Measured, check_limits, read_baseline
+from rgbd_edge.bench.report.limits import Limits, check_limits
+from rgbd_edge.bench.report.schema import Report, read_report
 from rgbd_edge.core.errors import InputError
 
 
@@ -11,7 +12,16 @@ def model(name="a.onnx", ms=10.0, spread_ms=0.1, ap=0.6, backend="onnxruntime"):
     timing = dict.fromkeys(["p50_ms", "p95_ms", "p99_ms", "mean_ms"], ms)
     timing |= {"p50_low_ms": ms - spread_ms, "p50_high_ms": ms + spread_ms}
     result = None if ap is None else {"figures": {"ap50": 0.9, "ap": ap}}  # the order of keys must not count
-    return {"model": name, "backend": backend, "latency": {"stages": {"detect": timing}}, "result": result}
+    latency = {"frames": 1, "detect_fps": 1, "fps": 1, "slowest_stage": "network", "detect_ms": [ms]}
+    return {
+        "model": name,
+        "backend": backend,
+        "precision": "fp32",
+        "input_size_px": (64, 64),
+        "latency": latency | {"stages": {"detect": timing}},
+        "startup": dict.fromkeys(["cold_start_s", "fastest_s", "slowest_s", "peak_memory_mb"], 1),
+        "result": result,
+    }
 
 
 def report(*models, **changes):
@@ -19,8 +29,8 @@ def report(*models, **changes):
     return facts | {"models": models or [model()]} | changes
 
 
-def failures(now, before=None, **limits):
-    baseline = before and msgspec.convert(before, Measured)
+def failures(now, before, **limits):
+    now, baseline = msgspec.convert((now, before), tuple[Report, Report])
     return [one.finding for one in check_limits(now, Limits(baseline=baseline, **limits)) if not one.passed]
 
 
@@ -53,14 +63,14 @@ def test_models_pair_up_by_name_and_back_end_in_any_order():
 
 @pytest.mark.parametrize("limits", [{"min_ap": 65}, {"max_latency_ms": math.nan}, {"max_ap_drop_points": -1}])
 def test_a_limit_that_makes_no_sense_is_refused(limits):
-    with pytest.raises(InputError, match="--m"):
+    with pytest.raises(InputError, match="must be a number"):
         Limits(**limits)
 
 
 @pytest.mark.parametrize(
-    ("content", "message"), [({"images": []}, "not a report"), (report(format_version=2), "newer")]
+    ("content", "message"), [({"images": []}, "not a JSON report"), (report(format_version=2), "newer")]
 )
 def test_another_file_is_no_baseline(content, message, tmp_path):
     (tmp_path / "old.json").write_bytes(msgspec.json.encode(content))
     with pytest.raises(InputError, match=message):
-        read_baseline(tmp_path / "old.json")
+        read_report(tmp_path / "old.json")

@@ -15,8 +15,7 @@ def score(tmp_path):
 
     def run(text):
         (tmp_path / "found").write_text(text)
-        dataset = open_dataset(tmp_path / "data", "test")
-        return score_saved(tmp_path / "found", dataset, str(tmp_path / "data"), "test", "eer").result.figures
+        return score_saved(tmp_path / "found", str(tmp_path / "data"), "test", "eer").result.figures
 
     return run
 

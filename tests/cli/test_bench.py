@@ -25,7 +25,7 @@ def test_every_figure_is_reported(command, folder):
     assert (list(model["latency"]["stages"]), model["latency"]["frames"]) == (stages, 6)
     assert model["accuracy"]["ap"] == {"value": 1, "low": 1, "high": 1}
     assert model["accuracy"]["ap_without_color"] < 0.5 < model["accuracy"]["ap_without_depth"]
-    assert (model["parity"]["passed"], model["parity"]["matched_boxes"]) == (True, 8)
+    assert (model["parity"]["passed"], model["parity"]["matched_boxes"]) == (True, 4)
     assert all(word in done.stdout for word in ["[bold]toy.onnx", "p99", "AP50", "passed", *stages])
 
 
@@ -100,4 +100,4 @@ def test_saved_detections_are_a_reference_for_each_back_end(command, folder):
 def test_a_report_never_replaces_the_labels(command, folder):
     labels = (folder / "data/test.json").read_bytes()
     done = command("rgbd-bench", "original.onnx", *OPTIONS[:-1], "data/test.json", cwd=folder)
-    assert "write over" in done.stderr and (folder / "data/test.json").read_bytes() == labels
+    assert "lies in data" in done.stderr and (folder / "data/test.json").read_bytes() == labels

@@ -13,7 +13,7 @@ import pytest
 from rgbd_edge import Detector
 from rgbd_edge.core.model_files import STARTER_CHECKPOINT, STARTER_FP16, STARTER_FP32
 from rgbd_edge.core.parity import compare_backends
-from rgbd_edge.export.exporter import export_model as export
+from rgbd_edge.export.exporter import export_model
 from rgbd_edge.runtime.backends import open_backend
 from rgbd_edge.runtime.backends.onnx_cuda import PROVIDER
 
@@ -24,14 +24,14 @@ def assert_parity(reference, model, backend, frames):
     with closing(open_backend(reference, "onnxruntime")) as cpu, closing(open_backend(model, backend)) as gpu:
         assert gpu.name == backend
         parity = compare_backends(cpu, gpu, frames)
-    print(parity.total)
+    print(parity)
     assert parity.passed, parity.explain()
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 def test_an_engine_agrees_with_its_onnx_file(tensorrt, precision, frames, tmp_path):
     path = tmp_path / "starter.onnx"
-    export("starter", path, precision=precision, target="tensorrt")
+    export_model("starter", path, precision=precision, target="tensorrt")
     assert_parity(path, path, "tensorrt", frames)
 
 

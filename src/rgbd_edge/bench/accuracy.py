@@ -1,4 +1,4 @@
-"""COCO average precision, with bootstrap intervals over frames.
+"""COCO average precision with bootstrap intervals, and the one type in which every protocol scores.
 
 The boxes are matched once. The curves are summed with a weight per frame, so a resample matches nothing.
 """
@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rgbd_edge.bench.curve import Envelope, envelope
 from rgbd_edge.bench.matching import match
 from rgbd_edge.core.boxes import share_inside
 from rgbd_edge.core.detections import Detections, Truth
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.parity import Interval
 
 RESAMPLES = 1000
 NO_OBJECTS = "These frames hold no labelled object, so they have no AP. Choose another split."
@@ -23,12 +23,23 @@ _VALUES_PER_BATCH = 2_000_000  # bounds the memory of a bootstrap
 
 
 @dataclass(frozen=True)
-class Interval:
-    """A figure and its 95% bootstrap interval."""
+class Envelope:
+    """A falling staircase: each precision is the best at that recall or more, and holds back to the last."""
 
-    value: float
-    low: float
-    high: float
+    recall: list[float]
+    precision: list[float]
+
+    def corners(self) -> tuple[list[float], list[float]]:
+        """The recalls and precisions to join by straight lines, from recall 0 down to precision 0."""
+        return np.repeat([0, *self.recall], 2)[1:].tolist(), [*np.repeat(self.precision, 2).tolist(), 0]
+
+
+def envelope(found: np.ndarray, claimed: np.ndarray, objects: int) -> Envelope:
+    """From the running counts of hits and of detections."""
+    precision = found / claimed
+    best_later = np.maximum.accumulate(np.append(precision, 0)[::-1])[::-1][1:]
+    corners = (precision > best_later) & (np.diff(found, prepend=0) > 0)
+    return Envelope((found[corners] / objects).tolist(), precision[corners].tolist())
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +50,10 @@ class _Matches:
     hits: np.ndarray
     ignored: np.ndarray
     objects_per_frame: np.ndarray
+
+    def curve(self) -> Envelope:
+        found = self.hits[0, ~self.ignored[0]].cumsum()
+        return envelope(found, np.arange(1, len(found) + 1), int(self.objects_per_frame.sum()))
 
     def average_precision(self, weights: np.ndarray) -> np.ndarray:
         """(samples, thresholds) for (samples, frames) weights. NaN where a sample holds no object."""
@@ -58,24 +73,44 @@ class _Matches:
         return np.where(objects > 0, result / len(_RECALL_STEPS), np.nan)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass
 class Accuracy:
-    """All figures are in 0..1. `per_class` holds the AP of each label that has an object in the frames."""
+    """How well detections agree with labels, by one protocol. All figures are in 0..1.
 
-    ap: float
-    ap50: float
-    per_class: dict[str, float]
-    frames: int
-    by_threshold: np.ndarray = field(repr=False)  # AP at IoU 0.5, 0.55 and so on to 0.95
-    _matches: list[_Matches] = field(repr=False)
+    Attributes:
+        figures: The protocol's own, such as "ap" and "ap50". None where one has no value.
+        per_class: The first figure for each label that has an object, where the protocol has that.
+        details: The figures behind each of `curves`, where the protocol has more than `per_class`.
+        curves: Precision against recall. COCO's are those at IoU 0.5.
+    """
 
-    def curves(self) -> dict[str, Envelope]:
-        """Each class's curve at IoU 0.5."""
-        curves = {}
-        for label, one in zip(self.per_class, self._matches, strict=True):
-            found = one.hits[0, ~one.ignored[0]].cumsum()
-            curves[label] = envelope(found, np.arange(1, len(found) + 1), int(one.objects_per_frame.sum()))
-        return curves
+    figures: dict[str, float | None]
+    per_class: dict[str, float] = field(default_factory=dict)
+    details: dict[str, dict[str, float]] = field(default_factory=dict)
+    curves: dict[str, Envelope] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        self._matches: list[_Matches] = []  # which `evaluate` keeps for resampling, and no report stores
+
+    @property
+    def ap(self) -> float:
+        return self.figures["ap"] or 0.0
+
+    @property
+    def ap50(self) -> float:
+        return self.figures["ap50"] or 0.0
+
+    @property
+    def frames(self) -> int:
+        if not self._matches:
+            raise InputError("Only a result of `evaluate` knows its frames, and can be resampled.")
+        return len(self._matches[0].objects_per_frame)
+
+    @property
+    def by_threshold(self) -> np.ndarray:
+        """AP at IoU 0.5, 0.55 and so on to 0.95."""
+        once = np.ones((1, self.frames), np.int64)
+        return np.concatenate([one.average_precision(once) for one in self._matches]).mean(axis=0)
 
     def intervals(self, resamples: int = RESAMPLES, seed: int = 0) -> tuple[Interval, Interval]:
         """AP and AP50. Frames are taken as independent, so the frames of one video give too narrow ones."""
@@ -125,6 +160,11 @@ def evaluate(detections: Sequence[Detections], truths: Sequence[Truth], labels: 
 
     Classes are matched by name. One that the model does not know scores 0, and detections of one that
     the dataset does not label are left out. Ignored regions are COCO's crowds.
+
+    Args:
+        detections: Of each frame, down to a low score such as 0.005.
+        truths: Of the same frames.
+        labels: The dataset's class names.
     """
     check_pairs(detections, truths, labels)
     matches = _match(detections, truths, labels)
@@ -132,15 +172,13 @@ def evaluate(detections: Sequence[Detections], truths: Sequence[Truth], labels: 
         raise InputError(NO_OBJECTS)
     once = np.ones((1, len(truths)), np.int64)
     table = np.concatenate([one.average_precision(once) for one in matches.values()])
-    per_class = dict(zip(matches, table.mean(axis=1).tolist(), strict=True))
-    return Accuracy(
-        float(table.mean()),
-        float(table[:, 0].mean()),
-        per_class,
-        len(truths),
-        table.mean(axis=0),
-        list(matches.values()),
+    accuracy = Accuracy(
+        {"ap": float(table.mean()), "ap50": float(table[:, 0].mean())},
+        dict(zip(matches, table.mean(axis=1).tolist(), strict=True)),
+        curves={label: one.curve() for label, one in matches.items()},
     )
+    accuracy._matches = list(matches.values())
+    return accuracy
 
 
 def _interval(value: float, samples: np.ndarray) -> Interval:

@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 
-from rgbd_edge.bench.accuracy import check_pairs
-from rgbd_edge.bench.curve import Envelope
+from rgbd_edge.bench.accuracy import Accuracy, Envelope, check_pairs
 from rgbd_edge.core.boxes import box_iou, share_inside
 from rgbd_edge.core.detections import Detections, Truth
 from rgbd_edge.core.errors import InputError
@@ -41,13 +41,6 @@ OVER_IOU = {"Car": 0.7, "Pedestrian": 0.5, "Cyclist": 0.5}
 _NEIGHBORS = {"Car": "Van", "Pedestrian": "Person_sitting"}
 
 
-@dataclass(frozen=True)
-class KittiClass:
-    ap11: float
-    ap40: float
-    curve: Envelope
-
-
 @dataclass(frozen=True, eq=False)
 class _Table:
     """The detections of all frames, and what each overlaps.
@@ -72,15 +65,15 @@ def check_truth(truth: Truth) -> KittiTruth:
     if not isinstance(truth, KittiTruth):
         raise InputError(
             "The KITTI protocol needs the occlusion and truncation that only KITTI labels hold. "
-            "Give --data a KITTI folder, or use --protocol voc."
+            "Give `data` a KITTI folder, or use `protocol` voc."
         )
     return truth
 
 
 def evaluate_kitti(
     detections: Sequence[Detections], truths: Sequence[Truth], labels: Sequence[str]
-) -> dict[tuple[str, str], KittiClass]:
-    """The figures of each class and difficulty that has an object."""
+) -> Accuracy:
+    """The figures of each class and difficulty that has an object. KITTI ranks by the moderate ones."""
     frames = [check_truth(truth).objects for truth in truths]
     check_pairs(detections, truths, labels)
     counts = {
@@ -93,16 +86,24 @@ def evaluate_kitti(
     if few := [" ".join(key) for key, count in counts.items() if 0 < count <= _STEPS]:
         _log.warning(
             "KITTI's AP cannot reach 100%% on %d objects or fewer, as here for %s. Use more frames, or "
-            "--protocol voc.",
+            "`protocol` voc.",
             _STEPS,
             ", ".join(few),
         )
     table = _tabulate(detections, frames)
-    return {
-        (label, name): _figures(_precisions(table, label, DIFFICULTIES[name], count))
-        for (label, name), count in counts.items()
-        if count
+    moderate, details, curves = {}, {}, {}
+    for (label, name), count in counts.items():
+        if count:
+            precisions = _precisions(table, label, DIFFICULTIES[name], count)
+            best = np.maximum.accumulate(np.pad(precisions, (0, _STEPS + 1 - len(precisions)))[::-1])[::-1]
+            details[f"{label} {name}"] = {"ap40": float(best[1:].mean()), "ap11": float(best[::4].mean())}
+            curves[f"{label} {name}"] = Envelope((np.arange(_STEPS + 1) / _STEPS).tolist(), best.tolist())
+            if name == "moderate":
+                moderate[label] = details[f"{label} {name}"]
+    figures = {
+        key: fmean(one[key] for one in moderate.values()) if moderate else None for key in ("ap40", "ap11")
     }
+    return Accuracy(figures, {label: one["ap40"] for label, one in moderate.items()}, details, curves)
 
 
 def _tabulate(detections: Sequence[Detections], frames: Sequence[Sequence[KittiObject]]) -> _Table:
@@ -192,10 +193,3 @@ def _thresholds(hit_scores: list[float], objects: int) -> list[float]:
             chosen.append(score)
             target += 1 / _STEPS
     return chosen
-
-
-def _figures(precisions: np.ndarray) -> KittiClass:
-    padded = np.pad(precisions, (0, _STEPS + 1 - len(precisions)))
-    best = np.maximum.accumulate(padded[::-1])[::-1]
-    curve = Envelope((np.arange(_STEPS + 1) / _STEPS).tolist(), best.tolist())
-    return KittiClass(float(best[::4].mean()), float(best[1:].mean()), curve)

@@ -1,41 +1,26 @@
 """The ways to score detections. A new one is a function and a row in `PROTOCOLS`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from hashlib import sha256
 from statistics import fmean
 
 import numpy as np
 
-from rgbd_edge.bench.accuracy import evaluate
-from rgbd_edge.bench.curve import Envelope
-from rgbd_edge.bench.eer import evaluate_eer
+from rgbd_edge.bench.accuracy import NO_OBJECTS, Accuracy, Envelope, check_pairs, envelope, evaluate
 from rgbd_edge.bench.kitti import check_truth, evaluate_kitti
-from rgbd_edge.bench.voc import evaluate_voc
+from rgbd_edge.bench.matching import match
+from rgbd_edge.core.boxes import box_iou
 from rgbd_edge.core.detections import Detections, Truth
 from rgbd_edge.core.errors import InputError
 
 COCO, KITTI = "coco", "kitti"
-
-
-@dataclass(frozen=True)
-class Result:
-    """All in 0..1.
-
-    Attributes:
-        per_class: The first figure for each label, where the protocol has that.
-        details: The figures behind each of `curves`, where the protocol has more than `per_class`.
-    """
-
-    figures: dict[str, float | None]
-    per_class: dict[str, float] = field(default_factory=dict)
-    details: dict[str, dict[str, float]] = field(default_factory=dict)
-    curves: dict[str, Envelope] = field(default_factory=dict)
+_VOC_MIN_IOU, _EER_OVER_IOU = 0.5, 0.6
 
 
 @dataclass(frozen=True)
 class Protocol:
-    score: Callable[[Sequence[Detections], Sequence[Truth], Sequence[str]], Result]
+    score: Callable[[Sequence[Detections], Sequence[Truth], Sequence[str]], Accuracy]
     titles: dict[str, str]  # of its figures, in a table
     check_truth: Callable[[Truth], object] | None = None  # refuses labels that it cannot score
 
@@ -43,6 +28,10 @@ class Protocol:
     def headline(self) -> str:
         """The key of the figure that limits and charts use."""
         return next(iter(self.titles))
+
+    @property
+    def title(self) -> str:
+        return self.titles[self.headline]
 
 
 def labels_digest(truths: Sequence[Truth]) -> str:
@@ -56,52 +45,87 @@ def labels_digest(truths: Sequence[Truth]) -> str:
     return digest.hexdigest()[:12]
 
 
-def _coco(detections: Sequence[Detections], truths: Sequence[Truth], labels: Sequence[str]) -> Result:
-    accuracy = evaluate(detections, truths, labels)
-    return Result({"ap": accuracy.ap, "ap50": accuracy.ap50}, accuracy.per_class, curves=accuracy.curves())
-
-
-def _eer(detections: Sequence[Detections], truths: Sequence[Truth], labels: Sequence[str]) -> Result:
-    result = evaluate_eer(detections, truths, labels)
-    return Result({"eer": result.eer, "f_score": result.f_score}, curves={"all classes": result.curve})
-
-
-def _voc(detections: Sequence[Detections], truths: Sequence[Truth], labels: Sequence[str]) -> Result:
-    parts = evaluate_voc(detections, truths, labels)
-    details = {label: {"ap": one.ap, "ap11": one.ap11} for label, one in parts.items()}
-    return Result(
+def evaluate_voc(
+    detections: Sequence[Detections], truths: Sequence[Truth], labels: Sequence[str]
+) -> Accuracy:
+    """Pascal VOC's AP at an IoU of 0.5. Ignored regions are VOC's difficult objects."""
+    check_pairs(detections, truths, labels)
+    class_ids = {label: index for index, label in enumerate(labels)}
+    objects = np.zeros(len(labels), np.int64)
+    rows = []
+    for found, truth in zip(detections, truths, strict=True):
+        objects += np.bincount(truth.class_ids[~truth.ignored], minlength=len(labels))
+        order = np.argsort(-found.scores, kind="stable")
+        found_ids = np.array([class_ids.get(label, -1) for label in found.labels], np.int64)[order]
+        hit, counted = _match_voc(found.boxes[order], found_ids, truth)
+        rows.append((found.scores[order][counted], found_ids[counted], hit[counted]))
+    if not objects.any():
+        raise InputError(NO_OBJECTS)
+    scores, found_ids, hits = map(np.concatenate, zip(*rows, strict=True))
+    order = np.argsort(-scores, kind="stable")
+    curves = {}
+    for class_id in np.flatnonzero(objects).tolist():
+        own = hits[order[found_ids[order] == class_id]]
+        curves[labels[class_id]] = envelope(own.cumsum(), np.arange(1, len(own) + 1), int(objects[class_id]))
+    details = {label: _voc_figures(curve) for label, curve in curves.items()}
+    return Accuracy(
         {key: fmean(one[key] for one in details.values()) for key in ("ap", "ap11")},
-        {label: one.ap for label, one in parts.items()},
+        {label: one["ap"] for label, one in details.items()},
         details,
-        {label: one.curve for label, one in parts.items()},
+        curves,
     )
 
 
-def _kitti(detections: Sequence[Detections], truths: Sequence[Truth], labels: Sequence[str]) -> Result:
-    parts = evaluate_kitti(detections, truths, labels)
-    moderate = {label: one for (label, level), one in parts.items() if level == "moderate"}  # KITTI's ranking
-    return Result(
-        {
-            "ap40": fmean(one.ap40 for one in moderate.values()) if moderate else None,
-            "ap11": fmean(one.ap11 for one in moderate.values()) if moderate else None,
-        },
-        {label: one.ap40 for label, one in moderate.items()},
-        {" ".join(key): {"ap40": one.ap40, "ap11": one.ap11} for key, one in parts.items()},
-        {" ".join(key): one.curve for key, one in parts.items()},
+def _match_voc(boxes: np.ndarray, class_ids: np.ndarray, truth: Truth) -> tuple[np.ndarray, np.ndarray]:
+    """Which boxes are hits, and which count. Unlike in COCO, a box whose object is taken tries no other."""
+    hits = np.zeros(len(boxes), bool)
+    if not len(truth.boxes):
+        return hits, ~hits
+    overlaps = box_iou(boxes, truth.boxes) * (class_ids[:, None] == truth.class_ids)
+    nearest, close = overlaps.argmax(axis=1), overlaps.max(axis=1) >= _VOC_MIN_IOU
+    _, firsts = np.unique(nearest[close], return_index=True)
+    hits[np.flatnonzero(close)[firsts]] = True
+    return hits, ~(close & truth.ignored[nearest])
+
+
+def _voc_figures(curve: Envelope) -> dict[str, float]:
+    """The area under the whole curve (2010 on), and its mean at 11 recalls (2007)."""
+    area = np.diff([0, *curve.recall]) @ np.array(curve.precision)
+    at_steps = np.array([*curve.precision, 0])[np.searchsorted(curve.recall, np.arange(11) / 10)]
+    return {"ap": float(area), "ap11": float(at_steps.mean())}
+
+
+def evaluate_eer(
+    detections: Sequence[Detections], truths: Sequence[Truth], labels: Sequence[str]
+) -> Accuracy:
+    """The equal error rate and the best F-score, by the protocol of Spinello and Arras (2012).
+
+    All classes share one curve, as they share one threshold on the robot. "eer" is where precision equals
+    recall, and None if there are too few detections to get there.
+    """
+    check_pairs(detections, truths, labels)
+    matches = match(detections, truths, labels, np.array([_EER_OVER_IOU + 1e-9]))
+    if not (objects := len(matches.objects)):
+        raise InputError(NO_OBJECTS)
+    # No threshold separates equal scores, so they make one point.
+    counted = ~matches.ignored[0]
+    _, points, counts = np.unique(-matches.scores[counted], return_inverse=True, return_counts=True)
+    found = np.bincount(points[matches.hits[0, counted]], minlength=len(counts)).cumsum()
+    claimed, recall, eer = counts.cumsum(), found / objects, None
+    # Precision equals recall where there are as many detections as objects.
+    if claimed.max(initial=0) >= objects:
+        eer = float(np.interp(objects, np.r_[0, claimed], np.r_[0, recall]))
+    f_score = float((2 * found / (claimed + objects)).max(initial=0))
+    return Accuracy(
+        {"eer": eer, "f_score": f_score}, curves={"all classes": envelope(found, claimed, objects)}
     )
 
 
 PROTOCOLS = {
-    COCO: Protocol(_coco, {"ap": "AP", "ap50": "AP50"}),
-    "voc": Protocol(_voc, {"ap": "AP50, all points", "ap11": "AP50, 11 points"}),
+    COCO: Protocol(evaluate, {"ap": "AP", "ap50": "AP50"}),
+    "voc": Protocol(evaluate_voc, {"ap": "AP50, all points", "ap11": "AP50, 11 points"}),
     KITTI: Protocol(
-        _kitti, {"ap40": "moderate AP, 40 points", "ap11": "moderate AP, 11 points"}, check_truth
+        evaluate_kitti, {"ap40": "moderate AP, 40 points", "ap11": "moderate AP, 11 points"}, check_truth
     ),
-    "eer": Protocol(_eer, {"eer": "EER", "f_score": "best F-score"}),
+    "eer": Protocol(evaluate_eer, {"eer": "EER", "f_score": "best F-score"}),
 }
-
-
-def protocol_named(name: str) -> Protocol:
-    if name not in PROTOCOLS:
-        raise InputError(f"{name!r} is not a protocol. Choose from: {', '.join(PROTOCOLS)}.")
-    return PROTOCOLS[name]

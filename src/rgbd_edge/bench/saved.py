@@ -1,26 +1,28 @@
-"""Scoring detections from a file: the JSON lines of rgbd-run, or COCO results."""
+"""Scoring saved detections: the JSON lines of rgbd-run, COCO results, or a folder of KITTI results."""
 
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
-from rgbd_edge.bench.limits import REPORT_VERSION, Check
-from rgbd_edge.bench.protocols import Result, labels_digest, protocol_named
+from rgbd_edge.bench.protocols import PROTOCOLS, labels_digest
+from rgbd_edge.bench.report.schema import Report
 from rgbd_edge.core.detections import Detections, Truth
 from rgbd_edge.core.errors import InputError, printable
 from rgbd_edge.core.files import read_json, read_text
 from rgbd_edge.datasets.dataset import Dataset, FileDataset
+from rgbd_edge.datasets.formats import kitti, open_dataset
 from rgbd_edge.datasets.formats.coco import ImageFinder, label_files
+from rgbd_edge.datasets.formats.kitti import read_objects
 from rgbd_edge.runtime.detector import DEFAULT_THRESHOLD
 
-_log = logging.getLogger(__name__)
 _Box = tuple[float, float, float, float]
-MAX_VALUE = 1e9  # areas stay finite in float32
+DEFAULT_SPLIT = "test"
+_MAX_VALUE = 1e9  # areas stay finite in float32
+_log = logging.getLogger(__name__)
 
 
 class _Found(msgspec.Struct, gc=False):
@@ -53,35 +55,37 @@ class _CocoIds(msgspec.Struct):
     categories: list[_Entry]
 
 
-@dataclass(frozen=True)
-class SavedReport:
-    detections: str
-    protocol: str
-    labels_digest: str
-    frames: int
-    result: Result
-    checks: list[Check] = field(default_factory=list)
-    format_version: int = REPORT_VERSION
-
-
-def score_saved(path: Path, dataset: Dataset, location: str, split: str, protocol: str) -> SavedReport:
-    """`dataset` is the `split` of `location`, whose label file explains the ids of COCO results."""
-    score = protocol_named(protocol).score
-    names, truths = names_and_truths(dataset)
-    text = read_text(path)
-    if text.lstrip().startswith("["):
-        detections = _as_detections(path, _coco_results(path, dataset, location, split), names)
+def score_saved(
+    path: Path, data: str, split: str | None, protocol: str, depth_units_per_meter: float | None = None
+) -> Report:
+    """A file is scored on the test split by default, and KITTI results on all frames that have one."""
+    if not path.exists():
+        raise InputError(f"There is no file or folder {path}. Check the path.")
+    if path.is_dir():
+        detections, truths, labels = _read_kitti_results(path, data, split)
     else:
-        detections = parse_lines(path, text, names)
-    class_names = next((one.class_names for one in detections if one.class_names), dataset.labels)
-    detections = [replace(one, class_names=class_names) for one in detections]  # a file may hold no box
-    warn_of_other_classes(class_names, dataset.labels)
-    if DEFAULT_THRESHOLD <= lowest_score(detections) < 1:
-        _log.info(
-            "%s has no score under %s. If a threshold cut it, it scores too low.", path, DEFAULT_THRESHOLD
-        )
-    result = score(detections, truths, dataset.labels)
-    return SavedReport(printable(str(path)), protocol, labels_digest(truths), len(truths), result)
+        split = split or DEFAULT_SPLIT
+        dataset = open_dataset(data, split, depth_units_per_meter=depth_units_per_meter)
+        (names, truths), labels, text = names_and_truths(dataset), dataset.labels, read_text(path)
+        if text.lstrip().startswith("["):
+            detections = _as_detections(path, _coco_results(path, dataset, data, split), names)
+        else:
+            detections = parse_lines(path, text, names)
+        if DEFAULT_THRESHOLD <= lowest_score(detections) < 1:
+            _log.info(
+                "%s has no score under %s. If a threshold cut it, it scores too low.", path, DEFAULT_THRESHOLD
+            )
+    class_names = next((one.class_names for one in detections if one.class_names), labels)
+    detections = [one.replace(class_names=class_names) for one in detections]  # a file may hold no box
+    if others := [repr(name) for name in class_names if name not in labels]:
+        _log.warning("The dataset has no class %s, so those detections are left out.", ", ".join(others[:10]))
+    return Report(
+        protocol=protocol,
+        labels_digest=labels_digest(truths),
+        detections=printable(str(path)),
+        frames=len(truths),
+        result=PROTOCOLS[protocol].score(detections, truths, labels),
+    )
 
 
 def parse_lines(path: Path, text: str, names: Sequence[str | int | None]) -> list[Detections]:
@@ -93,21 +97,29 @@ def lowest_score(detections: Sequence[Detections]) -> float:
     return min((float(one.scores.min(initial=1)) for one in detections), default=1)
 
 
-def _as_detections(path: Path, rows: list[list[_Found]], names: Sequence[object]) -> list[Detections]:
-    class_names = tuple(dict.fromkeys(one.label.strip() for row in rows for one in row))
-    class_ids = {name: index for index, name in enumerate(class_names)}
-    return [
-        _detections(row, class_ids, class_names, f"{path}, frame {name!r},")
-        for row, name in zip(rows, names, strict=True)
-    ]
-
-
-def warn_of_other_classes(class_names: tuple[str, ...], labels: tuple[str, ...]) -> None:
-    if others := [name for name in class_names if name not in labels]:
-        _log.warning(
-            "The dataset has no class %s, so those detections are left out.",
-            ", ".join(map(repr, others[:10])),
+def _as_detections(
+    path: Path,
+    rows: list[list[_Found]],
+    names: Sequence[object],
+    box_type: type = np.float32,
+    known: tuple[str, ...] = (),
+) -> list[Detections]:
+    class_names = tuple(dict.fromkeys([*known, *(one.label.strip() for row in rows for one in row)]))
+    class_ids, detections = {name: index for index, name in enumerate(class_names)}, []
+    for row, name in zip(rows, names, strict=True):
+        row = sorted(row, key=lambda one: -one.score)
+        values = np.array([(*one.box, one.score) for one in row]).reshape(-1, 5)
+        if not (np.abs(values) < _MAX_VALUE).all() or (values[:, 2:4] < values[:, :2]).any():
+            raise InputError(
+                f"{path}, frame {name!r}, has a box of negative size, or a value that is not finite. Boxes "
+                "are x, y, width, height in COCO results, and otherwise x1, y1, x2, y2."
+            )
+        ids = np.array([class_ids[one.label.strip()] for one in row], np.int64)
+        positions = np.full((len(row), 3), np.nan, np.float32)
+        detections.append(
+            Detections(values[:, :4].astype(box_type), values[:, 4], ids, positions, class_names)
         )
+    return detections
 
 
 def names_and_truths(dataset: Dataset) -> tuple[list[str | None], list[Truth]]:
@@ -131,7 +143,7 @@ def _json_lines(path: Path, text: str, names: Sequence[str | int | None]) -> lis
         except (msgspec.DecodeError, RecursionError) as error:
             raise InputError(
                 f"Line {number} of {path} is not a frame's detections: {error}. "
-                "Give the output of rgbd-run --jsonl. --detections also takes a list of COCO results."
+                "Give the JSON lines of rgbd-run. `detections` also takes a list of COCO results."
             ) from error
         key = line.frame if line.name is None else line.name
         if key in by_name:
@@ -141,7 +153,7 @@ def _json_lines(path: Path, text: str, names: Sequence[str | int | None]) -> lis
     if missing := [name for name in names if name not in by_name]:
         raise InputError(
             f"{path} has no line for {len(missing)} of these {len(names)} frames, such as "
-            f"{missing[0]!r}. Frames are matched by name. Check --source and --split, or detect on them all."
+            f"{missing[0]!r}. Frames are matched by name. Check `source` and `split`, or detect on them all."
         )
     return [by_name[name] for name in names]
 
@@ -165,26 +177,52 @@ def _coco_results(path: Path, dataset: Dataset, location: str, split: str) -> li
             if str(value := getattr(result, key)) not in known:
                 raise InputError(
                     f"{path} has {key} {value!r}, which {source.path} does not list. "
-                    "Check --split, and write the results with the ids of that file."
+                    "Check `split`, and write the results with the ids of that file."
                 )
         x, y, width, height = result.bbox
         found = _Found(labels[str(result.category_id)], result.score, (x, y, x + width, y + height))
         by_picture.get(pictures[str(result.image_id)], []).append(found)
     if results and not any(by_picture.values()):
-        raise InputError(f"No result in {path} is for a frame of the split {split!r}. Check --split.")
+        raise InputError(f"No result in {path} is for a frame of the split {split!r}. Check `split`.")
     return [by_picture[files.color or files.depth] for files in dataset.files]
 
 
-def _detections(
-    row: list[_Found], class_ids: dict[str, int], class_names: tuple[str, ...], where: str
-) -> Detections:
-    row = sorted(row, key=lambda one: -one.score)
-    values = np.array([(*one.box, one.score) for one in row]).reshape(-1, 5)
-    if not (np.abs(values) < MAX_VALUE).all() or (values[:, 2:4] < values[:, :2]).any():
-        raise InputError(
-            f"{where} has a box of negative size, or a value that is not finite. Boxes are x1, y1, x2, y2 in "
-            "JSON lines, and x, y, width, height in COCO results."
+def _read_kitti_results(
+    folder: Path, location: str, split: str | None
+) -> tuple[list[Detections], list[Truth], tuple[str, ...]]:
+    """KITTI's labels need no images."""
+    label_folder = kitti.label_folder(location)
+    label_files = kitti.text_files(label_folder)
+    result_files = kitti.text_files(folder / "data") or kitti.text_files(folder)  # data/ in a submission
+    if not result_files:
+        raise InputError(f"{folder} has no KITTI result files, such as 000001.txt. Give their folder.")
+    stems = sorted(result_files) if split is None else kitti.split_stems(label_folder, split)
+    for where, files, remedy in (
+        (label_folder, label_files, "Check `data`, or remove what is not a result of these frames."),
+        (folder, result_files, "Write an empty file for a frame without detections."),
+    ):
+        if missing := [stem for stem in stems if stem not in files]:
+            raise InputError(f"{where} has no file for {len(missing)} frames, such as {missing[0]}. {remedy}")
+    if split is None and (skipped := len(label_files) - len(stems)):
+        _log.warning(
+            "%d labelled frames have no result file and are left out. A frame without detections counts "
+            "only if it has an empty file.",
+            skipped,
         )
-    ids = np.array([class_ids[one.label.strip()] for one in row], np.int64)
-    positions = np.full((len(row), 3), np.nan, np.float32)
-    return Detections(values[:, :4].astype(np.float32), values[:, 4], ids, positions, class_names)
+    objects = [read_objects(label_files[stem]) for stem in stems]
+    results = [_read_scored(result_files[stem]) for stem in stems]
+    labels = kitti.used_labels(objects, label_folder)
+    # In float32, a box exactly at a limit of height or overlap could fall on its other side.
+    detections = _as_detections(folder, results, stems, np.float64, labels)
+    truths = [kitti.truth_of(label_files[s], row, labels) for s, row in zip(stems, objects, strict=True)]
+    return detections, truths, labels
+
+
+def _read_scored(path: Path) -> list[_Found]:
+    objects = read_objects(path)
+    if bare := [one.line for one in objects if one.score is None]:
+        raise InputError(
+            f"{path}, line {bare[0]} has no score, the 16th field. Give `detections` the results, "
+            "and `data` the labels."
+        )
+    return [_Found(one.label, one.score or 0, one.box) for one in objects]

@@ -317,10 +317,3 @@ def check_backends(board: Board, on_progress: OnProgress | None = None) -> list[
         else:
             findings.append(Finding(name, f"not available. {answer.text}"))
     return findings
-
-
-examine, as_text = diagnose, str
-
-
-def count_problems(diagnosis: Diagnosis) -> int:
-    return len(diagnosis.problems)

@@ -8,8 +8,7 @@ import onnxruntime as ort
 
 from rgbd_edge.core.backend import Tensors, blank_inputs, require_outputs
 from rgbd_edge.core.errors import ModelError, brief
-from rgbd_edge.core import onnx_session
-from rgbd_edge.core.onnx_session import ERRORS
+from rgbd_edge.core.onnx_session import ERRORS, open_session
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.runtime.board import default_threads
 
@@ -38,7 +37,7 @@ class OnnxRuntimeBackend:
         self._binding = self._session = None
 
     def _open(self, model: Path | bytes, path: Path, threads: int) -> ort.InferenceSession:
-        session = onnx_session.open_session(model, path, threads=threads)
+        session = open_session(model, path, threads=threads)
         spec = ModelSpec.from_metadata(session.get_modelmeta().custom_metadata_map, path)
         if (spec.precision, spec.target) != ("int8", "tensorrt"):
             return session
@@ -50,7 +49,7 @@ class OnnxRuntimeBackend:
             return session
         # Without VNNI, integer kernels overflow on this target's 8-bit weights.
         in_float = {"session.disable_quant_qdq": "1"}
-        return onnx_session.open_session(graph.SerializeToString(), path, threads=threads, settings=in_float)
+        return open_session(graph.SerializeToString(), path, threads=threads, settings=in_float)
 
     def _bind_inputs(self) -> None:
         _bind_in_place(self._binding.bind_input, self.inputs)
@@ -72,10 +71,3 @@ class OnnxRuntimeBackend:
 def _bind_in_place(bind: Callable[..., None], tensors: Tensors) -> None:
     for name, tensor in tensors.items():
         bind(name, "cpu", 0, tensor.dtype.type, tensor.shape, tensor.ctypes.data)
-
-
-def open_session(
-    model: bytes, path: Path, options: ort.SessionOptions, provider: str
-) -> ort.InferenceSession:
-    saved = options.optimized_model_filepath
-    return onnx_session.open_session(model, path, basic=bool(saved), save_to=Path(saved) if saved else None)

@@ -15,7 +15,7 @@ from toy_model import SPEC, toy_graph, toy_sample, write_toy
 from rgbd_edge import Detector
 from rgbd_edge.core.errors import BackendError, InputError, ParityError
 from rgbd_edge.core.model_files import STARTER_CHECKPOINT, STARTER_FP16, STARTER_INT8
-from rgbd_edge.export.engine import build_ahead
+from rgbd_edge.export.exporter import export_model
 from rgbd_edge.runtime.backends import auto, open_backend, resolve
 from rgbd_edge.runtime.backends.tensorrt import cache, engines, library
 
@@ -38,6 +38,11 @@ def board():
         yield gpu
 
 
+def build_ahead(model, data=None):
+    result = export_model(model, engine=True, data=data)
+    return result.engine_path, result.engine_parity
+
+
 def left_edge(model):
     """Of the box that the engine finds, which is 32 unless the weights are shifted."""
     with Detector(model, "tensorrt") as detector:
@@ -46,7 +51,7 @@ def left_edge(model):
 
 def test_an_engine_is_built_once_and_stored_as_a_plain_plan(board, model):
     plan_path, parity = build_ahead(model)
-    assert parity.passed and len(parity.frames) == 2
+    assert parity.passed and parity.frames == 2
     assert plan_path.read_bytes() == model.read_bytes()
     assert left_edge(model) == left_edge(model.rename(model.with_name("renamed.onnx"))) == 32
     assert len(state.builds) == 1
@@ -113,7 +118,7 @@ def test_building_ahead_checks_a_cached_engine_again_on_the_given_frames(board, 
     engines.Engines(model)._cache.write_plan(toy_graph(shift_px=2))
     plan_path, parity = build_ahead(model, "simulated:4")
     assert plan_path.read_bytes() == model.read_bytes()
-    assert len(parity.frames) > 2
+    assert parity.frames > 2
 
 
 @pytest.mark.parametrize("refusing", ["FileLock.acquire", "write_atomic"])

@@ -88,7 +88,7 @@ class Engines:
         start_s, timings = time.monotonic(), Timings(self._cache.read_timings())
         plan = build_plan(self._trt, self._onnx_bytes, str(self._path), timings, self._device.current)
         parity = self._check(self._runner(plan), frames)
-        _log.info("Built and checked in %.0f s: %s.", time.monotonic() - start_s, parity.total)
+        _log.info("Built and checked in %.0f s: %s.", time.monotonic() - start_s, parity)
         return plan, timings, parity
 
     def _check(self, runner: Backend, frames: Iterable[Frame] | None) -> Parity:

@@ -1,17 +1,59 @@
-"""A report's figures as rows of text, which the terminal and the HTML page both show."""
+"""A report's figures as rows of text, for the terminal and for the page."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from rgbd_edge.bench.accuracy import Interval
-from rgbd_edge.bench.latency import DETECT, TOTAL, Timing
-from rgbd_edge.bench.protocols import COCO, KITTI, PROTOCOLS, Result
-from rgbd_edge.bench.report import ModelReport, Report
-from rgbd_edge.bench.saved import SavedReport
-from rgbd_edge.bench.sustained import Sustained
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from rgbd_edge.bench.accuracy import Accuracy
+from rgbd_edge.bench.protocols import COCO, KITTI, PROTOCOLS
+from rgbd_edge.bench.report.schema import ModelReport, Report
+from rgbd_edge.bench.speed import DETECT, TOTAL, Sustained, Timing
+from rgbd_edge.core.errors import printable
+from rgbd_edge.core.parity import Interval
 
 Row = list[str]  # a title, which two spaces indent, and a cell for each model
 _Part = TypeVar("_Part")
+
+
+def report_table(report: Report) -> Table:
+    """A column for each model."""
+    if report.detections:
+        return _table([report.detections], [accuracy_rows(report)])
+    models = report.models
+    what = [
+        ["back end", *(f"{model.backend} {model.precision}" for model in models)],
+        ["input", *("{}x{}".format(*model.input_size_px) for model in models)],
+    ]
+    parts = [
+        what,
+        speed_rows(models),
+        sustained_rows(models),
+        accuracy_rows(report),
+        degradation_rows(report),
+        parity_rows(models),
+    ]
+    return _table([model.model for model in models], parts, _text(conditions(report)))
+
+
+def _table(names: list[str], parts: Iterable[Iterable[Row]], caption: Text | None = None) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, caption=caption, caption_justify="left")
+    table.add_column(no_wrap=True)
+    for name in names:
+        table.add_column(_text(name), justify="right", overflow="fold")
+    for rows in filter(None, map(list, parts)):
+        if table.row_count:
+            table.add_row()
+        for row in rows:
+            table.add_row(*map(_text, row))
+    return table
+
+
+def _text(cell: str) -> Text:
+    """A file name or label is never read as markup."""
+    return Text(printable(cell))
 
 
 def speed_rows(models: Sequence[ModelReport]) -> Iterator[Row]:
@@ -69,8 +111,8 @@ def throttling(run: Sustained) -> str:
     )
 
 
-def accuracy_rows(report: Report | SavedReport) -> Iterator[Row]:
-    if isinstance(report, SavedReport):
+def accuracy_rows(report: Report) -> Iterator[Row]:
+    if report.result:
         yield ["labelled frames", str(report.frames)]
         yield from _result_rows(report.protocol, [report.result])
         return
@@ -91,7 +133,7 @@ def degradation_rows(report: Report) -> Iterator[Row]:
         return
     titles = PROTOCOLS[report.protocol].titles
 
-    def figures(result: Result) -> str:
+    def figures(result: Accuracy) -> str:
         values = ("-" if (value := result.figures[key]) is None else f"{value:.3f}" for key in titles)
         return " ".join(
             f"{value:>{max(5, len(title))}}" for value, title in zip(values, titles.values(), strict=True)
@@ -117,7 +159,7 @@ def parity_rows(models: Sequence[ModelReport]) -> Iterator[Row]:
 
 
 def conditions(report: Report) -> str:
-    width, height = report.frame_size_px
+    width, height = report.frame_size_px or (0, 0)
     frames = report.models[0].latency.frames
     return f"{frames} frames of {width}x{height}, threads: {report.threads}, {report.machine['CPU']}"
 
@@ -134,7 +176,7 @@ def interval(value: Interval, style: str = ".3f") -> str:
     return f"{value.value:{style}} ({value.low:{style}}, {value.high:{style}})"
 
 
-def _result_rows(protocol: str, results: list[Result]) -> Iterator[Row]:
+def _result_rows(protocol: str, results: list[Accuracy]) -> Iterator[Row]:
     for index, (key, title) in enumerate(PROTOCOLS[protocol].titles.items()):
         yield _row(title, [one.figures[key] for one in results], "{:.3f}".format)
         if index == 0:

@@ -4,19 +4,19 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
-from rgbd_edge.bench import sections
-from rgbd_edge.bench.latency import DETECT
-from rgbd_edge.bench.page import figures
-from rgbd_edge.bench.page.markup import Content, color, keyed, table, tag
 from rgbd_edge.bench.protocols import PROTOCOLS
-from rgbd_edge.bench.report import ModelReport, Report
-from rgbd_edge.bench.saved import SavedReport
+from rgbd_edge.bench.report import figures
+from rgbd_edge.bench.report import table as rows
+from rgbd_edge.bench.report.charts import color_of
+from rgbd_edge.bench.report.figures import Content, drawn, keyed, table, tag
+from rgbd_edge.bench.report.schema import ModelReport, Report
+from rgbd_edge.bench.speed import DETECT
 from rgbd_edge.core.frame import Frame
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
-def report_page(report: Report | SavedReport, frames: Sequence[Frame] = ()) -> str:
+def report_page(report: Report, frames: Sequence[Frame] = ()) -> str:
     """`frames` are those on which parity was checked."""
     style = Element("style")
     style.text = Path(__file__).with_name("report.css").read_text("utf-8")
@@ -28,45 +28,43 @@ def report_page(report: Report | SavedReport, frames: Sequence[Frame] = ()) -> s
         tag("title", "rgbd-bench report"),
         style,
     )
-    parts = _of_saved(report) if isinstance(report, SavedReport) else _of_models(report, frames)
+    parts = _of_saved(report) if report.detections else _of_models(report, frames)
     body = tag("body", tag("h1", "rgbd-bench report"), parts)
     return "<!doctype html>\n" + tostring(tag("html", head, body, lang="en"), "unicode", "html")
 
 
-def _of_saved(report: SavedReport) -> Iterator[Content]:
+def _of_saved(report: Report) -> Iterator[Content]:
     yield _checks(report)
     yield tag("h2", f"Accuracy, by the {report.protocol} protocol")
-    yield table(["", keyed(color(0), report.detections)], sections.accuracy_rows(report))
-    yield _grid(figures.precision_recall([(report.detections, report.result)]))
+    yield table(["", keyed(color_of(0), report.results[0][0])], rows.accuracy_rows(report))
+    yield _grid(map(drawn, figures.precision_recall(report)))
 
 
 def _of_models(report: Report, frames: Sequence[Frame]) -> Iterator[Content]:
     models = report.models
-    keys = [keyed(color(number), model.name) for number, model in enumerate(models)]
-    yield tag(
-        "p", f"{sections.conditions(report)}. {report.created[:16].replace('T', ' ')} UTC.", class_="note"
-    )
+    keys = [keyed(color_of(number), model.name) for number, model in enumerate(models)]
+    yield tag("p", f"{rows.conditions(report)}. {report.created[:16].replace('T', ' ')} UTC.", class_="note")
     yield _summary(models, keys)
     yield _checks(report)
 
-    def section(title: str, note: str, charts: Content, rows: Iterator[sections.Row]) -> Content:
-        return tag("h2", title), tag("p", note, class_="note"), _grid(charts), table(["", *keys], rows)
+    def section(title: str, note: str, charts: Content, body: Iterator[rows.Row]) -> Content:
+        return tag("h2", title), tag("p", note, class_="note"), _grid(charts), table(["", *keys], body)
 
     note = f"Source: {report.source}. After a warm-up, each frame went to every model in turn."
-    yield section("Latency", note, figures.latency(models), sections.speed_rows(models))
+    yield section("Latency", note, figures.latency(models), rows.speed_rows(models))
     if models[0].sustained:
         note = "The pipeline of rgbd-run with one model at a time, where capture and detection overlap."
-        yield section("Sustained", note, figures.timelines(models), sections.sustained_rows(models))
-    if results := [(model.name, model.result) for model in models if model.result]:
+        yield section("Sustained", note, figures.timelines(models), rows.sustained_rows(models))
+    if report.results:
         note = f"Curves follow the {report.protocol} protocol. Intervals come from resampling the frames."
-        charts = figures.accuracy_against_latency(models), figures.precision_recall(results)
-        yield section("Accuracy", note, charts, sections.accuracy_rows(report))
+        charts = figures.accuracy_against_latency(models), map(drawn, figures.precision_recall(report))
+        yield section("Accuracy", note, charts, rows.accuracy_rows(report))
     if models[0].degradation:
         grids = figures.degradation(models, PROTOCOLS[report.protocol])
         note = "The sensors' damage is simulated, and the same for every model."
-        yield section("Degradation", note, grids, sections.degradation_rows(report))
+        yield section("Degradation", note, grids, rows.degradation_rows(report))
     if any(model.parity for model in models):
-        yield section("Parity", "Each model beside its reference.", None, sections.parity_rows(models))
+        yield section("Parity", "Each model beside its reference.", None, rows.parity_rows(models))
         for key, model in zip(keys, models, strict=True):
             if model.parity:
                 faults = (
@@ -87,12 +85,12 @@ def _summary(models: Sequence[ModelReport], keys: list[Element]) -> Element:
         detect, run = model.latency.stages[DETECT], model.sustained
         return [
             key,
-            sections.median_ms(detect),
+            rows.median_ms(detect),
             f"{detect.p99_ms:.2f}",
             f"{run.fps:.1f}, {run.dropped} dropped" if run else "-",
             f"{model.startup.cold_start_s:.2f}",
             f"{model.startup.peak_memory_mb:.0f}",
-            sections.interval(model.accuracy.ap) if model.accuracy else "-",
+            rows.interval(model.accuracy.ap) if model.accuracy else "-",
             _verdict(model.parity.passed) if model.parity else "not checked",
         ]
 
@@ -100,13 +98,13 @@ def _summary(models: Sequence[ModelReport], keys: list[Element]) -> Element:
     return table(head, map(row, keys, models))
 
 
-def _checks(report: Report | SavedReport) -> Content:
+def _checks(report: Report) -> Content:
     lines = (tag("li", _verdict(one.passed), f" {one.subject}: {one.finding}.") for one in report.checks)
     return (tag("h2", "Checks"), tag("ul", lines)) if report.checks else None
 
 
 def _verdict(passed: bool) -> Element:
-    return tag("b", sections.verdict(passed), class_="passed" if passed else "failed")
+    return tag("b", rows.verdict(passed), class_="passed" if passed else "failed")
 
 
 def _grid(content: Content) -> Element:

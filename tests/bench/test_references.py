@@ -5,7 +5,7 @@ import pytest
 from toy_model import SPEC, ToyDataset, toy_graph
 
 from rgbd_edge import Detector
-from rgbd_edge.bench.saved_reference import SavedReference
+from rgbd_edge.bench.references import SavedReference
 from rgbd_edge.bench.scoring import accuracy_on
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
@@ -26,7 +26,7 @@ def save(path, frames=FRAMES, threshold=0.4, **change):
 def faults(path, frames=FRAMES, dataset=None, **change):
     model = OnnxRuntimeBackend(toy_graph(**change))
     accuracy = dataset and accuracy_on(model, dataset)
-    return " ".join(SavedReference.read(path, frames, dataset).compare(model, accuracy).faults)
+    return " ".join(SavedReference(path, frames, dataset).compare(model, accuracy).faults)
 
 
 def test_frames_without_names_are_matched_by_number(tmp_path):

@@ -1,4 +1,4 @@
-from rgbd_edge.bench.health import Health, HealthMeter
+from rgbd_edge.bench.machine import Health, HealthMeter
 
 ORIN = {
     "thermal/thermal_zone0/temp": 51500,

@@ -1,0 +1,115 @@
+"""A report, as `benchmark` returns it, as its JSON file holds it, and as a baseline is read."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from pathlib import Path
+
+import msgspec
+
+from rgbd_edge.bench.accuracy import Accuracy
+from rgbd_edge.bench.speed import Latency, Sustained
+from rgbd_edge.bench.startup import Startup
+from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.files import read_json
+from rgbd_edge.core.parity import Interval, Parity
+from rgbd_edge.core.spec import Precision
+
+REPORT_VERSION = 1
+_MAX_REPORT_BYTES = 2**28
+
+
+@dataclass(frozen=True)
+class ApSummary:
+    """COCO's figures, whatever the protocol: with their intervals, and with each sensor blanked."""
+
+    frames: int
+    ap: Interval
+    ap50: Interval
+    per_class: dict[str, float]
+    ap_without_color: float
+    ap_without_depth: float
+
+
+@dataclass
+class ModelReport:
+    """One model on one back end. A part is None where it was not measured.
+
+    Attributes:
+        result: By the report's protocol.
+        degradation: The same under each condition of damage.
+    """
+
+    model: str
+    backend: str
+    precision: Precision
+    input_size_px: tuple[int, int]
+    latency: Latency
+    startup: Startup
+    sustained: Sustained | None = None
+    accuracy: ApSummary | None = None
+    result: Accuracy | None = None
+    degradation: dict[str, Accuracy] | None = None
+    parity: Parity | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.model} · {self.backend} {self.precision}"
+
+
+@dataclass(frozen=True)
+class Check:
+    """The outcome of parity or of one limit, for one model."""
+
+    subject: str
+    finding: str
+    passed: bool
+
+
+@dataclass(kw_only=True)
+class Report:
+    """All that one run of the bench found.
+
+    Attributes:
+        source: What the timed frames came from.
+        labels_digest: Equal in two reports that were scored on the same labels.
+        frames: How many labelled frames were scored.
+        models: One for each model on each back end. Empty where saved detections were scored.
+        detections: The saved detections that were scored, if any.
+        result: Their accuracy.
+    """
+
+    created: str = field(default_factory=lambda: datetime.now(timezone.utc).isoformat(timespec="seconds"))
+    machine: dict[str, str] = field(default_factory=dict)
+    threads: int | None = None
+    source: str | None = None
+    frame_size_px: tuple[int, int] | None = None
+    protocol: str
+    labels_digest: str | None = None
+    frames: int | None = None
+    models: list[ModelReport] = field(default_factory=list)
+    detections: str | None = None
+    result: Accuracy | None = None
+    checks: list[Check] = field(default_factory=list)
+    format_version: int = REPORT_VERSION
+
+    @property
+    def passed(self) -> bool:
+        """Whether parity and every limit held."""
+        return all(check.passed for check in self.checks)
+
+    @property
+    def results(self) -> list[tuple[str, Accuracy]]:
+        """The name and accuracy of each model, or of the saved detections."""
+        named = [(self.detections or "", self.result), *((one.name, one.result) for one in self.models)]
+        return [(name, result) for name, result in named if result]
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+def read_report(path: Path) -> Report:
+    what = "a JSON report of rgbd-bench"
+    if read_json(path, _Versioned, what, _MAX_REPORT_BYTES).format_version > REPORT_VERSION:
+        raise InputError(f"{path} is from a newer rgbd-edge. Upgrade this one.")
+    return read_json(path, Report, what)
