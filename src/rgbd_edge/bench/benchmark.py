@@ -135,9 +135,8 @@ def benchmark(
         report = score_saved(Path(detections).expanduser(), os.fspath(data), split, protocol, units)
     else:
         threads = default_threads() if threads is None else threads
-        backends = [
-            one.strip() for one in (backend if isinstance(backend, str) else ",".join(backend)).split(",")
-        ]
+        listed = backend if isinstance(backend, str) else ",".join(backend or [AUTO])
+        backends = [one.strip() for one in listed.split(",")]
         bench = Bench(
             open_source=partial(open_source, source, **source_options),
             dataset=open_dataset(data, split or DEFAULT_SPLIT, depth_units_per_meter=units) if data else None,

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from rich.console import Console
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from rgbd_edge.bench.benchmark import DEFAULT_FRAMES, DEFAULT_RATE_HZ, DEFAULT_SECONDS, benchmark
 from rgbd_edge.bench.protocols import COCO, PROTOCOLS
@@ -30,6 +30,7 @@ _Model, _Speed, _Accuracy, _Limit, _Output = (
 @app.command(cls=Command)
 @options.with_source_options
 def bench(
+    context: Context,
     models: Annotated[
         list[str] | None, Argument(help="Each an .onnx or .safetensors file. Default: starter.")
     ] = None,
@@ -95,12 +96,10 @@ def bench(
     **source_options: Any,
 ) -> None:
     """Measure latency, memory, accuracy and parity. The status is 1 when parity or a limit fails."""
-    arguments = dict(locals()) | {"backend": backend or AUTO}  # named as those of `benchmark`
-    del arguments["source_options"]
     say_each_message_once()
     logging.getLogger("rgbd_edge.runtime.pipeline").setLevel(logging.WARNING)
     with ProgressLine() as line:
-        report = benchmark(**arguments, on_progress=line, **source_options)
+        report = benchmark(**context.params, on_progress=line)  # the parameters have its arguments' names
     _conclude(report)
 
 
