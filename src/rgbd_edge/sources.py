@@ -76,14 +76,22 @@ def _is_file(name: str, *suffixes: str) -> bool:
     return name.lower().endswith(suffixes) and Path(name).expanduser().is_file()
 
 
-def _is_folder(name: str) -> bool:
-    return bool(name) and Path(name).expanduser().is_dir()
+def _is_folder_or_labels(name: str) -> bool:
+    return (bool(name) and Path(name).expanduser().is_dir()) or _is_file(
+        name, ".json", ".yaml", ".yml", ".data"
+    )
 
 
 _RGBD = ("calibration", "depth_units_per_meter", "max_skew_ms")
 _CAMERA = (*_RGBD, "mode")
 _ROS = (*_RGBD, "color_topic", "depth_topic")
 _STEREO = ("calibration", "max_skew_ms", "mode", "rate_hz", "stereo_quality", "nearest_m")
+_FILES = SourceKind(
+    "a folder of images, or a dataset",
+    "datasets.playback:FolderSource",
+    (*_RGBD, "rate_hz", "split", "stereo_quality", "nearest_m"),
+    _is_folder_or_labels,
+)
 
 # The first match wins, so names come before paths.
 SOURCE_KINDS = (
@@ -107,7 +115,7 @@ SOURCE_KINDS = (
         lambda name: _is_file(name, ".mkv"),
     ),
     SourceKind("a ROS bag", "capture.ros.bag:BagSource", _ROS, _is_bag),
-    SourceKind("a folder of images", "capture.folder:FolderSource", (*_RGBD, "rate_hz", "split"), _is_folder),
+    _FILES,
 )
 
 
@@ -142,6 +150,8 @@ def source_paths(source: StrPath, **options: "Unpack[SourceOptions]") -> list[Pa
 def _identify(source: StrPath, options: SourceOptions) -> tuple[str, SourceKind, SourceOptions]:
     name, given = str(source), check_options(options)
     kind = next((kind for kind in SOURCE_KINDS if kind.is_named_by(name)), None)
+    if kind and "split" in given and (_FILES.is_named_by(name) or kind.usage.startswith(SIMULATED)):
+        kind = _FILES  # a KITTI folder and the simulation are datasets too
     if kind is None:
         cause = f"{name} is not a kind of source" if Path(name).is_file() else f"There is no source '{name}'"
         raise InputError(f"{cause}. Give one of: {'; '.join(kind.usage for kind in SOURCE_KINDS)}.")

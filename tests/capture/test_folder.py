@@ -50,8 +50,8 @@ def test_a_depth_file_goes_to_its_nearest_color_file_only(recording):
 
 
 def test_folder_without_any_pair(recording):
-    with pytest.raises(InputError, match=r"color_1\.png and depth_1\.png"):
-        open_source(recording(["color_1"], ["depth_1"]))
+    with pytest.raises(InputError, match=r"color_1\.png and depth_2\.png"):
+        open_source(recording(["color_1"], ["depth_2"]))
 
 
 def test_empty_folder(tmp_path):
@@ -96,7 +96,7 @@ def test_unit_comes_from_option_then_calibration_then_folder(recording, caplog):
 def test_no_stated_unit(recording):
     folder = recording()
     (folder / "camera.json").unlink()
-    with pytest.raises(InputError, match=r"a\.png.*--depth-units-per-meter"):
+    with pytest.raises(InputError, match=r"a\.png.*`depth_units_per_meter`"):
         open_source(folder)
     assert next(open_source(folder, depth_units_per_meter=1000)).intrinsics is None
 

@@ -6,7 +6,8 @@ import pytest
 from PIL import Image
 from toy_model import ToyDataset
 
-from rgbd_edge.datasets.check import check_dataset
+from rgbd_edge.core.errors import InputError
+from rgbd_edge.datasets.check import check_dataset, write_contact_sheet
 from rgbd_edge.datasets.folder_writer import write_dataset
 
 
@@ -83,3 +84,18 @@ def test_a_wrong_unit_is_an_error(data):
     errors = check_dataset(data, depth_units_per_meter=1).errors
     assert errors
     assert all("Are the units right?" in error for error in errors)
+
+
+def test_the_box_surrounds_its_object_on_color_and_on_depth(tmp_path):
+    write_contact_sheet(tmp_path / "sheet.PNG", {"train": ToyDataset([6])})
+    sheet = np.asarray(Image.open(tmp_path / "sheet.PNG"))
+    for half in sheet[:, :320], sheet[:, 320:]:
+        rows, columns = np.nonzero((half == (0x40, 0xFF, 0x70)).all(axis=2))
+        assert (columns.min(), columns.max(), rows.max() - rows.min()) == (120, 180, 60)
+        inside, outside = half[rows.max() - 8, 150], half[rows.max() + 8, 150]
+        assert inside[0] > 150 > outside[0]  # red on color, and red for near on depth
+
+
+def test_a_name_that_is_no_picture_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"\.jpg or \.png"):
+        check_dataset("simulated", sheet=tmp_path / "train.json")

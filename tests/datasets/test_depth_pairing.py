@@ -1,16 +1,19 @@
 import pytest
 from label_examples import put
 
+from rgbd_edge.capture.folder import list_frames, named_frames
+from rgbd_edge.capture.frame_files import color_images
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.datasets.dataset import collecting
-from rgbd_edge.datasets.depth_pairing import color_images, pair_depth
+from rgbd_edge.datasets.formats.label_files import pair_depth
 
 
 def paired(root, colors, depths):
     for name in depths:
         put(root / name, "")
-    frames = pair_depth([put(root / name, "") for name in colors], root)
-    return [frame and frame.depth and frame.depth.relative_to(root).as_posix() for frame in frames]
+    paths = [put(root / name, "") for name in colors]
+    found = {color: depth.relative_to(root).as_posix() for color, depth in pair_depth(paths, root, {})}
+    return list(map(found.get, paths))
 
 
 @pytest.mark.parametrize(
@@ -33,6 +36,8 @@ def paired(root, colors, depths):
 )
 def test_layouts(tmp_path, color, depth, decoy):
     assert paired(tmp_path, [color], [depth, decoy]) == [depth]
+    if color.count("/") == 1 and not color.startswith("all"):
+        assert tmp_path / depth in [files.depth for files in list_frames(tmp_path) if files.color]
 
 
 @pytest.mark.parametrize(
@@ -58,7 +63,8 @@ def test_a_gap_is_not_filled_from_another_folder(tmp_path):
 
 
 def test_color_only_keeps_augmented_copies(tmp_path, caplog):
-    frames = pair_depth([put(tmp_path / f"images/1_png.rf.{copy}.jpg", "") for copy in "ab"], tmp_path)
+    pairs = pair_depth([put(tmp_path / f"images/1_png.rf.{copy}.jpg", "") for copy in "ab"], tmp_path, {})
+    frames = named_frames(pairs, [color.stem for color, _ in pairs], tmp_path)
     assert [frame.depth for frame in frames] == [None, None] and frames[0].name != frames[1].name
     assert "only color" in caplog.text
 

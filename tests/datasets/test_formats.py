@@ -2,15 +2,17 @@
 
 import pickle
 
+import label_examples as examples
 import numpy as np
 import pytest
-from label_examples import write_voc, write_yolo
+from label_examples import put, write_voc, write_yolo
 
 from rgbd_edge.capture.simulated import FIRST_SEED
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.datasets.folder_writer import write_dataset
 from rgbd_edge.datasets.formats import FORMATS, dataset_splits, open_dataset
 from rgbd_edge.datasets.simulated import MAX_SCENES, SimulatedDataset
+from rgbd_edge.sources import open_source, source_paths
 
 
 def coco_example(folder):
@@ -26,7 +28,9 @@ EXAMPLES = {
 }
 
 
-@pytest.mark.parametrize("name", [row.splits.__module__.rpartition(".")[2] for row in FORMATS])
+@pytest.mark.parametrize(
+    "name", ["simulated", *(row.splits.__module__.rpartition(".")[2] for row in FORMATS)]
+)
 def test_contract(name, tmp_path, write_kitti, write_bop_scene):
     path = {**EXAMPLES, "kitti": write_kitti, "bop": write_bop_scene}[name](tmp_path)
     assert dataset_splits(path)[0] == "train"
@@ -40,6 +44,29 @@ def test_contract(name, tmp_path, write_kitti, write_bop_scene):
         assert boxes.shape == (len(class_ids), 4) == (len(ignored), 4)
         assert (boxes >= 0).all() and (boxes <= item.frame.size_px * 2).all()
         assert set(class_ids) <= set(range(len(dataset.labels)))
+    for item, played in zip(items, open_source(path, split="train"), strict=True):
+        assert (played.name, played.intrinsics) == (item.frame.name, item.frame.intrinsics)
+        assert np.array_equal(played.color, item.frame.color) and np.array_equal(
+            played.depth, item.frame.depth
+        )
+    if name != "simulated":
+        assert len(list(open_source(path))) == 2
+        assert tmp_path in dataset.paths and tmp_path in source_paths(path, split="train")
+
+
+def test_a_label_file_plays_and_its_paths_reach_what_lies_elsewhere(tmp_path):
+    root = write_yolo(tmp_path / "far")
+    config = put(tmp_path / "project/data.yaml", f"path: {root}\ntrain: images/train\nnc: 3")
+    assert [frame.depth[0, 0] for frame in open_source(config)] == [1.5, 1.5]
+    expected = {config, *(root / name for name in ("images", "labels", "depth", "camera.json"))}
+    assert set(open_dataset(config, "train").paths) == set(source_paths(config)) == expected
+
+
+def test_a_bad_label_does_not_stop_playing(tmp_path, caplog):
+    put(write_yolo(tmp_path) / "labels/train/a1.txt", "nonsense")
+    assert len(list(open_source(tmp_path))) == 2 and "a1.txt, line 1" in caplog.text
+    with pytest.raises(InputError, match="no split 'night'"):
+        open_source(tmp_path, split="night")
 
 
 def test_simulated_splits_and_source_share_no_scene():
@@ -59,3 +86,14 @@ def test_simulated_splits_and_source_share_no_scene():
 def test_no_dataset(path):
     with pytest.raises(InputError, match=r"number of scenes|no dataset|not a dataset"):
         open_dataset(path, "train")
+
+
+@pytest.mark.parametrize("style", [(), (examples.as_on_windows, ".PNG", "\\")], ids=["plain", "windows"])
+@pytest.mark.parametrize("name", ["coco", "yolo", "darknet", "voc", "kitti", "bop"])
+def test_same_boxes(name, style, tmp_path):
+    dataset = open_dataset(getattr(examples, f"write_{name}")(tmp_path / "données [1]", *style), "train")
+    assert dataset.labels == (("1", "2", "3") if name == "bop" else examples.NAMES)
+    for item, rows in zip(dataset, examples.BOXES.values(), strict=True):
+        assert np.column_stack([item.truth.class_ids, item.truth.boxes]).tolist() == list(map(list, rows))
+        assert not item.truth.ignored.any()
+        assert name == "kitti" or (item.frame.depth == 1.5).all()

@@ -1,20 +1,18 @@
 import json
 import os
 import shutil
+import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from toy_model import SPEC, toy_sample, write_toy
 
-from rgbd_edge import Detector
 from rgbd_edge.capture.recorder import Recorder
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.datasets.check import check_dataset
 from rgbd_edge.datasets.formats import open_dataset
 from rgbd_edge.labelling.label import label_recording
-from rgbd_edge.labelling.teacher import Teacher
-from rgbd_edge.labelling.time_split import TimeSplit
 
 
 @pytest.fixture
@@ -28,8 +26,9 @@ def walk(tmp_path):
 @pytest.fixture
 def label(tmp_path):
     def run(source, output=None, spec=SPEC, **options):
-        with Detector(write_toy(tmp_path / "toy.onnx", spec=spec), "onnxruntime", 0.8) as detector:
-            return label_recording(source, output, Teacher(detector, "toy.onnx"), TimeSplit(), **options)
+        model = write_toy(tmp_path / "toy.onnx", spec=spec)
+        shares = {"val_share": 0.1, "test_share": 0.25}
+        return label_recording(source, output, model=model, threshold=0.8, **shares | options)
 
     return run
 
@@ -56,7 +55,7 @@ def test_a_tum_folder_is_copied_and_left_as_it_was(walk, label, tmp_path):
         lines = [f"{path.stem} {sensor}/{path.name}\n" for path in (walk / sensor).iterdir()]
         (walk / f"{sensor}.txt").write_text("".join(lines))
     before = contents(walk)
-    with pytest.raises(InputError, match="Give -o"):
+    with pytest.raises(InputError, match="Give a new folder"):
         label(walk)
     counts = label(walk, tmp_path / "mine", every=2)
     assert [count.frames for count in counts.values()] == [4, 1, 2]
@@ -77,13 +76,13 @@ def test_labels_are_never_overwritten(walk, label):
 
 @pytest.mark.parametrize("in_place", [False, True])
 def test_an_interrupted_run_leaves_nothing(walk, label, tmp_path, in_place):
-    def interrupt(doing, done, total):
-        if done == total:
+    def interrupt(progress):
+        if progress.done + 1 == progress.total:
             raise KeyboardInterrupt
 
     before = contents(walk)
     with pytest.raises(KeyboardInterrupt):
-        label(walk, None if in_place else tmp_path / "mine", progress=interrupt)
+        label(walk, None if in_place else tmp_path / "mine", on_progress=interrupt)
     assert contents(walk) == before
     assert {path.name for path in tmp_path.iterdir()} == {"walk", "toy.onnx"}
 
@@ -98,7 +97,7 @@ def test_frames_without_depth_are_left_out(walk, label):
 def test_what_cannot_be_labelled_is_refused(walk, label, tmp_path):
     with pytest.raises(InputError, match="has no end"):
         label("simulated", tmp_path / "mine")
-    with pytest.raises(InputError, match="cannot apply --calibration"):
+    with pytest.raises(InputError, match="cannot apply `calibration`"):
         label(walk, calibration=walk / "camera.json")
     shutil.rmtree(walk / "color")
     with pytest.raises(InputError, match="reads color, which the recording lacks"):
@@ -107,7 +106,7 @@ def test_what_cannot_be_labelled_is_refused(walk, label, tmp_path):
 
 def test_the_commands_need_no_torch_and_credit_the_model(walk, tmp_path, command):
     (tmp_path / "torch.py").write_text("raise SystemExit('torch was imported')")
-    env = os.environ | {"PYTHONPATH": str(tmp_path)}
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
     model = write_toy(tmp_path / "toy.onnx")
     for arguments in ("label", walk, "--model", model, "--classes", " object,"), ("check", walk):
         done = command("rgbd-train", *arguments, env=env)
@@ -116,3 +115,14 @@ def test_the_commands_need_no_torch_and_credit_the_model(walk, tmp_path, command
     assert coco["info"]["description"] == "Model-labelled by toy.onnx"
     # CVAT's importer fails without `segmentation` and `iscrowd`, and some of Label Studio's without `score`.
     assert {"segmentation", "iscrowd", "score"} <= coco["annotations"][0].keys()
+
+
+@pytest.mark.parametrize("shares", [(0.5, 0.5), (-0.1, 0.2), (0.1, 25), (float("nan"), 0.1)])
+def test_impossible_shares_are_refused(label, shares):
+    with pytest.raises(InputError, match="less than 1"):
+        label("walk", val_share=shares[0], test_share=shares[1])
+
+
+def test_too_few_frames_are_refused(walk, label):
+    with pytest.raises(InputError, match="2 frames are too few"):
+        label(walk, every=8)

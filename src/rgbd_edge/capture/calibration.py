@@ -17,7 +17,8 @@ from rgbd_edge.calibrate.fitting import MAX_VIEWS, MIN_VIEWS, Shot, collect_view
 from rgbd_edge.calibrate.rectification import Rectification
 from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.calibrate.rig_files import CAMERA_FILE, write_rig
-from rgbd_edge.capture.frame_files import images_by_stem, natural_key
+from rgbd_edge.capture.frame_files import images_by_stem
+from rgbd_edge.capture.frame_names import natural_key
 from rgbd_edge.capture.options import SourceOptions
 from rgbd_edge.capture.stereo import PREFIX, is_stereo
 from rgbd_edge.capture.stereo.pairs import open_pairs, stereo_inputs

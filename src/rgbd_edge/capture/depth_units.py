@@ -1,7 +1,6 @@
 """From the values in a depth file to meters, and back."""
 
 import logging
-import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,16 +13,8 @@ logger = logging.getLogger(__name__)
 
 SATURATED = 65535  # what 16-bit sensors store where they measured nothing
 PLAUSIBLE_MEDIAN_M = (0.02, 200.0)
-_SAMPLED_FILES = 3
 _SENSOR_UNITS_PER_METER = (1000, 10000, 5000, 4000, 8000, 256)
-_STATE_THE_UNIT = "Give --depth-units-per-meter, or depth_units_per_meter in camera.json"
-
-
-def check_units_per_meter(units_per_meter: float | None) -> None:
-    if units_per_meter is not None and not 0 < units_per_meter < math.inf:
-        raise InputError(
-            f"Depth units per meter must be above 0 (1000 for millimeters), not {units_per_meter}."
-        )
+_STATE_THE_UNIT = "Give `depth_units_per_meter`, or put it in camera.json"
 
 
 def read_depth_m(path: Path, units_per_meter: float | None) -> np.ndarray:
@@ -61,12 +52,12 @@ def stored_exactly(depth_m: np.ndarray, units_per_meter: float) -> np.ndarray | 
     return whole.astype(np.uint16) if (np.abs(units - whole) <= whole * np.float32(2.5e-7)).all() else None
 
 
-def confirm_units(files: Sequence[tuple[Path, float | None]], origin: str) -> None:
-    """Check a sample of depth files, each with its units per meter, as `confirm_distances` does."""
+def confirm_units(files: Sequence[tuple[Path, float | None, str]]) -> None:
+    """Check a sample of depth files, each with its unit and who states it, as `confirm_distances` does."""
     if not files:
         return
     samples_m, scales = [], set()
-    for path, units_per_meter in files[:: math.ceil(len(files) / _SAMPLED_FILES)]:
+    for path, units_per_meter, origin in files:
         stored = read_stored_depth(path)
         samples_m.append(to_meters(stored, units_per_meter, path))
         floating = stored.dtype.kind == "f"
@@ -96,7 +87,7 @@ def to_meters(stored: np.ndarray, units_per_meter: float | None, path: Path | st
     if stored.itemsize == 1 and (units_per_meter is None or units_per_meter > 255):
         raise InputError(
             f"{path} is 8-bit, which is usually a preview of depth. Save the sensor's raw depth as 16-bit "
-            "PNG. If the values are distances, give their scale (up to 255) with --depth-units-per-meter."
+            "PNG. If the values are distances, give their scale (up to 255) with `depth_units_per_meter`."
         )
     if units_per_meter is None:
         raise InputError(

@@ -1,87 +1,164 @@
-"""Playing a folder of images in our layout, or in that of TUM or BOP."""
+"""The one listing of a folder's frames: which depth file goes with which color file, in what order.
 
-import logging
-from collections.abc import Iterator
-from itertools import groupby
+Files pair by name, else by the time in their names. TUM folders and BOP scenes list their own frames.
+"""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
-from rgbd_edge.calibrate.camera_json import Camera
-from rgbd_edge.capture import bop, tum
-from rgbd_edge.capture.frame_files import COLOR_FOLDER, DEPTH_FOLDER, FrameFiles, FrameReader, images_by_stem
-from rgbd_edge.capture.pairing import TimedFiles, at_nominal_rate, pair_files
-from rgbd_edge.capture.source import Aligner, Source, SourceOptions
-from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.frame import Frame
+from rgbd_edge.capture.folder_layouts import is_bop_scene, is_tum, list_bop_scene, list_tum
+from rgbd_edge.capture.frame_files import (
+    COLOR_FOLDER,
+    FrameFiles,
+    by_stem,
+    child,
+    color_images,
+    images_in,
+    stated_rigs,
+    subfolders,
+)
+from rgbd_edge.capture.frame_names import (
+    COLOR_WORD,
+    DEPTH_WORD,
+    UPLOAD_PREFIX,
+    folded,
+    natural_key,
+    original_stem,
+    recorded_stems,
+    times_in,
+    without,
+)
+from rgbd_edge.capture.options import DEFAULT_MAX_SKEW_MS
+from rgbd_edge.capture.pairing import pair_lists
 
-logger = logging.getLogger(__name__)
+COLOR_FOLDERS = (COLOR_FOLDER, "rgb", "images", "jpegimages")
+DEPTH_FOLDER_NAME = re.compile(r"(aligned[-_ ]?)?depths?([-_ ]?(images?|maps?|aligned))?", re.IGNORECASE)
 
 
-class FolderSource(Source):
-    def __init__(self, source: str, options: SourceOptions) -> None:
-        folder = Path(source).expanduser()
-        timed, layout_camera = _list(folder, options.max_skew_ms)
-        frames = [files for _, files in timed]
-        color = next((files.color for files in frames if files.color), None)
-        depth = next((files.depth for files in frames if files.depth), None)
-        if not color and not depth:
-            raise InputError(
-                f"{folder} has no images in {COLOR_FOLDER}/ or {DEPTH_FOLDER}/. Give the folder that holds "
-                "those two, as in color/0001.jpg and depth/0001.png."
-            )
-        self._both_sensors = bool(color and depth)
-        if color and depth and all(map(_absent_sensor, frames)):
-            raise InputError(
-                f"No color image in {folder} has a depth image, as with {color.name} "
-                f"and {depth.name}. Give each pair the same stem or, if the stems are "
-                f"times, raise --max-skew-ms from {options.max_skew_ms:g}."
-            )
-        self._reader = FrameReader.for_folder(
-            folder, frames, options.depth_units_per_meter, options.calibration, layout_camera
+def list_frames(folder: Path, max_skew_ms: float = DEFAULT_MAX_SKEW_MS) -> list[FrameFiles]:
+    """Every image file once, in playing order. One without a partner is a frame of its own."""
+    if is_bop_scene(folder):
+        return list(list_bop_scene(folder).values())
+    if is_tum(folder):
+        return list_tum(folder, max_skew_ms)
+    color_folder, rigs = color_folder_of(folder) or folder / COLOR_FOLDER, stated_rigs(folder)
+    colors = color_images(color_folder)
+    depths, _ = DepthFinder(folder, max_skew_ms).find(color_folder, colors)
+    return [replace(files, rigs=rigs) for files in pair_files(by_stem(colors), by_stem(depths), max_skew_ms)]
+
+
+def color_folder_of(folder: Path, names: Sequence[str] = COLOR_FOLDERS) -> Path | None:
+    """The first subfolder of one of the `names` that holds images."""
+    return next((found for name in names if (found := child(folder, name)) and images_in(found)), None)
+
+
+def pair_files(color: Mapping[str, Path], depth: Mapping[str, Path], max_skew_ms: float) -> list[FrameFiles]:
+    """Every file once, in playing order. The keys are the stems to pair by."""
+    found = _Depths(depth.items()).match(list(color), max_skew_ms)
+    partners = {paths[0]: stem for stem, paths in zip(color, found, strict=True) if paths}
+    depth_of = {stem: path for path, stem in partners.items()}
+    lone = {stem: path for stem, path in depth.items() if path not in partners}
+    pairs = [(path, depth_of.get(stem)) for stem, path in color.items()]
+    frames = named_frames([*pairs, *((None, path) for path in lone.values())], [*color, *lone])
+    return sorted(frames, key=lambda files: (files.time_s or 0, natural_key(files.name)))
+
+
+def named_frames(
+    pairs: Sequence[tuple[Path | None, Path | None]], stems: list[str], root: Path | None = None
+) -> list[FrameFiles]:
+    """Frames with the names and times that they were recorded under. Names that repeat keep their path."""
+    stems = recorded_stems(stems)
+    counts, times_s = Counter(stems), times_in(stems) or [None] * len(stems)
+    frames = [FrameFiles(stem, *pair, at) for stem, pair, at in zip(stems, pairs, times_s, strict=True)]
+    return [
+        files
+        if counts[files.name] == 1
+        else replace(
+            files, name=os.path.relpath(files.image, root or files.image.parent).replace(os.sep, "_")
         )
-        rig = self._reader.camera.rig
-        self._aligner = Aligner(rig, options) if rig else None
-        self._runs = [
-            (absent, list(run)) for absent, run in groupby(timed, lambda one: _absent_sensor(one[1]))
-        ]
-        count = sum(len(run) for absent, run in self._runs if not self._is_lone(absent, len(run)))
-        sensors = "color and depth" if self._both_sensors else "color only" if color else "depth only"
-        super().__init__(f"{folder}: {count} frame{'s' * (count != 1)}, {sensors}")
-
-    def _is_lone(self, absent: str | None, run_length: int) -> bool:
-        return self._both_sensors and absent is not None and run_length == 1
-
-    def _frames(self) -> Iterator[Frame]:
-        for absent, run in self._runs:
-            if self._is_lone(absent, len(run)):
-                self.unpaired += 1
-                continue
-            if absent and self._both_sensors:
-                logger.warning("No %s for %d frames from %s on.", absent, len(run), run[0][1].name)
-            for timestamp_s, files in run:
-                yield self._read(files, timestamp_s)
-
-    def _read(self, files: FrameFiles, timestamp_s: float) -> Frame:
-        if self._aligner is None:
-            return self._reader.read(files, timestamp_s)
-        color, depth_m = self._reader.images(files)
-        try:
-            return self._aligner.frame(color, depth_m, timestamp_s, files.name)
-        except InputError as error:
-            raise InputError(
-                f"{files.color or files.depth} and {self._reader.camera.path}: {error}"
-            ) from error
+        for files in frames
+    ]
 
 
-def _list(folder: Path, max_skew_ms: float) -> tuple[list[TimedFiles], Camera | None]:
-    """The frames in playing order, and what the layout itself says of their camera."""
-    if bop.is_scene(folder):
-        scene = bop.list_scene(folder)
-        return at_nominal_rate(scene.images.values()), scene.camera
-    if tum.is_tum(folder):
-        return tum.list_tum(folder, max_skew_ms), tum.benchmark_camera(folder)
-    color = images_by_stem(folder / COLOR_FOLDER) or images_by_stem(folder / "rgb")
-    return pair_files(color, images_by_stem(folder / DEPTH_FOLDER), max_skew_ms), None
+class _Depths:
+    """The depth files of one folder, indexed once."""
+
+    def __init__(self, by_stem: Iterable[tuple[str, Path]]) -> None:
+        named = [(folded(stem), path) for stem, path in by_stem]
+        self.paths = [path for _, path in named]
+        self._times_s = times_in([stem for stem, _ in named])
+        self._exact: dict[str, list[Path]] = defaultdict(list)
+        self._loose: dict[str, list[Path]] = defaultdict(list)
+        for stem, path in named:
+            self._exact[stem].append(path)
+            self._loose[without(DEPTH_WORD, stem)].append(path)
+
+    def match(self, stems: list[str], max_skew_ms: float) -> list[list[Path]]:
+        """The candidates for each color file's stem."""
+        stems = [folded(original_stem(stem)) for stem in stems]
+        found = [self._named(stem) or self._named(UPLOAD_PREFIX.sub("", stem)) for stem in stems]
+        if self._times_s and not all(found) and (times_s := times_in(recorded_stems(stems))):
+            color, depth = (
+                zip(times_s, range(len(stems)), strict=True),
+                zip(self._times_s, self.paths, strict=True),
+            )
+            for _, row, path in pair_lists(color, depth, max_skew_ms / 1000):
+                if row is not None and path and not found[row]:
+                    found[row] = [path]
+        return found
+
+    def _named(self, stem: str) -> list[Path]:
+        return (
+            self._exact.get(stem)
+            or self._loose.get(without(DEPTH_WORD, stem))
+            or self._loose.get(without(COLOR_WORD, stem), [])
+        )
 
 
-def _absent_sensor(files: FrameFiles) -> str | None:
-    return "color" if files.color is None else "depth" if files.depth is None else None
+class DepthFinder:
+    """Seeks the depth of color images below `root`. No label format says where it is."""
+
+    def __init__(self, root: Path, max_skew_ms: float = DEFAULT_MAX_SKEW_MS) -> None:
+        self._root, self._max_skew_ms = root, max_skew_ms
+        self._seen = False
+        self._depth_folders = cache(
+            lambda folder: [path for path in subfolders(folder) if DEPTH_FOLDER_NAME.fullmatch(path.name)]
+        )
+        self._depths = cache(lambda folder: _Depths((path.stem, path) for path in images_in(folder)))
+
+    def find(self, folder: Path, colors: list[Path]) -> tuple[list[Path], list[list[Path]]]:
+        """All depth files of the nearest place that fits, and the candidates among them for each color file.
+
+        They come from one place, as another may reuse the names.
+        """
+        nearest: list[Path] = []
+        for depths in self._places(folder, colors):
+            if any(found := depths.match([color.stem for color in colors], self._max_skew_ms)):
+                return depths.paths, found
+            nearest = nearest or depths.paths
+        return nearest, [[] for _ in colors]
+
+    def saw_depth(self) -> bool:
+        """Depth in another split counts too."""
+        return self._seen or any(map(self._depth_folders, subfolders(self._root)))
+
+    def _places(self, folder: Path, colors: list[Path]) -> Iterator[_Depths]:
+        """Nearest first: images/train looks in itself, then in depth/train, then in depth."""
+        own = {color.name for color in colors}
+        if beside := [p for p in images_in(folder) if p.name not in own and DEPTH_WORD.search(p.stem)]:
+            self._seen = True
+            yield _Depths((path.stem, path) for path in beside)
+        inside = folder.is_relative_to(self._root) and folder != self._root
+        levels = len(folder.relative_to(self._root).parts) if inside else 2 * (folder != self._root)
+        for above in [folder, *folder.parents][: levels + 1]:
+            parts = folder.relative_to(above).parts
+            for depth in self._depth_folders(above):
+                self._seen = True
+                for below in dict.fromkeys((parts[1:], parts, parts[:-1], ())):
+                    if (place := depth.joinpath(*below)) != folder:
+                        yield self._depths(place)

@@ -1,109 +1,136 @@
-"""Frames stored as image files: finding them, and reading a pair."""
+"""Frames stored as image files: finding the files, and reading a frame from them."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import math
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 
-import numpy as np
-
-from rgbd_edge.calibrate.camera_json import MAX_BYTES, Camera, read_camera, read_fields
+from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.calibrate.rig_files import CAMERA_FILE, read_rig
-from rgbd_edge.capture.depth_units import check_units_per_meter, confirm_units, read_depth_m
+from rgbd_edge.capture.depth_units import confirm_units, read_depth_m
+from rgbd_edge.capture.frame_names import DEPTH_WORD
+from rgbd_edge.capture.options import DEFAULT_MAX_SKEW_MS, SourceOptions
+from rgbd_edge.capture.source import Aligner
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.images import COLOR_SUFFIXES, DEPTH_SUFFIXES, read_color
 
 COLOR_FOLDER = "color"
 DEPTH_FOLDER = "depth"
-# Pictures in the depth folder are listed too, so that they are refused by name and not passed over.
-_SUFFIXES = {*COLOR_SUFFIXES, *DEPTH_SUFFIXES}
-_OWN_KEYS = {"fx", "depth_units_per_meter", "frames"}
+# Pictures are listed as depth too, so that they are refused by name and not passed over.
+IMAGE_SUFFIXES = tuple(dict.fromkeys((*COLOR_SUFFIXES, *DEPTH_SUFFIXES)))
+_SAMPLED_FILES = 3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class FrameFiles:
+    """One frame of a folder. `rigs` is what the folder states of its camera; later ones win."""
+
     name: str
     color: Path | None
     depth: Path | None
+    time_s: float | None = None
+    rigs: tuple[Rig, ...] = ()
+
+    @property
+    def image(self) -> Path:
+        """The color file, else the depth file."""
+        image = self.color or self.depth
+        assert image is not None
+        return image
 
 
-def natural_key(name: str) -> tuple[list[str | int], str]:
-    """Sorts frame2 before frame10."""
-    parts = re.split(r"(\d+)", name.casefold())
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+def entries(folder: Path, *suffixes: str) -> Iterator[Path]:
+    """In no order, and none if `folder` is absent. Hidden files, such as macOS's ._ copies, are left out."""
+    for path in folder.iterdir() if os.access(folder, os.R_OK) and folder.is_dir() else ():
+        if not path.name.startswith(".") and (not suffixes or path.suffix.lower() in suffixes):
+            yield path
 
 
-def images_by_stem(folder: Path) -> dict[str, Path]:
-    """The images in `folder`, if it exists. Hidden files, such as macOS's ._ copies, are left out."""
+def subfolders(folder: Path) -> list[Path]:
+    if not os.access(folder, os.R_OK) or not folder.is_dir():
+        return []
+    with os.scandir(folder) as found:
+        return sorted(Path(entry) for entry in found if entry.is_dir() and not entry.name.startswith("."))
+
+
+def child(folder: Path, *names: str) -> Path | None:
+    """The first of the lower-case `names` that `folder` holds, in any case."""
+    found = {path.name.lower(): path for path in entries(folder) if path.name.lower() in names}
+    return next((found[name] for name in names if name in found), None)
+
+
+def images_in(folder: Path) -> list[Path]:
+    return sorted(entries(folder, *IMAGE_SUFFIXES), key=lambda path: path.name)
+
+
+def color_images(folder: Path) -> list[Path]:
+    """The images in `folder`, less the depth that is stored among them as 1_depth.png."""
+    images = [path for path in images_in(folder) if path.suffix.lower() in COLOR_SUFFIXES]
+    return [path for path in images if not DEPTH_WORD.search(path.stem)] or images
+
+
+def by_stem(paths: Iterable[Path]) -> dict[str, Path]:
     found: dict[str, Path] = {}
-    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
-        if path.name.startswith(".") or path.suffix.lower() not in _SUFFIXES:
-            continue
-        if path.stem in found:
-            raise InputError(f"{found[path.stem]} and {path.name} are the same frame. Remove one of them.")
-        found[path.stem] = path
+    for path in paths:
+        if (other := found.setdefault(path.stem, path)) != path:
+            raise InputError(f"{other} and {path.name} are the same frame. Remove one of them.")
     return found
 
 
-@dataclass(frozen=True)
+def images_by_stem(folder: Path) -> dict[str, Path]:
+    return by_stem(images_in(folder))
+
+
+def stated_rigs(folder: Path, layout: Rig | None = None) -> tuple[Rig, ...]:
+    """What the folder's layout implies of its camera, and then what its camera.json states."""
+    own = folder / CAMERA_FILE
+    return tuple(filter(None, (layout, read_rig(own, partial=True) if own.exists() else None)))
+
+
+def skew_limit_ms(options: SourceOptions) -> float:
+    return DEFAULT_MAX_SKEW_MS if (stated_ms := options.get("max_skew_ms")) is None else stated_ms
+
+
 class FrameReader:
-    """Reads the frames of one camera. It keeps nothing open, so it can be pickled."""
+    """Reads frames, with what the options state over what their folder does. It can be pickled.
 
-    camera: Camera
-    depth_units_per_meter: float | None
-    units_by_stem: dict[str, float | None] = field(default_factory=dict)
+    The unit of depth is checked on a few of `frames` at once.
+    """
 
-    @classmethod
-    def for_folder(
-        cls,
-        folder: Path,
-        frames: Sequence[FrameFiles],
-        depth_units_per_meter: float | None = None,
-        calibration: Path | None = None,
-        layout_camera: Camera | None = None,
-    ) -> "FrameReader":
-        """Settle the camera and the unit: the caller's, else camera.json's, else the layout's own."""
-        check_units_per_meter(depth_units_per_meter)
-        own = folder / CAMERA_FILE
-        cameras = [_read_calibration(calibration)] if calibration else []
-        cameras.append(read_camera(own) if own.exists() else Camera(own))
-        cameras += [layout_camera] if layout_camera else []
-        camera = next((one for one in cameras if one.intrinsics or one.frames), cameras[0])
-        stated = [(depth_units_per_meter, "as given")]
-        stated += [(one.depth_units_per_meter, f"from {one.path.name}") for one in cameras]
-        units, origin = next((pair for pair in stated if pair[0]), stated[-1])
-        by_stem = {stem: one.depth_units_per_meter for stem, one in cameras[-1].frames.items()}
-        depth_files = [files.depth for files in frames if files.depth]
-        confirm_units([(path, units or by_stem.get(path.stem)) for path in depth_files], origin)
-        return cls(camera, units, by_stem)
+    def __init__(self, frames: Sequence[FrameFiles], options: SourceOptions) -> None:
+        calibration, units = options.get("calibration"), options.get("depth_units_per_meter")
+        self._options = options
+        self._given = [read_rig(calibration, partial=True)] if calibration else []
+        self._given += [Rig(depth_units_per_meter=units)] if units else []
+        self._aligners: dict[tuple[Rig, ...], Aligner] = {}
+        with_depth = [files for files in frames if files.depth]
+        sample = with_depth[:: math.ceil(len(with_depth) / _SAMPLED_FILES) or 1]
+        confirm_units(list(map(self._depth_unit, sample)))
 
-    def images(self, files: FrameFiles) -> tuple[np.ndarray | None, np.ndarray | None]:
-        """Color, and depth in meters, as the cameras took them."""
+    def read(self, files: FrameFiles) -> Frame:
+        rig = reduce(Rig.updated, self._rigs(files), Rig())
         color = read_color(files.color) if files.color else None
-        if files.depth is None:
-            return color, None
-        units = self.depth_units_per_meter or self.units_by_stem.get(files.depth.stem)
-        return color, read_depth_m(files.depth, units)
-
-    def read(self, files: FrameFiles, timestamp_s: float = 0.0) -> Frame:
-        if self.camera.rig:
-            raise InputError(
-                f"{self.camera.path} says that depth is not aligned to color. Write an aligned copy first, "
-                "with rgbd-run --source FOLDER --record COPY."
-            )
-        color, depth = self.images(files)
+        depth_m = read_depth_m(files.depth, rig.depth_units_per_meter) if files.depth else None
         try:
-            size_px = Frame(color, depth).size_px
+            if rig.second:
+                aligner = self._aligners.setdefault(files.rigs, Aligner(rig, self._options))
+                return aligner.frame(color, depth_m, files.time_s or 0.0, files.name)
+            size_px = Frame(color, depth_m).size_px
         except InputError as error:
-            raise InputError(f"{files.color} and {files.depth}: {error}") from error
-        intrinsics = self.camera.intrinsics_for(size_px, files.color or files.depth or Path(files.name))
-        return Frame(color, depth, intrinsics, timestamp_s, files.name)
+            named = (files.color, files.depth, rig.second and rig.path)
+            raise InputError(f"{' and '.join(map(str, filter(None, named)))}: {error}") from error
+        return Frame(
+            color, depth_m, rig.intrinsics_for(size_px, files.image), files.time_s or 0.0, files.name
+        )
 
+    def _rigs(self, files: FrameFiles) -> list[Rig]:
+        return [rig.for_frame(files.image.stem) for rig in (*files.rigs, *self._given)]
 
-def _read_calibration(path: Path) -> Camera:
-    """Our own format may state less than a rig, or more."""
-    if path.suffix.lower() == ".json" and _OWN_KEYS & read_fields(path, MAX_BYTES).keys():
-        return read_camera(path)
-    rig = read_rig(path)
-    return Camera(path, rig.first.size_px, rig.first.intrinsics, rig=rig if rig.second else None)
+    def _depth_unit(self, files: FrameFiles) -> tuple[Path, float | None, str]:
+        """The depth file, its units per meter, and who says so."""
+        assert files.depth is not None
+        rig = next((rig for rig in self._rigs(files)[::-1] if rig.depth_units_per_meter), Rig())
+        return files.depth, rig.depth_units_per_meter, f"from {rig.path.name}" if rig.path else "as given"

@@ -1,24 +1,15 @@
-"""Which color image goes with which depth image, in a folder or in a stream."""
+"""Which color image goes with which depth image by time, in a stream or in two lists."""
 
 import logging
 import math
-import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
-
-import numpy as np
-
-from rgbd_edge.capture.frame_files import FrameFiles, natural_key
-from rgbd_edge.capture.source import NOMINAL_RATE_HZ
 
 logger = logging.getLogger(__name__)
 
-TimedFiles = tuple[float, FrameFiles]  # seconds, and the files taken then
 Pair = tuple[float, Any, Any]  # seconds, color or None, depth or None
 
-_SECONDS = re.compile(r"\d+\.\d{3,}")
 _ROUNDING_S = 1e-6  # a float holds today's Unix time to a quarter of this
 _MAX_WAITING = 128  # images of one sensor
 _CLOCK_RESET_S = 1.0
@@ -54,6 +45,16 @@ def pair_stream(
         on_unpaired()
 
 
+def pair_lists(
+    color: Iterable[tuple[float, Any]], depth: Iterable[tuple[float, Any]], max_skew_s: float
+) -> list[Pair]:
+    """Every (seconds, payload) once, in order of time, with its partner or None. Equal times keep order."""
+    matcher = _Matcher(max_skew_s, math.inf, list)
+    for sensor, items in ("color", color), ("depth", depth):
+        matcher.waiting[sensor].extend(sorted(items, key=lambda item: item[0]))
+    return list(matcher.match(()))
+
+
 class _Matcher:
     """Gives every image once, with its nearest partner if it has one."""
 
@@ -64,7 +65,7 @@ class _Matcher:
         self._restart()
 
     def _restart(self) -> None:
-        self._waiting: dict[str, deque[tuple[float, Any]]] = {sensor: deque() for sensor in _OTHER}
+        self.waiting: dict[str, deque[tuple[float, Any]]] = {sensor: deque() for sensor in _OTHER}
         self._latest_s = dict.fromkeys(_OTHER, -math.inf)
         self._period_s = dict.fromkeys(_OTHER, math.inf)
         self._given_s = -math.inf
@@ -84,14 +85,14 @@ class _Matcher:
                 continue
             self._latest_s[sensor] = time_s
             self._period_s[sensor] = min(self._period_s[sensor], step_s)
-            self._waiting[sensor].append((time_s, payload))
+            self.waiting[sensor].append((time_s, payload))
             yield from self._decided(final=False)
         yield from self._decided(final=True)
 
     def _decided(self, final: bool) -> Iterator[Pair]:
-        while heads := [(queue[0][0], sensor) for sensor, queue in self._waiting.items() if queue]:
+        while heads := [(queue[0][0], sensor) for sensor, queue in self.waiting.items() if queue]:
             time_s, sensor = min(heads)
-            own, other = self._waiting[sensor], self._waiting[_OTHER[sensor]]
+            own, other = self.waiting[sensor], self.waiting[_OTHER[sensor]]
             if not other:
                 if own[-1][0] - time_s > self._patience_s or len(own) > _MAX_WAITING:
                     self._silent = _OTHER[sensor]
@@ -105,7 +106,7 @@ class _Matcher:
                     paired = skew_s <= abs(own[1][0] - other[0][0])
                 elif paired and not final and len(other) == 1 and self._next_may_be_nearer(sensor, skew_s):
                     return
-            taken = {name: self._waiting[name].popleft() for name in (_OTHER if paired else [sensor])}
+            taken = {name: self.waiting[name].popleft() for name in (_OTHER if paired else [sensor])}
             self._given_s = taken.get("color", taken[sensor])[0]
             color, depth = (taken[name][1] if name in taken else None for name in ("color", "depth"))
             yield self._given_s, color, depth
@@ -114,50 +115,3 @@ class _Matcher:
         """At 60 FPS the neighboring image is within 20 ms too, and taking it would shift every later pair."""
         period_s = self._period_s[sensor]
         return 2 * skew_s > (period_s if period_s < math.inf else 0.01)
-
-
-def pair_files(color: Mapping[str, Path], depth: Mapping[str, Path], max_skew_ms: float) -> list[TimedFiles]:
-    """Every file once, in playing order. Stems must be equal, unless all are times such as 1305031102.175."""
-    stems = color.keys() | depth.keys()
-    if all(map(_SECONDS.fullmatch, stems)):
-        timed = ([(float(stem), path) for stem, path in files.items()] for files in (color, depth))
-        return pair_by_time(next(timed), next(timed), max_skew_ms)
-    ordered = sorted(stems, key=natural_key)
-    return at_nominal_rate(FrameFiles(stem, color.get(stem), depth.get(stem)) for stem in ordered)
-
-
-def at_nominal_rate(frames: Iterable[FrameFiles]) -> list[TimedFiles]:
-    return [(index / NOMINAL_RATE_HZ, files) for index, files in enumerate(frames)]
-
-
-def match_times(first_s: np.ndarray, second_s: np.ndarray, max_skew_s: float) -> dict[int, int]:
-    """Match rows of two ascending arrays one to one, the closest first."""
-    candidates = [
-        (abs(first_s[row] - second_s[other]), row, other)
-        for row, after in enumerate(np.searchsorted(second_s, first_s).tolist())
-        for other in (after - 1, after)
-        if 0 <= other < len(second_s)
-    ]
-    matches: dict[int, int] = {}
-    taken = set()
-    for skew_s, row, other in sorted(candidates):
-        if skew_s <= max_skew_s + _ROUNDING_S and row not in matches and other not in taken:
-            matches[row] = other
-            taken.add(other)
-    return matches
-
-
-def pair_by_time(
-    color: Iterable[tuple[float, Path]], depth: Iterable[tuple[float, Path]], max_skew_ms: float
-) -> list[TimedFiles]:
-    """Every file once, in the order of the seconds that come with them."""
-    color, depth = sorted(color), sorted(depth)
-    color_s, depth_s = (np.array([time_s for time_s, _ in files]) for files in (color, depth))
-    matches = match_times(color_s, depth_s, max_skew_ms / 1000)
-    partners = {row: depth[other][1] for row, other in matches.items()}
-    taken = set(matches.values())
-    frames = [(at, FrameFiles(path.stem, path, partners.get(row))) for row, (at, path) in enumerate(color)]
-    frames += [
-        (at, FrameFiles(path.stem, None, path)) for row, (at, path) in enumerate(depth) if row not in taken
-    ]
-    return sorted(frames, key=lambda timed: timed[0])

@@ -3,23 +3,26 @@
 import logging
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
+import cv2
 import numpy as np
 
-from rgbd_edge.calibrate.camera_json import Camera, write_camera
-from rgbd_edge.calibrate.rig_files import CAMERA_FILE
+from rgbd_edge.calibrate.rig import Rig
+from rgbd_edge.calibrate.rig_files import CAMERA_FILE, write_rig
 from rgbd_edge.capture.depth_units import exact_units, stored_exactly
-from rgbd_edge.capture.frame_files import COLOR_FOLDER
-from rgbd_edge.capture.frame_writing import Encoded, encode_frame, require_unused, write_frame
+from rgbd_edge.capture.frame_files import COLOR_FOLDER, DEPTH_FOLDER
 from rgbd_edge.capture.source import NOMINAL_RATE_HZ
-from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.frame import Frame
+from rgbd_edge.core.errors import InputError, require_number
+from rgbd_edge.core.files import StrPath, atomic_path
+from rgbd_edge.core.frame import Frame, Intrinsics
 
 logger = logging.getLogger(__name__)
 
+Encoded = dict[str, bytes]  # by path within the folder
+_TIFF_UNCOMPRESSED = (cv2.IMWRITE_TIFF_COMPRESSION, 1)  # floats compress slowly and little
 _ENCODERS = 3
 _MAX_PENDING = 8  # frames that wait for the disk before `add` does; few, so that closing is quick
 
@@ -30,13 +33,16 @@ class Recorder:
     A file's stem is its capture time. Depth is 16-bit PNG in the sensor's own unit, or float TIFF where no
     such unit holds it exactly.
 
+    Args:
+        folder: A new or empty folder.
+        every: Keep one frame in this many.
+
     Attributes:
         written: How many frames are on the disk.
     """
 
-    def __init__(self, folder: str | Path, every: int = 1) -> None:
-        if every < 1:
-            raise InputError(f"Cannot record one frame in {every}. Give 1 or more.")
+    def __init__(self, folder: StrPath, every: int = 1) -> None:
+        require_number("every", every, 1, whole=True)
         self.folder = Path(folder).expanduser()
         require_unused(self.folder)
         (self.folder / COLOR_FOLDER).mkdir(parents=True)  # fails for the second of two started at once
@@ -44,8 +50,7 @@ class Recorder:
         self._every, self._seen = every, 0
         self._last_us, self._shift_us = -1, 0
         self._units_per_meter: float | None = None
-        self._camera = Camera(self.folder / CAMERA_FILE)
-        self._stems: list[str] = []  # of the frames that the main entry of camera.json describes
+        self._cameras = CameraFile(self.folder)
         self._encoders, self._writer = ThreadPoolExecutor(_ENCODERS), ThreadPoolExecutor(1)
         self._pending: deque[Future] = deque()
         self._failure: Exception | None = None
@@ -60,9 +65,9 @@ class Recorder:
         stem = self._stem(frame.timestamp_s)
         depth = None if frame.depth is None else self._stored(frame.depth)
         color = None if frame.color is None else frame.color.copy()  # the caller may draw on its own
-        camera = Camera(self._camera.path, frame.size_px, frame.intrinsics, self._units_per_meter)
+        camera = frame.intrinsics, frame.size_px, self._units_per_meter
         files = self._encoders.submit(encode_frame, stem, color, depth)
-        self._pending.append(self._writer.submit(self._write, stem, camera, files))
+        self._pending.append(self._writer.submit(self._write, stem, files, camera))
 
     def close(self) -> None:
         """Wait for the frames that are still to be written."""
@@ -96,27 +101,16 @@ class Recorder:
         stored = stored_exactly(depth_m, self._units_per_meter) if self._units_per_meter else None
         return depth_m if stored is None else stored
 
-    def _write(self, stem: str, camera: Camera, files: Future[Encoded]) -> None:
+    def _write(self, stem: str, files: Future[Encoded], camera: tuple) -> None:
         if self._failure:
             return
         try:
-            self._describe(stem, camera)
+            if self._cameras.add(stem, *camera):  # camera.json stays ahead of the images
+                self._cameras.write()
             write_frame(self.folder, files.result())
             self.written += 1
         except Exception as error:  # raised again in the caller's thread
             self._failure = error
-
-    def _describe(self, stem: str, camera: Camera) -> None:
-        """Keep camera.json ahead of the images. It is rewritten only when the camera changes."""
-        old = self._camera
-        if camera != replace(old, frames={}):
-            earlier = old.frames
-            if (camera.size_px, camera.intrinsics) != (old.size_px, old.intrinsics):
-                earlier = earlier | dict.fromkeys(self._stems, Camera(old.path, old.size_px, old.intrinsics))
-                self._stems = []
-            self._camera = replace(camera, frames=earlier)
-            write_camera(self._camera)
-        self._stems.append(stem)
 
     def _raise_failure(self) -> None:
         if isinstance(self._failure, OSError):
@@ -126,3 +120,52 @@ class Recorder:
             ) from self._failure
         if self._failure:
             raise self._failure
+
+
+class CameraFile:
+    """The camera.json of frames that are being written. Its main entry is the latest frame's camera."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / CAMERA_FILE
+        self._rig = Rig()
+        self._stems: list[str] = []  # of the frames that the main entry describes
+
+    def add(
+        self, stem: str, camera: Intrinsics | None, size_px: tuple[int, int], units_per_meter: float | None
+    ) -> bool:
+        """Whether the file must be written again for this frame."""
+        old, camera = self._rig.first, camera and replace(camera, size_px=size_px)
+        other_camera = (old, old and old.size_px) != (camera, camera and camera.size_px)
+        if other_camera:
+            self._rig.frames.update(dict.fromkeys(self._stems, Rig(old)))
+            self._stems = []
+        self._stems.append(stem)
+        changed = other_camera or units_per_meter != self._rig.depth_units_per_meter
+        self._rig = replace(self._rig, first=camera, depth_units_per_meter=units_per_meter)
+        return changed
+
+    def write(self) -> None:
+        write_rig(self._rig, self._path)
+
+
+def require_unused(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} already exists. Give a new or empty folder.")
+
+
+def encode_frame(stem: str, color: np.ndarray | None, stored_depth: np.ndarray | None) -> Encoded:
+    """Lossless files for RGB color, and for depth in uint16 units or float32 meters."""
+    files = {}
+    if color is not None:
+        files[f"{COLOR_FOLDER}/{stem}.png"] = cv2.imencode(".png", cv2.cvtColor(color, cv2.COLOR_RGB2BGR))
+    if stored_depth is not None:
+        suffix, settings = (".tiff", _TIFF_UNCOMPRESSED) if stored_depth.dtype.kind == "f" else (".png", ())
+        files[f"{DEPTH_FOLDER}/{stem}{suffix}"] = cv2.imencode(suffix, stored_depth, settings)
+    return {name: data.tobytes() for name, (_, data) in files.items()}
+
+
+def write_frame(folder: Path, files: Encoded) -> None:
+    """No file gets its name until all are written, so a full disk leaves no half of a frame."""
+    with ExitStack() as stack:
+        for name, data in files.items():
+            stack.enter_context(atomic_path(folder / name)).write_bytes(data)

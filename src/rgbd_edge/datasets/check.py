@@ -1,29 +1,35 @@
 """Reading a whole dataset, to find every problem before a training finds the first."""
 
 import hashlib
-import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
 from rgbd_edge.capture.depth_units import PLAUSIBLE_MEDIAN_M
+from rgbd_edge.capture.frame_files import images_in
+from rgbd_edge.capture.options import check_options
 from rgbd_edge.core.detections import LabelledFrame
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.files import atomic_path
-from rgbd_edge.core.images import COLOR_SUFFIXES, DEPTH_SUFFIXES
-from rgbd_edge.datasets.dataset import SENSORS, Dataset, collecting, sensors_in, spread
-from rgbd_edge.datasets.formats import dataset_splits, open_dataset
+from rgbd_edge.core.files import StrPath, atomic_path
+from rgbd_edge.core.images import depth_picture, depth_range_m
+from rgbd_edge.core.progress import OnProgress, counted
+from rgbd_edge.datasets.dataset import SENSORS, Dataset, collecting, reported, sensors_in, spread
+from rgbd_edge.datasets.formats import dataset_splits, open_split
 
 MIN_SIDE_PX = 4
 MAX_HOLE_SHARE = 0.7
 _UNIT_JUMP = 100  # a scene does not get this much nearer or further, but meters saved as millimeters do
 _NAMED = 5
+# Of the contact sheet.
+TILE_PX = (320, 240)
+_TITLE_PX, _MARGIN_PX = 16, 6
+_PAIRS_ACROSS, _FRAMES_PER_SPLIT, _MAX_SPLITS = 3, 6, 8
+_PAGE, _BOX, _IGNORED = "#303030", "#40ff70", "#ff70ff"
 
 
 @dataclass
@@ -48,6 +54,7 @@ class Findings:
     splits: dict[str, SplitSummary] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    sheet: Path | None = None  # once it is written
 
     @property
     def labels(self) -> list[str]:
@@ -55,39 +62,48 @@ class Findings:
 
 
 def check_dataset(
-    path: str | Path,
+    dataset: StrPath,
     *,
+    sheet: StrPath | None = None,
     depth_units_per_meter: float | None = None,
-    progress: Callable[[str, int, int], None] = lambda doing, done, total: None,
+    on_progress: OnProgress | None = None,
 ) -> Findings:
-    findings, names = Findings(), dataset_splits(path)
+    """Read every frame of every split, and list every problem.
+
+    Args:
+        dataset: A dataset in any format that `open_dataset` reads.
+        sheet: A .jpg or .png file to write, which shows some frames' boxes on color and on depth.
+        depth_units_per_meter: The stored value of one meter, such as 1000. It wins over the dataset's own.
+        on_progress: Is told how many frames have been read.
+
+    Returns:
+        Figures for each split, with the errors and warnings. The dataset is fit to train on without errors.
+    """
+    sheet = None if sheet is None else Path(sheet).expanduser()
+    if sheet and sheet.suffix.lower() not in (".png", ".jpg", ".jpeg"):
+        raise InputError(f"Cannot write a contact sheet as {sheet}. End its name in .jpg or .png.")
+    options = check_options({"depth_units_per_meter": depth_units_per_meter})
+    findings, names, scan = Findings(), dataset_splits(dataset), _Scan()
     with collecting() as problems:
         for name in names:
-            try:
-                findings.datasets[name] = open_dataset(
-                    path, name, depth_units_per_meter=depth_units_per_meter
-                )
-            except InputError as error:
-                problems.append(error)
+            with reported():
+                findings.datasets[name] = open_split(dataset, name, options)
+                findings.splits[name] = SplitSummary()
         # A frame that a reader skipped is in no split, and would be taken for an orphan.
         orphans = [] if problems else _orphans(list(findings.datasets.values()))
-        scan = _Scan()
-        total, done = sum(map(len, findings.datasets.values())), 0
-        for name, dataset in findings.datasets.items():
-            summary = findings.splits[name] = SplitSummary()
-            for index in range(len(dataset)):
-                progress("reading", done + index, total)
-                try:
-                    scan.add(name, index, dataset[index], dataset.labels, summary)
-                except InputError as error:
-                    problems.append(error)
-            done += len(dataset)
+        rows = [(name, one, index) for name, one in findings.datasets.items() for index in range(len(one))]
+        for name, split, index in counted(rows, "reading frame", on_progress):
+            with reported():
+                scan.add(name, index, split[index], split.labels, findings.splits[name])
     findings.errors = list(dict.fromkeys(map(str, problems)))
     _judge_splits(findings, names)
     scan.flag_odd_distances(findings.splits)
     if orphans:
         scan.flagged["Images in no split, which nothing reads"] = orphans
     findings.warnings += [f"{what} ({len(found)}): {_some(found)}" for what, found in scan.flagged.items()]
+    if sheet and any(summary.frames for summary in findings.splits.values()):
+        write_contact_sheet(sheet, findings.datasets)
+        findings.sheet = sheet
     return findings
 
 
@@ -161,43 +177,24 @@ def _judge_splits(findings: Findings, names: list[str]) -> None:
         for sensor, other in zip(SENSORS, SENSORS[::-1], strict=True):
             if summary.frames and not summary.sensors[sensor]:
                 findings.warnings.append(
-                    f"The {name} split has no {sensor}. It serves only --inputs {other}."
+                    f"The {name} split has no {sensor}. It serves only `inputs` {other}."
                 )
 
 
 def _orphans(datasets: list[Dataset]) -> list[str]:
     """Images that lie beside a split's own and belong to none."""
     frames = [files for dataset in datasets for files in getattr(dataset, "files", ())]
-    used: dict[Path, set[str]] = defaultdict(set)
-    for path in filter(None, (path for files in frames for path in (files.color, files.depth))):
-        used[path.parent].add(path.name)
-    return [
-        str(folder / name)
-        for folder, names in used.items()
-        if folder.is_dir()
-        for name in sorted({entry.name for entry in os.scandir(folder)} - names)
-        if not name.startswith(".") and name.lower().endswith((*COLOR_SUFFIXES, *DEPTH_SUFFIXES))
-    ]
+    used = {path for files in frames for path in (files.color, files.depth) if path}
+    folders = dict.fromkeys(sorted(path.parent for path in used))
+    return [str(path) for folder in folders for path in images_in(folder) if path not in used]
 
 
 def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:_NAMED]) + ", ..." * (len(names) > _NAMED)
 
 
-TILE_PX = (320, 240)
-_TITLE_PX, _MARGIN_PX = 16, 6
-_PAIRS_ACROSS, _FRAMES_PER_SPLIT, _MAX_SPLITS = 3, 6, 8
-_PAGE, _BOX, _IGNORED = "#303030", "#40ff70", "#ff70ff"
-
-
-def check_sheet_name(path: Path) -> None:
-    if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
-        raise InputError(f"Cannot write a contact sheet as {path}. End its name in .jpg or .png.")
-
-
 def write_contact_sheet(path: Path, splits: Mapping[str, Dataset]) -> None:
     """Evenly spaced frames of each split. Those that cannot be read are left out."""
-    check_sheet_name(path)
     pairs = []
     for split, dataset in list(splits.items())[:_MAX_SPLITS]:
         for index in spread(len(dataset), _FRAMES_PER_SPLIT):
@@ -218,7 +215,10 @@ def write_contact_sheet(path: Path, splits: Mapping[str, Dataset]) -> None:
 def _pair(labelled: LabelledFrame, labels: Sequence[str], title: str) -> Image.Image:
     frame, truth = labelled.frame, labelled.truth
     pair = Image.new("RGB", (2 * TILE_PX[0], _TITLE_PX + TILE_PX[1]), _PAGE)
-    depth, legend = _depth_picture(frame.depth)
+    depth, legend = None, "no depth"
+    if frame.depth is not None and (range_m := depth_range_m(frame.depth)):
+        depth, missing = depth_picture(frame.depth, range_m), 1 - (frame.depth > 0).mean()
+        legend = f"{range_m[0]:.2f} m (red) to {range_m[1]:.2f} m (blue), {missing:.0%} missing"
     for left, picture, text in (0, frame.color, title), (TILE_PX[0], depth, legend):
         ImageDraw.Draw(pair).text((left + 2, 2), text[:56], "white")
         if picture is None:
@@ -233,15 +233,3 @@ def _pair(labelled: LabelledFrame, labels: Sequence[str], title: str) -> Image.I
                 draw.text(corner, labels[class_id], "white", stroke_width=1, stroke_fill="black")
         pair.paste(tile, (left, _TITLE_PX))
     return pair
-
-
-def _depth_picture(depth_m: np.ndarray | None) -> tuple[np.ndarray | None, str]:
-    """Near is bright and missing is black. The legend gives the meters, so that a wrong unit shows."""
-    if depth_m is None or not (known := depth_m > 0).any():
-        return None, "no depth"
-    near_m, far_m = np.percentile(depth_m[known], [2, 98])
-    levels = np.zeros(depth_m.shape, np.uint8)
-    levels[known] = np.interp(np.log(depth_m[known]), np.log([near_m, far_m]), [255, 0])
-    picture = cv2.cvtColor(cv2.applyColorMap(levels, cv2.COLORMAP_CIVIDIS), cv2.COLOR_BGR2RGB)
-    picture[~known] = 0
-    return picture, f"{near_m:.2f} m (yellow) to {far_m:.2f} m (blue), {1 - known.mean():.0%} missing"

@@ -1,4 +1,4 @@
-"""What training and evaluation read."""
+"""What training and evaluation read: a listing of frames, with their labels."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,12 +10,15 @@ from typing import Protocol
 
 import numpy as np
 
-from rgbd_edge.capture.frame_files import FrameFiles
+from rgbd_edge.capture.frame_files import FrameFiles, FrameReader
 from rgbd_edge.core.detections import LabelledFrame, Truth
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.core.images import image_size_px
 from rgbd_edge.core.spec import Inputs
+
+SENSORS = ("color", "depth")
+_SAMPLED_FRAMES = 200
+_collected: ContextVar[list[InputError] | None] = ContextVar("problems", default=None)
 
 
 class Dataset(Protocol):
@@ -30,46 +33,22 @@ class Dataset(Protocol):
     def __getitem__(self, index: int) -> LabelledFrame: ...
 
 
-def spread(total: int, count: int) -> list[int]:
-    """At most `count` evenly spaced indices below `total`."""
-    return np.linspace(0, total - 1, min(total, count)).round().astype(int).tolist()
-
-
-_collected: ContextVar[list[InputError] | None] = ContextVar("problems", default=None)
-
-
-def report(error: InputError) -> None:
-    """Raise `error`. Inside `collecting`, record it and return, so that the reader can skip the item."""
-    problems = _collected.get()
-    if problems is None:
-        raise error
-    problems.append(error)
-
-
-@contextmanager
-def collecting() -> Iterator[list[InputError]]:
-    """Yield the list that `report` fills until the block ends."""
-    problems: list[InputError] = []
-    token = _collected.set(problems)
-    try:
-        yield problems
-    finally:
-        _collected.reset(token)
-
-
-MAX_OVERSHOOT_PX = 2.0  # rounding and 1-based corners put boxes this far past the edge
-
-
-class Reader(Protocol):
-    def read(self, files: FrameFiles) -> Frame: ...
-
-
 @dataclass(frozen=True, eq=False)
 class FileDataset:
+    """A split that is stored as files.
+
+    Attributes:
+        labels: The class names.
+        files: The files of each frame.
+        truths: The labels of each frame.
+        paths: Every file or folder that the dataset reads, wherever it lies.
+    """
+
     labels: tuple[str, ...]
-    reader: Reader
     files: Sequence[FrameFiles]
     truths: Sequence[Truth]
+    paths: tuple[Path, ...]
+    reader: FrameReader
 
     def __len__(self) -> int:
         return len(self.files)
@@ -79,67 +58,18 @@ class FileDataset:
         return LabelledFrame(self.reader.read(self.files[index]), deepcopy(self.truths[index]))
 
 
-def clip_boxes(boxes: np.ndarray, size_px: tuple[int, int], names: Sequence[str]) -> np.ndarray:
-    """Clip (n, 4) corners to the image. A box that is empty or well outside is refused by its name."""
-    clipped = boxes.clip(0, size_px * 2)
-    inside = (np.abs(boxes - clipped) <= MAX_OVERSHOOT_PX).all(axis=1)
-    for row in np.flatnonzero(~inside | (clipped[:, 2:] <= clipped[:, :2]).any(axis=1)).tolist():
-        empty = (boxes[row, 2:] <= boxes[row, :2]).any()
-        cause = "has no area" if empty else f"lies outside its {size_px[0]}x{size_px[1]} image"
-        corners = ", ".join(f"{value:g}" for value in boxes[row])
-        raise InputError(f"{names[row]} {cause}: its corners are {corners}. Correct or remove the box.")
-    return clipped.astype(np.float32)
+def paths_of(dataset: Dataset) -> tuple[Path, ...]:
+    """What no output may replace or join. A dataset that is not stored as files has none."""
+    return getattr(dataset, "paths", ())
 
 
-def checked_truth(
-    boxes: Sequence[Sequence[float]] | np.ndarray,
-    class_ids: Sequence[int],
-    ignored: Sequence[bool],
-    size_px: tuple[int, int],
-    names: Sequence[str],
-) -> Truth:
-    """One frame's labels, clipped. Each box that `clip_boxes` refuses is reported and left out."""
-    corners = np.array(boxes, np.float64).reshape(-1, 4)
-    kept = np.ones(len(corners), bool)
-    try:
-        clipped = clip_boxes(corners, size_px, names)
-    except InputError:
-        for row, name in enumerate(names):
-            try:
-                clip_boxes(corners[row : row + 1], size_px, [name])
-            except InputError as error:
-                report(error)
-                kept[row] = False
-        clipped = clip_boxes(corners[kept], size_px, [])
-    return Truth(clipped, np.array(class_ids, np.int64)[kept], np.array(ignored, bool)[kept])
-
-
-def frame_size_px(
-    files: FrameFiles, stated_px: tuple[int | None, int | None] = (None, None), stated_in: Path | None = None
-) -> tuple[int, int]:
-    """The size of the frame's images, which must agree with each other and with the labels."""
-    picture = files.color or files.depth
-    assert picture is not None
-    width, height = image_size_px(picture)
-    if files.color and files.depth and (depth_px := image_size_px(files.depth)) != (width, height):
-        raise InputError(
-            f"{files.color} is {width}x{height} but {files.depth} is {depth_px[0]}x{depth_px[1]}. "
-            "Depth must be aligned to the color camera; resizing alone would misplace it. "
-            "If a labelling tool resized the color images, export them again without resizing."
-        )
-    if (stated_px[0] or width, stated_px[1] or height) != (width, height):
-        raise InputError(
-            f"{picture} is {width}x{height} but {stated_in} labelled it at {stated_px[0]}x{stated_px[1]}, so "
-            "its boxes would be misplaced. Export the labels without resizing or rotating."
-        )
-    return width, height
-
-
-SENSORS = ("color", "depth")
-_SAMPLED_FRAMES = 200
+def spread(total: int, count: int) -> list[int]:
+    """At most `count` evenly spaced indices below `total`."""
+    return np.linspace(0, total - 1, min(total, count)).round().astype(int).tolist()
 
 
 def sensors_in(frame: Frame) -> set[str]:
+    """Black color and depth without a value count as absent."""
     images = zip(SENSORS, (frame.color, frame.depth), strict=True)
     return {sensor for sensor, image in images if image is not None and (image > 0).any()}
 
@@ -150,8 +80,38 @@ def require_sensors(dataset: Dataset, split: str, inputs: Inputs) -> None:
         absent -= sensors_in(dataset[index].frame)
         if not absent:
             return
-    other = ", or train with --inputs ".join(["", *(sensor for sensor in SENSORS if sensor not in absent)])
+    other = ", or train with `inputs` ".join(["", *(sensor for sensor in SENSORS if sensor not in absent)])
     raise InputError(
-        f"The {split} split has no {' or '.join(sorted(absent))}, which --inputs {inputs} needs. "
+        f"The {split} split has no {' or '.join(sorted(absent))}, which `inputs` {inputs} needs. "
         f"Add those images{other}."
     )
+
+
+def report(problem: InputError | str) -> None:
+    """Tell of a fault in one item. Training stops at the first, and a check wants them all.
+
+    So this raises, except inside `collecting`, where it returns and the reader skips the item.
+    """
+    error = InputError(problem) if isinstance(problem, str) else problem
+    if (problems := _collected.get()) is None:
+        raise error
+    problems.append(error)
+
+
+@contextmanager
+def reported() -> Iterator[None]:
+    """`report` an `InputError` of the block."""
+    try:
+        yield
+    except InputError as error:
+        report(error)
+
+
+@contextmanager
+def collecting() -> Iterator[list[InputError]]:
+    """Yield the list that `report` fills until the block ends."""
+    token = _collected.set(problems := list[InputError]())
+    try:
+        yield problems
+    finally:
+        _collected.reset(token)

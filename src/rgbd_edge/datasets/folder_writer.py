@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,39 +10,63 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from rgbd_edge.calibrate.camera_json import Camera, write_camera
 from rgbd_edge.calibrate.rig_files import CAMERA_FILE
-from rgbd_edge.capture.depth_units import check_units_per_meter, to_stored
+from rgbd_edge.capture.depth_units import to_stored
 from rgbd_edge.capture.frame_files import COLOR_FOLDER
-from rgbd_edge.capture.frame_writing import encode_frame, require_unused, write_frame
+from rgbd_edge.capture.options import check_options
+from rgbd_edge.capture.recorder import CameraFile, encode_frame, require_unused, write_frame
 from rgbd_edge.core.damage import without_sensor
 from rgbd_edge.core.detections import Truth
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.frame import Frame
+from rgbd_edge.core.files import StrPath
 from rgbd_edge.datasets.dataset import Dataset
 
 _FILE_STEM = re.compile(r"\w[\w .-]{0,199}")
 
 
 def write_dataset(
-    folder: str | Path, splits: Mapping[str, Dataset], *, depth_units_per_meter: float = 1000
+    folder: StrPath, splits: Mapping[str, Dataset], *, depth_units_per_meter: float = 1000
 ) -> None:
-    """Write a new folder, whole or not at all. Color is lossless; a sensor that is out is written blank."""
-    check_units_per_meter(depth_units_per_meter)
+    """Save datasets in our own layout, whole or not at all. A sensor that is out is written blank.
+
+    Args:
+        folder: A new or empty folder.
+        splits: The dataset of each split, by its name, such as "train".
+        depth_units_per_meter: Depth is rounded to this unit and stored in 16 bits. Color is lossless.
+    """
+    check_options({"depth_units_per_meter": depth_units_per_meter})
     if not splits or not all(map(len, splits.values())):
         raise InputError(f"Cannot write {folder}: it needs a split, and each split needs a frame.")
     for split in splits:
         if not _FILE_STEM.fullmatch(split) or f"{split}.json" == CAMERA_FILE:
             raise InputError(f"{split!r} cannot name a split's file. Use a word such as train, val or test.")
-    with new_folder(folder) as scratch:
-        draft = _Draft(scratch, depth_units_per_meter)
+    with new_folder(folder) as draft:
+        cameras, stems = CameraFile(draft), set[str]()
         for split, dataset in splits.items():
-            draft.add_split(split, dataset)
-        draft.finish()
+            coco = CocoFile(dataset.labels)
+            for index in range(len(dataset)):
+                labelled = dataset[index]
+                frame = labelled.frame
+                stem = _new_stem(frame.name, f"{split}{index}", stems)
+                color = without_sensor(frame, "color").color if frame.color is None else frame.color
+                depth_m = np.zeros(frame.size_px[::-1]) if frame.depth is None else frame.depth
+                write_frame(draft, encode_frame(stem, color, to_stored(depth_m, depth_units_per_meter, stem)))
+                cameras.add(stem, frame.intrinsics, frame.size_px, depth_units_per_meter)
+                coco.add(f"{COLOR_FOLDER}/{stem}.png", frame.size_px, labelled.truth)
+            (draft / f"{split}.json").write_bytes(coco.encode())
+        cameras.write()
+
+
+def _new_stem(name: str | None, fallback: str, taken: set[str]) -> str:
+    stem = name if name and _FILE_STEM.fullmatch(name) else fallback
+    while stem.casefold() in taken:  # splits share the image folders
+        stem = f"{stem}_{fallback}"
+    taken.add(stem.casefold())
+    return stem
 
 
 @contextmanager
-def new_folder(folder: str | Path) -> Iterator[Path]:
+def new_folder(folder: StrPath) -> Iterator[Path]:
     """Yield a scratch path to make a folder at, which becomes `folder` only if the block succeeds."""
     folder = Path(folder).expanduser().resolve()
     require_unused(folder)
@@ -89,41 +112,3 @@ class CocoFile:
     def encode(self) -> bytes:
         lists = {"categories": self._categories, "images": self._images, "annotations": self._annotations}
         return msgspec.json.encode({"info": self._info, "licenses": [], **lists})
-
-
-class _Draft:
-    def __init__(self, folder: Path, depth_units_per_meter: float) -> None:
-        self._folder = folder
-        self._units_per_meter = depth_units_per_meter
-        self._stems: set[str] = set()
-        self._cameras: dict[str, Camera] = {}
-
-    def add_split(self, split: str, dataset: Dataset) -> None:
-        coco = CocoFile(dataset.labels)
-        for index in range(len(dataset)):
-            labelled = dataset[index]
-            stem = self._new_stem(labelled.frame.name, f"{split}{index}")
-            self._add_frame(stem, labelled.frame)
-            coco.add(f"{COLOR_FOLDER}/{stem}.png", labelled.frame.size_px, labelled.truth)
-        (self._folder / f"{split}.json").write_bytes(coco.encode())
-
-    def finish(self) -> None:
-        camera = next(iter(self._cameras.values()))
-        if any(other != camera for other in self._cameras.values()):
-            camera = Camera(camera.path, frames=self._cameras)
-        write_camera(replace(camera, depth_units_per_meter=self._units_per_meter))
-
-    def _new_stem(self, name: str | None, fallback: str) -> str:
-        stem = name if name and _FILE_STEM.fullmatch(name) else fallback
-        while stem.casefold() in self._stems:  # splits share the image folders
-            stem = f"{stem}_{fallback}"
-        self._stems.add(stem.casefold())
-        return stem
-
-    def _add_frame(self, stem: str, frame: Frame) -> None:
-        self._cameras[stem] = Camera(self._folder / CAMERA_FILE, frame.size_px, frame.intrinsics)
-        color = without_sensor(frame, "color").color if frame.color is None else frame.color
-        depth_m = without_sensor(frame, "depth").depth if frame.depth is None else frame.depth
-        assert color is not None and depth_m is not None
-        stored = to_stored(depth_m, self._units_per_meter, stem)
-        write_frame(self._folder, encode_frame(stem, color, stored))

@@ -1,23 +1,24 @@
-"""The names of splits, and the division of a dataset that states none.
-
-Frames are put in the natural order of their names (2 before 10). The last 15% are test, the 15% before them
-val and the rest train. Blocks are contiguous, so that a recording's neighboring frames do not leak between
-splits. Val and test have at least one frame each; fewer than three frames are all train.
-"""
+"""The names of splits, and the one way to divide frames that state none."""
 
 import logging
 import re
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from rgbd_edge.capture.frame_files import natural_key
+from rgbd_edge.capture.frame_files import subfolders
+from rgbd_edge.capture.frame_names import natural_key, recorded_stems
+from rgbd_edge.core.errors import InputError
 
 logger = logging.getLogger(__name__)
 
 USUAL_SPLITS = ("train", "val", "test")
-_HELD_OUT_SHARE = 0.15
+HELD_OUT_SHARE = 0.15  # of the frames, for val and for test
+GAP_S = 1.0
+_ASSUMED_RATE_HZ = 30  # only to size the gap between frames that have no times
+_MAX_GAP_SHARE = 0.05  # of the frames; a short recording cannot spare a second
 _SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 
 T = TypeVar("T")
@@ -37,27 +38,64 @@ def named_splits(stated: dict[str, T]) -> dict[str, T]:
     return {unique.get(name, name): value for name, value in stated.items()}
 
 
+def by_split(found: Iterable[tuple[str, Path]]) -> dict[str, Path]:
+    """By our name for each split."""
+    paths: dict[str, Path] = {}
+    for name, path in found:
+        if (other := paths.setdefault(split_name(name), path)) != path:
+            raise InputError(f"{other} and {path} are both the split {split_name(name)}. Rename one of them.")
+    return paths
+
+
+def split_folders(folder: Path) -> dict[str, Path]:
+    return by_split((path.name, path) for path in subfolders(folder) if split_name(path.name) in USUAL_SPLITS)
+
+
 def in_order(names: Iterable[str]) -> list[str]:
     """Train, val and test first."""
     names = set(names)
     return [name for name in USUAL_SPLITS if name in names] + sorted(names.difference(USUAL_SPLITS))
 
 
-def blocks(count: int) -> dict[str, range]:
-    """The splits of `count` frames, none of them empty."""
-    held = max(1, round(count * _HELD_OUT_SHARE)) if count >= 3 else 0
-    edges = 0, count - 2 * held, count - held, count
-    parts = {name: range(edges[index], edges[index + 1]) for index, name in enumerate(USUAL_SPLITS)}
-    return {name: part for name, part in parts.items() if part}
+def blocks(
+    count: int, val_share: float = HELD_OUT_SHARE, test_share: float = HELD_OUT_SHARE
+) -> dict[str, range]:
+    """The rows of train, then val, then test. Split at random, a test frame would have its twin in training.
+
+    A split with a share has at least one frame. Where that leaves none to train on, all are train.
+    """
+    val, test = (max(1, round(share * count)) if share else 0 for share in (val_share, test_share))
+    edges = (0, count - val - test, count - test, count) if count > val + test else (0, count, count, count)
+    return {
+        name: part for name, part in zip(USUAL_SPLITS, map(range, edges, edges[1:]), strict=False) if part
+    }
+
+
+def with_gaps(rows: dict[str, range], times_s: Sequence[float | None]) -> dict[str, range]:
+    """Leave out the last second before each later split, so that no frame has its neighbor in another."""
+    total, parted = len(times_s), {}
+    clock_s = [row / _ASSUMED_RATE_HZ if at is None else at for row, at in enumerate(times_s)]
+    for name, part in rows.items():
+        near = part.stop - bisect_right(clock_s, clock_s[part.stop] - GAP_S) if part.stop < total else 0
+        gap = min(near, max(1, round(_MAX_GAP_SHARE * total)), len(part) // 2)
+        parted[name] = part[: len(part) - gap]
+    return parted
 
 
 def block_of(items: Iterable[T], split: str, where: Path, name: Callable[[T], str] = str) -> list[T]:
-    """The items of one split of the dataset at `where`. Says which they are."""
-    ordered = sorted(items, key=lambda item: natural_key(name(item)))
-    chosen = [ordered[index] for index in blocks(len(ordered)).get(split, ())]
+    """The items of one split of the dataset at `where`, in the order of their recording.
+
+    `name` gives an item's stem, after its folder and a slash if there are several.
+    """
+    items = list(items)
+    paths = [name(item).rpartition("/") for item in items]
+    stems = recorded_stems([stem for *_, stem in paths])
+    names = [folder + slash + stem for (folder, slash, _), stem in zip(paths, stems, strict=True)]
+    order = sorted(range(len(items)), key=lambda row: natural_key(names[row]))
+    chosen = [order[index] for index in blocks(len(order)).get(split, ())]
     if chosen:
         logger.warning(
             "%s states no splits, so it is divided in name order: %s is %s to %s (%d of %d).",
-            *(where, split, name(chosen[0]), name(chosen[-1]), len(chosen), len(ordered)),
+            *(where, split, names[chosen[0]], names[chosen[-1]], len(chosen), len(order)),
         )
-    return chosen
+    return [items[row] for row in chosen]

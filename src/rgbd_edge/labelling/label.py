@@ -1,162 +1,189 @@
-"""Pre-labelling a recording with a model. Needs no torch."""
+"""Pre-labelling a recording with a model, and splitting it by time."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from rgbd_edge.calibrate.camera_json import read_camera
-from rgbd_edge.calibrate.rig_files import CAMERA_FILE
-from rgbd_edge.capture.frame_files import COLOR_FOLDER, DEPTH_FOLDER, FrameFiles, FrameReader, images_by_stem
-from rgbd_edge.capture.pairing import TimedFiles, pair_files
+from rgbd_edge.capture.folder import list_frames
+from rgbd_edge.capture.frame_files import COLOR_FOLDER, DEPTH_FOLDER, FrameFiles, FrameReader
+from rgbd_edge.capture.options import SourceOptions, check_options
 from rgbd_edge.capture.recorder import Recorder
-from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.files import atomic_path
+from rgbd_edge.core.errors import InputError, require_number
+from rgbd_edge.core.files import StrPath, atomic_path
+from rgbd_edge.core.model_files import STARTER
+from rgbd_edge.core.progress import OnProgress, counted
 from rgbd_edge.datasets.folder_writer import CocoFile, new_folder
 from rgbd_edge.datasets.formats import is_dataset
-from rgbd_edge.labelling.teacher import Teacher
-from rgbd_edge.labelling.time_split import TimeSplit
+from rgbd_edge.datasets.splitting import HELD_OUT_SHARE, blocks, with_gaps
+from rgbd_edge.labelling.teacher import DEFAULT_THRESHOLD, Teacher
+from rgbd_edge.runtime.detector import Detector
 from rgbd_edge.sources import SIMULATED, open_source
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 logger = logging.getLogger(__name__)
 
-OnProgress = Callable[[str, int, int | None], None]  # what is being done, frames done, frames in all
-_COPY_IT = "Give -o NEW_FOLDER to label a copy."
+_COPY_IT = "Give a new folder as `output`, to label a copy."
 
 
 @dataclass
-class Counts:
+class LabelledSplit:
+    """The COCO file of one split, and how many frames, boxes and ignore regions it holds."""
+
+    path: Path
     frames: int = 0
     boxes: int = 0
     ignored: int = 0
 
 
 def label_recording(
-    source: str | Path,
-    output: Path | None,
-    teacher: Teacher,
-    split: TimeSplit,
+    source: StrPath,
+    output: StrPath | None = None,
     *,
+    model: StrPath = STARTER,
+    classes: Sequence[str] | None = None,
+    threshold: float = DEFAULT_THRESHOLD,
+    ignore_from: float | None = None,
     every: int = 1,
-    progress: OnProgress = lambda doing, done, total: None,
-    **source_options: Any,
-) -> dict[str, Counts]:
-    """Write one COCO file a split, all or none: with a copy of the frames in `output`, else in `source`."""
+    val_share: float = HELD_OUT_SHARE,
+    test_share: float = HELD_OUT_SHARE,
+    backend: str = "auto",
+    threads: int | None = None,
+    on_progress: OnProgress | None = None,
+    **source_options: "Unpack[SourceOptions]",
+) -> dict[str, LabelledSplit]:
+    """Make a dataset of a recording, with a model's detections as its labels. A failed run leaves nothing.
+
+    Args:
+        source: A recording, as for `open_source`.
+        output: A new folder, for a copy of the frames and their labels. Without it, the labels are written
+            into `source`, which must be a folder with color/ and depth/.
+        model: An .onnx or .safetensors file, or "starter".
+        classes: The model's classes to keep, in the order that the dataset will have. All by default.
+        threshold: The least score of a label.
+        ignore_from: The least score of an ignore region. By default, 0.6 of the threshold.
+        every: Take one frame in this many.
+        val_share: The share of the frames, before those of test, that become val. 0 leaves val out.
+        test_share: The last share of the frames, which become test. 0 leaves test out.
+        backend: As for `Detector`.
+        threads: As for `Detector`.
+        on_progress: Is told how many frames have been copied, and then labelled.
+        **source_options: As for `open_source`.
+
+    Returns:
+        What was written for each split, by its name.
+    """
+    require_number("every", every, 1, whole=True)
+    if not (val_share >= 0 and test_share >= 0 and val_share + test_share < 1):
+        raise InputError(
+            f"`val_share` {val_share:g} and `test_share` {test_share:g} must be 0 or more and add up to less "
+            "than 1, as 0.1 and 0.25 do."
+        )
     if str(source).partition(":")[0] == SIMULATED:
         raise _endless(source)
-    if output is None:
-        folder = Path(source).expanduser()
-        units_per_meter = source_options.pop("depth_units_per_meter", None)
-        _require_plain_recording(folder, source_options)
-        timed = _whole_frames(folder)[::every]
-        reader = FrameReader.for_folder(folder, [files for _, files in timed], units_per_meter)
-        return _label(folder, timed, reader, teacher, split, progress)[0]
-    with new_folder(output) as folder:
-        # Copying first tells how many frames there are, and finds a bad file before the slow part.
-        _copy(source, source_options, folder, every, progress)
-        camera = read_camera(folder / CAMERA_FILE)
-        reader = FrameReader(camera, camera.depth_units_per_meter)
-        counts, used = _label(folder, _whole_frames(folder), reader, teacher, split, progress)
-        for sensor in (COLOR_FOLDER, DEPTH_FOLDER):
-            for stem, path in images_by_stem(folder / sensor).items():
-                if stem not in used:
-                    path.unlink()
-    return counts
+    options, shares = check_options(source_options), (val_share, test_share)
+    target = Path(source if output is None else output).expanduser()
+    with Detector(str(model), backend, threshold, threads) as detector:
+        teacher = Teacher(detector, Path(model).name, classes, ignore_from)
+        if output is None:
+            _require_plain_recording(target, options)
+            splits = _divide(_whole_frames(target)[::every], *shares)
+            return _label(target, target, splits, teacher, options, on_progress)
+        with new_folder(target) as draft:
+            # Copying first tells how many frames there are, and finds a bad file before the slow part.
+            _copy(source, options, draft, every, on_progress)
+            splits = _divide(_whole_frames(draft), *shares)
+            used = {files.name for frames in splits.values() for files in frames}
+            for path in [path for path in draft.glob("*/*") if path.stem not in used]:
+                path.unlink()
+            return _label(draft, target, splits, teacher, {}, on_progress)
 
 
-def _endless(source: str | Path) -> InputError:
-    return InputError(f"{source} has no end. Record it first: rgbd-run --source {source} --record FOLDER.")
+def _endless(source: StrPath) -> InputError:
+    return InputError(f"{source} has no end. Record some of it first, and label the recording.")
 
 
-def _require_plain_recording(folder: Path, source_options: dict[str, Any]) -> None:
-    if not any((folder / sensor).is_dir() for sensor in (COLOR_FOLDER, DEPTH_FOLDER)) or (
-        (folder / "rgb").is_dir()
-    ):
+def _require_plain_recording(folder: Path, options: SourceOptions) -> None:
+    if (folder / "rgb").is_dir() or not any((folder / one).is_dir() for one in (COLOR_FOLDER, DEPTH_FOLDER)):
         raise InputError(f"{folder} is not a folder with color/ and depth/. {_COPY_IT}")
     if is_dataset(folder):
         raise InputError(f"{folder} has labels already, which are never overwritten. {_COPY_IT}")
-    for name, value in source_options.items():
-        if value is not None:
-            raise InputError(f"Labelling in place cannot apply --{name.replace('_', '-')}. {_COPY_IT}")
+    for name in sorted(options.keys() - {"depth_units_per_meter"}):
+        raise InputError(f"Labelling in place cannot apply `{name}`. {_COPY_IT}")
 
 
-def _copy(source: str | Path, options: dict[str, Any], folder: Path, every: int, tell: OnProgress) -> None:
+def _copy(
+    source: StrPath, options: SourceOptions, folder: Path, every: int, on_progress: OnProgress | None
+) -> None:
     with open_source(source, **options) as frames, Recorder(folder) as recorder:
         if frames.live:
             raise _endless(source)
         logger.info("%s", frames.description)
-        for done, frame in enumerate(islice(frames, 0, None, every)):
-            tell("copying", done, None)
+        for frame in counted(islice(frames, 0, None, every), "copying frame", on_progress):
             recorder.add(frame)
     if not recorder.written:
         raise InputError(f"{source} has no frames. Give another recording.")
 
 
-def _whole_frames(folder: Path) -> list[TimedFiles]:
+def _whole_frames(folder: Path) -> list[FrameFiles]:
     """In playing order. A dataset cannot hold a frame that lacks a sensor which the others have."""
-    color, depth = (images_by_stem(folder / sensor) for sensor in (COLOR_FOLDER, DEPTH_FOLDER))
-    timed = pair_files(color, depth, max_skew_ms=0)
-    whole = [one for one in timed if not (color and depth) or (one[1].color and one[1].depth)]
-    if timed and not whole:
+    frames = list_frames(folder)
+    both = any(files.color for files in frames) and any(files.depth for files in frames)
+    whole = [files for files in frames if not both or (files.color and files.depth)]
+    if frames and not whole:
         raise InputError(f"No color image in {folder} has a depth image of the same stem. {_COPY_IT}")
-    if len(whole) < len(timed):
-        logger.warning("Left out %d frames that lack color or depth.", len(timed) - len(whole))
+    if len(whole) < len(frames):
+        logger.warning("Left out %d frames that lack color or depth.", len(frames) - len(whole))
     return whole
+
+
+def _divide(frames: list[FrameFiles], val_share: float, test_share: float) -> dict[str, list[FrameFiles]]:
+    rows = blocks(len(frames), val_share, test_share)
+    if len(rows) < 1 + bool(val_share) + bool(test_share):
+        raise InputError(
+            f"{len(frames)} frames are too few to split. Record more, or lower `every`, `val_share` or "
+            "`test_share`."
+        )
+    rows = with_gaps(rows, [files.time_s for files in frames])
+    return {name: frames[part.start : part.stop] for name, part in rows.items()}
 
 
 def _label(
     folder: Path,
-    timed: list[TimedFiles],
-    reader: FrameReader,
+    final_folder: Path,
+    splits: dict[str, list[FrameFiles]],
     teacher: Teacher,
-    split: TimeSplit,
-    tell: OnProgress,
-) -> tuple[dict[str, Counts], set[str]]:
-    """The counts of each split, and the names of the frames in any."""
-    rows = split.rows([time_s for time_s, _ in timed])
-    frames = [files for _, files in timed]
-    _require_a_sensor(frames[0], teacher)
-    counts = {name: Counts(len(rows[name])) for name in rows}
-    total, used = sum(map(len, rows.values())), set[str]()
-    tell("labelling", 0, total)
+    options: SourceOptions,
+    on_progress: OnProgress | None,
+) -> dict[str, LabelledSplit]:
+    """Write one COCO file a split into `folder`, all or none."""
+    first = splits["train"][0]
+    if not ((teacher.spec.uses_color and first.color) or (teacher.spec.uses_depth and first.depth)):
+        raise InputError(
+            f"{teacher.name} reads {teacher.spec.inputs}, which the recording lacks. Choose another `model`."
+        )
+    rows = [(name, files) for name, frames in splits.items() for files in frames]
+    reader = FrameReader([files for _, files in rows], options)
+    written = {name: LabelledSplit(final_folder / f"{name}.json", len(splits[name])) for name in splits}
+    cocos = {name: CocoFile(teacher.labels, teacher.provenance) for name in splits}
     with ExitStack() as stack:
-        drafts = {name: stack.enter_context(atomic_path(folder / f"{name}.json")) for name in rows}
+        drafts = {name: stack.enter_context(atomic_path(folder / f"{name}.json")) for name in splits}
+        drafts["train"].touch()  # a read-only folder is found now, not after the run
+        for name, files in counted(rows, "labelling frame", on_progress):
+            frame = reader.read(files)
+            truth, scores = teacher(frame)
+            cocos[name].add(files.image.relative_to(folder).as_posix(), frame.size_px, truth, scores)
+            written[name].boxes += int((~truth.ignored).sum())
+            written[name].ignored += int(truth.ignored.sum())
         for name, draft in drafts.items():
-            draft.touch()  # a read-only folder is found now, not after the run
-            coco = CocoFile(teacher.labels, _provenance(teacher))
-            for files in (frames[row] for row in rows[name]):
-                frame = reader.read(files)
-                truth, scores = teacher(frame)
-                picture = files.color or files.depth
-                assert picture is not None
-                coco.add(picture.relative_to(folder).as_posix(), frame.size_px, truth, scores)
-                counts[name].boxes += int((~truth.ignored).sum())
-                counts[name].ignored += int(truth.ignored.sum())
-                used.add(files.name)
-                tell("labelling", len(used), total)
-            draft.write_bytes(coco.encode())
-        for name in rows:
             if (folder / f"{name}.json").exists():
                 raise InputError(f"{folder / name}.json appeared meanwhile, and is kept. {_COPY_IT}")
-    for name in (name for name, count in counts.items() if not count.boxes):
-        logger.warning("%s found nothing in %s. Lower --threshold, or draw the boxes.", teacher.name, name)
-    return counts, used
-
-
-def _require_a_sensor(files: FrameFiles, teacher: Teacher) -> None:
-    if not ((teacher.spec.uses_color and files.color) or (teacher.spec.uses_depth and files.depth)):
-        raise InputError(
-            f"{teacher.name} reads {teacher.spec.inputs}, which the recording lacks. Choose another --model."
-        )
-
-
-def _provenance(teacher: Teacher) -> dict[str, Any]:
-    return {
-        "description": f"Model-labelled by {teacher.name}",
-        "labelled_by_model": teacher.name,
-        "threshold": teacher.threshold,
-        "ignore_from": round(teacher.ignore_from, 6),
-    }
+            draft.write_bytes(cocos[name].encode())
+    for name in (name for name, split in written.items() if not split.boxes):
+        logger.warning("%s found nothing in %s. Lower `threshold`, or draw the boxes.", teacher.name, name)
+    return written

@@ -37,11 +37,12 @@ class Teacher:
         self.ignore_from = self.threshold * _IGNORE_FROM_SHARE if ignore_from is None else ignore_from
         if not 0 <= self.ignore_from <= self.threshold:
             raise InputError(
-                f"--ignore-from is a score from 0 to the threshold, {self.threshold:g}, not {ignore_from}."
+                f"`ignore_from` is a score from 0 to the threshold, {self.threshold:g}, not {ignore_from}."
             )
+        classes = [classes] if isinstance(classes, str) else classes
         self.labels = tuple(dict.fromkeys(detector.labels if classes is None else classes))
         if not self.labels:
-            raise InputError("--classes names no class. Separate names by commas, or leave it out for all.")
+            raise InputError("`classes` names no class. Name some, or leave it out for all.")
         for label in self.labels:
             if label not in detector.labels:
                 raise InputError(f"{name} has no class {label!r}. {_suggest(label, detector.labels)}")
@@ -49,6 +50,16 @@ class Teacher:
         self._class_ids = np.array([own_ids.get(label, -1) for label in detector.labels], np.int64)
         self._detector = detector
         detector.threshold = self.ignore_from
+
+    @property
+    def provenance(self) -> dict[str, object]:
+        """What a label file says of its origin."""
+        return {
+            "description": f"Model-labelled by {self.name}",
+            "labelled_by_model": self.name,
+            "threshold": self.threshold,
+            "ignore_from": round(self.ignore_from, 6),
+        }
 
     def __call__(self, frame: Frame) -> tuple[Truth, np.ndarray]:
         """The frame's labels, and the score of each."""

@@ -10,9 +10,10 @@ import numpy as np
 
 from rgbd_edge.calibrate.rig_files import CAMERA_FILE
 from rgbd_edge.capture import video
-from rgbd_edge.capture.frame_files import images_by_stem, natural_key
+from rgbd_edge.capture.folder import pair_files
+from rgbd_edge.capture.frame_files import images_by_stem
+from rgbd_edge.capture.frame_names import natural_key
 from rgbd_edge.capture.options import DEFAULT_MAX_SKEW_MS, SourceOptions
-from rgbd_edge.capture.pairing import pair_files
 from rgbd_edge.capture.source import Reader
 from rgbd_edge.capture.stereo import PREFIX, kitti_folder
 from rgbd_edge.core.errors import CameraError, InputError
@@ -168,8 +169,10 @@ def _folder_pairs(folder: Path, max_skew_ms: float) -> list[PairFiles]:
 def _pair_images(left: Mapping[str, Path], right: Mapping[str, Path], max_skew_ms: float) -> list[PairFiles]:
     """Stems must be equal but for the words left and right, or else all be times."""
     return [
-        PairFiles(time_s, files.color.stem if files.color else files.name, files.color, files.depth)
-        for time_s, files in pair_files(_without(left, "left"), _without(right, "right"), max_skew_ms)
+        PairFiles(
+            row / 30 if files.time_s is None else files.time_s, files.image.stem, files.color, files.depth
+        )
+        for row, files in enumerate(pair_files(_without(left, "left"), _without(right, "right"), max_skew_ms))
     ]
 
 

@@ -9,13 +9,12 @@ from rich.table import Table
 from typer import Argument, Option
 
 from rgbd_edge.cli.progress import ProgressLine
+from rgbd_edge.cli.shell import for_terminal
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.datasets.check import (
     Findings,
     SplitSummary,
     check_dataset,
-    check_sheet_name,
-    write_contact_sheet,
 )
 
 _SIZES_SHOWN = 2
@@ -24,33 +23,38 @@ _SIZES_SHOWN = 2
 def check(
     dataset: Annotated[str, Argument(help="A dataset in any format that fit reads.")],
     sheet: Annotated[
-        Path | None, Option(metavar="FILE", help="Write a .jpg or .png of boxes on color and depth.")
+        Path | None,
+        Option(
+            metavar="FILE", help="Write a .jpg or .png of boxes on color and depth.", rich_help_panel="Output"
+        ),
     ] = None,
-    depth_units_per_meter: Annotated[float | None, Option(help="1000 for millimeters.")] = None,
+    depth_units_per_meter: Annotated[
+        float | None,
+        Option(metavar="N", help="The stored value of one meter: 1000 for mm.", rich_help_panel="Data"),
+    ] = None,
 ) -> None:
     """Read every frame, and list every problem. The status is non-zero when there are errors."""
-    if sheet:
-        check_sheet_name(sheet)
     with ProgressLine() as line:
-        findings = check_dataset(dataset, depth_units_per_meter=depth_units_per_meter, progress=line.count)
+        findings = check_dataset(
+            dataset, sheet=sheet, depth_units_per_meter=depth_units_per_meter, on_progress=line
+        )
     if findings.splits:
         Console(markup=False, emoji=False, highlight=False).print(_table(findings))
     for kind, messages in ("warning", findings.warnings), ("error", findings.errors):
         for message in messages:
-            print(f"{kind}: {message}")
-    if sheet:
-        write_contact_sheet(sheet.expanduser(), findings.datasets)
-        print(f"Contact sheet: {sheet}")
+            print(f"{kind}: {for_terminal(message)}")
+    if findings.sheet:
+        print(for_terminal(f"Contact sheet: {sheet}"))
     if count := len(findings.errors):
         raise InputError(f"{dataset} has {count} error{'s' * (count != 1)} to correct before training.")
-    print(f"{dataset} is ready for training.")
+    print(for_terminal(f"{dataset} is ready for training."))
 
 
 def _table(findings: Findings) -> Table:
     table = Table(box=None, pad_edge=False)
     table.add_column(overflow="fold")
     for name in findings.splits:
-        table.add_column(name, justify="right", overflow="fold")
+        table.add_column(for_terminal(name), justify="right", overflow="fold")
     columns = [_figures(summary) for summary in findings.splits.values()]
     for title in columns[0]:
         table.add_row(title, *(column[title] for column in columns))

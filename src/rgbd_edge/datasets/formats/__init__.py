@@ -1,60 +1,98 @@
-"""Opening a dataset, whatever its label format."""
+"""Opening a dataset, whatever its label format. Each format is one module, and one row of FORMATS."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from rgbd_edge.calibrate.rig_files import CAMERA_FILE
+from rgbd_edge.capture.options import SourceOptions, check_options
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.files import StrPath
 from rgbd_edge.datasets import simulated
-from rgbd_edge.datasets.dataset import Dataset
+from rgbd_edge.datasets.dataset import Dataset, FileDataset
 from rgbd_edge.datasets.formats import bop, coco, kitti, voc, yolo
+from rgbd_edge.datasets.formats.label_files import Split
+from rgbd_edge.datasets.splitting import in_order, split_folders
 
 
 @dataclass(frozen=True)
 class Format:
-    """`splits` is empty for a path in another format. `open_split` also takes the depth units per meter."""
+    """`splits` is empty for a path in another format."""
 
     layout: str
-    splits: Callable[[str], list[str]]
-    open_split: Callable[[str, str, float | None], Dataset]
+    splits: Callable[[Path], list[str]]
+    read_split: Callable[[Path, str, SourceOptions], Split]
 
 
-# The first match wins, so names come before paths.
+# The first match wins.
 FORMATS = (
-    Format("'simulated'", simulated.splits, simulated.open_split),
-    Format("a KITTI folder with image_2/ and label_2/", kitti.splits, kitti.open_split),
-    Format("BOP scenes with scene_gt.json", bop.splits, bop.open_split),
+    Format("a KITTI folder with image_2/ and label_2/", kitti.splits, kitti.read_split),
+    Format("BOP scenes with scene_gt.json", bop.splits, bop.read_split),
     Format(
         "a COCO file, or a folder with one a split, such as train.json beside color/ and depth/",
         coco.splits,
-        coco.open_split,
+        coco.read_split,
     ),
-    Format("YOLO's data.yaml or its folder", yolo.splits, yolo.open_split),
-    Format("a folder of Pascal VOC files", voc.splits, voc.open_split),
+    Format("YOLO's data.yaml or its folder", yolo.splits, yolo.read_split),
+    Format("a folder of Pascal VOC files", voc.splits, voc.read_split),
 )
 
 
-def is_dataset(path: str | Path) -> bool:
-    return any(candidate.splits(str(path)) for candidate in FORMATS)
+def is_dataset(path: StrPath) -> bool:
+    return bool(simulated.splits(str(path))) or any(row.splits(Path(path).expanduser()) for row in FORMATS)
 
 
-def dataset_splits(path: str | Path) -> list[str]:
-    """The names of the splits, with train, val and test first."""
-    return _recognize(str(path))[1]
+def dataset_splits(path: StrPath) -> list[str]:
+    """The names of a dataset's splits, with train, val and test first.
+
+    Args:
+        path: A dataset, as for `open_dataset`.
+    """
+    return _recognize(path)[1]
 
 
-def open_dataset(path: str | Path, split: str, *, depth_units_per_meter: float | None = None) -> Dataset:
-    """Open one split. Its labels are checked and its files found now; pixels are read later."""
-    path = str(path)
+def open_dataset(path: StrPath, split: str, *, depth_units_per_meter: float | None = None) -> Dataset:
+    """Open one split. Its labels are checked and its files found now; pixels are read later.
+
+    Args:
+        path: A dataset's folder or label file, in any format of `FORMATS`, or "simulated".
+        split: One of `dataset_splits(path)`.
+        depth_units_per_meter: The stored value of one meter, such as 1000. It wins over the dataset's own.
+
+    Returns:
+        A sequence whose items have a `frame` and its `truth`, with the class names in `labels`.
+    """
+    return open_split(path, split, check_options({"depth_units_per_meter": depth_units_per_meter}))
+
+
+def open_split(path: StrPath, split: str, options: SourceOptions) -> Dataset:
     found, splits = _recognize(path)
     if split not in splits:
         raise InputError(f"{path} has no split {split!r}. Choose from: {', '.join(splits)}.")
-    return found.open_split(path, split, depth_units_per_meter)
+    if found is None:
+        return simulated.open_split(str(path), split, None)
+    location = Path(path).expanduser()
+    read = found.read_split(location, split, options)
+    files, truths = [files for files, _ in read.frames], [truth for _, truth in read.frames]
+    return FileDataset(read.labels, files, truths, _paths(location, read), read.reader(files, options))
 
 
-def _recognize(path: str) -> tuple[Format, list[str]]:
-    for candidate in FORMATS:
-        if splits := candidate.splits(path):
-            return candidate, splits
-    cause = f"{path} is not a dataset" if Path(path).exists() else f"There is no dataset {path}"
-    raise InputError(f"{cause}. Give {', or '.join(row.layout for row in FORMATS)}.")
+def _recognize(path: StrPath) -> tuple[Format | None, list[str]]:
+    if splits := simulated.splits(str(path)):
+        return None, splits
+    location = Path(path).expanduser()
+    for row in FORMATS:
+        if splits := row.splits(location):
+            return row, in_order(splits)
+    cause = f"{path} is not a dataset" if location.exists() else f"There is no dataset {path}"
+    raise InputError(f"{cause}. Give 'simulated', or {', or '.join(row.layout for row in FORMATS)}.")
+
+
+def _paths(location: Path, split: Split) -> tuple[Path, ...]:
+    """With the other splits' files. The folder of a label file is left out: it may be a whole project's."""
+    root = Path(os.path.abspath(split.root))  # noqa: PTH100 (drops "..", and keeps links)
+    folders = {path.parent for files, _ in split.frames for path in (files.color, files.depth) if path}
+    used = [Path(os.path.abspath(path)) for path in (*split.paths, *sorted(folders))]  # noqa: PTH100
+    tops = (root.joinpath(*p.relative_to(root).parts[:1]) if p.is_relative_to(root) else p for p in used)
+    return tuple(dict.fromkeys([location, *tops, *split_folders(root).values(), root / CAMERA_FILE]))

@@ -1,45 +1,39 @@
-"""COCO JSON, given as a folder or as one .json file, in any of these layouts:
+"""COCO JSON, given as a folder or as one file, in our own layout or those of the labelling tools."""
 
-- our own: color/, depth/, camera.json and one file a split, such as train.json
-- COCO's and CVAT's: annotations/instances_train2017.json, with train2017/, images/ or images/train2017/
-- Roboflow's: train/_annotations.coco.json, beside its images
-- Label Studio's: result.json, with images/
-
-A lone file whose name states no split (result.json, instances_default.json) is divided as `splitting` says.
-Depth is found as `depth_pairing` says. Boxes with iscrowd or ignore are ignore regions. Classes are in the
-order of their ids, joined over the splits by name, without the parent class that Roboflow adds.
-"""
-
-from __future__ import annotations
-
-import logging
 import os
-import re
-import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path, PureWindowsPath
 
 import msgspec
 
 from rgbd_edge.calibrate.rig_files import CAMERA_FILE
-from rgbd_edge.capture.frame_files import (
-    COLOR_FOLDER,
-    DEPTH_FOLDER,
-    FrameFiles,
-    FrameReader,
-    images_by_stem,
-    natural_key,
-)
-from rgbd_edge.core.detections import Truth
+from rgbd_edge.capture.frame_files import COLOR_FOLDER, DEPTH_FOLDER, color_images, entries, images_in
+from rgbd_edge.capture.frame_names import UPLOAD_PREFIX, folded, natural_key, original_stem
+from rgbd_edge.capture.options import SourceOptions
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.files import read_json
-from rgbd_edge.datasets.dataset import FileDataset, checked_truth, frame_size_px, report
-from rgbd_edge.datasets.depth_pairing import LABEL_STUDIO_PREFIX, color_images, original_stem, pair_depth
+from rgbd_edge.datasets.dataset import report
+from rgbd_edge.datasets.formats.label_files import Box, Labels, Split, class_name, labelled_frames
 from rgbd_edge.datasets.splitting import USUAL_SPLITS, block_of, blocks, in_order, named_splits
 
-logger = logging.getLogger(__name__)
+_ROBOFLOW_FILE = "_annotations.coco.json"
+_IMAGE_FOLDERS = (COLOR_FOLDER, "images", "rgb", "data")
+
+
+@dataclass(frozen=True)
+class LabelFile:
+    """`stated` is what the file or its folder calls the split, such as train2017."""
+
+    path: Path
+    root: Path
+    stated: str
+
+
+class _Outline(msgspec.Struct):
+    images: msgspec.Raw
 
 
 _Id = int | str  # compared as text: tools mix 7 and "7"
@@ -67,9 +61,7 @@ class _Category(msgspec.Struct):
     supercategory: str | None = None
 
     def __post_init__(self) -> None:
-        self.name = self.name.strip()
-        if not self.name or re.search(r"[\x00-\x1f\x7f-\x9f]", self.name):
-            raise ValueError(f"the class name {self.name!r} is empty or has control characters")
+        self.name = class_name(self.name, "a category")
 
 
 class _Coco(msgspec.Struct):
@@ -78,16 +70,16 @@ class _Coco(msgspec.Struct):
     annotations: list[_Annotation] = []
 
 
-def splits(location: str) -> list[str]:
-    sources = label_files(Path(location).expanduser())
+def splits(location: Path) -> list[str]:
+    sources = label_files(location)
     if _is_undivided(sources):
         (source,) = sources.values()
-        return in_order(blocks(len(_read(source.path).images))) or ["train"]  # opening it names the fault
-    return in_order(sources)
+        return list(blocks(len(_read(source.path).images))) or ["train"]  # opening it names the fault
+    return list(sources)
 
 
-def open_split(location: str, split: str, depth_units_per_meter: float | None) -> FileDataset:
-    sources = label_files(Path(location).expanduser())
+def read_split(location: Path, split: str, options: SourceOptions) -> Split:
+    sources = label_files(location)
     source = next(iter(sources.values())) if _is_undivided(sources) else sources[split]
     path, coco = source.path, _read(source.path)
     # Splits are joined by name, as each may number its own classes.
@@ -99,23 +91,29 @@ def open_split(location: str, split: str, depth_units_per_meter: float | None) -
     _refuse_repeats(path, "category id", [str(category.id) for category in coco.categories])
     images = coco.images
     if _is_undivided(sources):
-        names = recorded_names([image.file_name for image in images])
-        images = block_of(images, split, path, lambda image: names[image.file_name])
+        images = block_of(
+            images, split, path, lambda image: image.file_name.replace("\\", "/").rsplit(".", 1)[0]
+        )
     indexes = {name: index for index, name in enumerate(labels)}
     class_ids = {str(one.id): indexes[one.name] for one in coco.categories if one.name in indexes}
     by_image = _by_image(path, coco, class_ids)
-    files, truths = [], []
-    for image, frame in _find_files(source, images):
-        try:
-            size_px = frame_size_px(frame, (image.width, image.height), path)
-        except InputError as error:
-            report(error)
-            continue
-        files.append(frame)
-        truths.append(_truth(path, image, by_image.pop(str(image.id), []), class_ids, size_px))
-    return FileDataset(
-        labels, FrameReader.for_folder(source.root, files, depth_units_per_meter), files, truths
-    )
+
+    def boxes(image: _Image, size_px: tuple[int, int]) -> Iterator[Box]:
+        for one in by_image.pop(str(image.id), ()):
+            x, y, width, height = one.bbox
+            where = f"{path}: annotation {one.id} of {image.file_name}"
+            ignored = bool(one.iscrowd or one.ignore)
+            yield Box((x, y, x + width, y + height), class_ids[str(one.category_id)], ignored, where)
+
+    found, has_color = ImageFinder(source).locate([image.file_name for image in images])
+    labelled = {
+        file: Labels(path, partial(boxes, image), (image.width, image.height))
+        for image, file in zip(images, found, strict=True)
+        if file
+    }
+    frames = labelled_frames(labelled, source.root, options, depth_only=not has_color)
+    siblings = sources if location.is_dir() else label_files(source.root)
+    return Split(source.root, labels, frames, [path, *(one.path for one in siblings.values())])
 
 
 def _is_undivided(sources: dict[str, LabelFile]) -> bool:
@@ -144,30 +142,6 @@ def _refuse_repeats(path: Path, what: str, values: list[str]) -> None:
             raise InputError(f"{path} lists {what} {value} {count} times. Each must be unique.")
 
 
-def _find_files(source: LabelFile, images: list[_Image]) -> list[tuple[_Image, FrameFiles]]:
-    finder = ImageFinder(source)
-    paths = [finder.color(image.file_name) for image in images]
-    has_color = any(paths) or (source.root / "color").is_dir()
-    if not has_color:
-        paths = [finder.depth(image.file_name) for image in images]
-    found = [(image, path) for image, path in zip(images, paths, strict=True) if path]
-    if missing := [image.file_name for image, path in zip(images, paths, strict=True) if path is None]:
-        report(
-            InputError(
-                f"{source.root} is missing {len(missing)} of the {len(images)} images that {source.path} "
-                f"lists: {', '.join(missing[:5])}{', ...' * (len(missing) > 5)}. Put them in color/ or "
-                "images/, or unlist them."
-            )
-        )
-    _refuse_repeats(source.path, "image", [str(path) for _, path in found])
-    if not has_color:
-        if found:
-            logger.warning("There is no color in %s, so its frames have only depth.", source.root)
-        return [(image, FrameFiles(path.stem, None, path)) for image, path in found]
-    frames = pair_depth([path for _, path in found], source.root)
-    return [(image, frame) for (image, _), frame in zip(found, frames, strict=True) if frame]
-
-
 def _by_image(path: Path, coco: _Coco, class_ids: dict[str, int]) -> dict[str, list[_Annotation]]:
     image_ids = {str(image.id) for image in coco.images}
     by_image = defaultdict(list)
@@ -177,40 +151,11 @@ def _by_image(path: Path, coco: _Coco, class_ids: dict[str, int]) -> dict[str, l
         for key, known in (("image_id", image_ids), ("category_id", class_ids)):
             if str(value := getattr(annotation, key)) not in known:
                 fault = f"annotation {annotation.id} has {key} {value}, which the file does not list"
-                report(InputError(f"{path}: {fault}. Correct or remove it."))
+                report(f"{path}: {fault}. Correct or remove it.")
                 break
         else:
             by_image[str(annotation.image_id)].append(annotation)
     return by_image
-
-
-def _truth(
-    path: Path, image: _Image, found: list[_Annotation], class_ids: dict[str, int], size_px: tuple[int, int]
-) -> Truth:
-    return checked_truth(
-        [(x, y, x + width, y + height) for x, y, width, height in (one.bbox for one in found)],
-        [class_ids[str(one.category_id)] for one in found],
-        [bool(one.iscrowd or one.ignore) for one in found],
-        size_px,
-        [f"{path}: annotation {one.id} of {image.file_name}" for one in found],
-    )
-
-
-_ROBOFLOW_FILE = "_annotations.coco.json"
-_IMAGE_FOLDERS = (COLOR_FOLDER, "images", "rgb", "data")
-
-
-@dataclass(frozen=True)
-class LabelFile:
-    """`stated` is what the file or its folder calls the split, such as train2017."""
-
-    path: Path
-    root: Path
-    stated: str
-
-
-class _Outline(msgspec.Struct):
-    images: msgspec.Raw
 
 
 def label_files(location: Path) -> dict[str, LabelFile]:
@@ -228,7 +173,7 @@ def label_files(location: Path) -> dict[str, LabelFile]:
 
 
 def _json_files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.glob("[!.]*.[jJ][sS][oO][nN]") if path.name != CAMERA_FILE)
+    return sorted(path for path in entries(folder, ".json") if path.name != CAMERA_FILE)
 
 
 def _is_coco(path: Path) -> bool:
@@ -250,16 +195,6 @@ def _describe(path: Path) -> LabelFile:
     return LabelFile(folder / path.name, root, path.stem.removeprefix("instances_"))
 
 
-def recorded_names(file_names: list[str]) -> dict[str, str]:
-    """Each path less its extension and what tools add to names, which would shuffle the frames' order."""
-    parts = {name: name.replace("\\", "/").rpartition("/") for name in file_names}
-    stems = {name: original_stem(last.rsplit(".", 1)[0]) for name, (_, _, last) in parts.items()}
-    # Prefixes of digits alone are dates or counters.
-    if any(LABEL_STUDIO_PREFIX.match(stem) and not stem[:8].isdecimal() for stem in stems.values()):
-        stems = {name: LABEL_STUDIO_PREFIX.sub("", stem) for name, stem in stems.items()}
-    return {name: "".join(parts[name][:2]) + stem for name, stem in stems.items()}
-
-
 class ImageFinder:
     """`file_name` often holds a path from the labelling machine, so its longest existing ending counts."""
 
@@ -269,9 +204,24 @@ class ImageFinder:
         folders += [root / stated / name for name in _IMAGE_FOLDERS]
         folders += [root / stated, *(root / name for name in _IMAGE_FOLDERS), source.path.parent, root]
         self._folders = [folder for folder in dict.fromkeys(folders) if folder.is_dir()]
-        self._depth_folder = root / DEPTH_FOLDER
+        self._source, self._depth_folder = source, root / DEPTH_FOLDER
         self._index = cache(_index)
         self._places = cache(self._list_places)
+
+    def locate(self, file_names: list[str]) -> tuple[list[Path | None], bool]:
+        """The file of each name, and whether those are color. Missing ones are reported."""
+        root, listing = self._source.root, self._source.path
+        found = list(map(self.color, file_names))
+        has_color = any(found) or (root / COLOR_FOLDER).is_dir()
+        found = found if has_color else list(map(self.depth, file_names))
+        if missing := [name for name, path in zip(file_names, found, strict=True) if path is None]:
+            report(
+                f"{root} is missing {len(missing)} of the {len(file_names)} images that {listing} lists: "
+                f"{', '.join(missing[:5])}{', ...' * (len(missing) > 5)}. Put them in color/ or images/, or "
+                "unlist them."
+            )
+        _refuse_repeats(listing, "image", [str(path) for path in found if path])
+        return found, has_color or not any(found)
 
     def color(self, file_name: str) -> Path | None:
         path = PureWindowsPath(file_name)
@@ -289,9 +239,9 @@ class ImageFinder:
 
     def _find(self, path: PureWindowsPath, places: list[Path]) -> Path | None:
         stem = original_stem(path.stem)
-        for key in (path.name, stem, LABEL_STUDIO_PREFIX.sub("", stem)):
+        for key in (path.name, stem, UPLOAD_PREFIX.sub("", stem)):
             for place in places:
-                if found := self._index(place, place == self._depth_folder).get(_key(key)):
+                if found := self._index(place, place == self._depth_folder).get(folded(key)):
                     exact = [one for one in found if one.name == path.name]
                     if len(found) > 1 and not exact:
                         raise InputError(f"{found[0]} and {found[1].name} could both be {path}. Remove one.")
@@ -299,14 +249,10 @@ class ImageFinder:
         return None
 
 
-def _key(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
-
-
 def _index(folder: Path, is_depth: bool) -> dict[str, list[Path]]:
     """By name and by stem, since exports change extensions."""
     index: dict[str, list[Path]] = {}
-    for path in images_by_stem(folder).values() if is_depth else color_images(folder):
+    for path in images_in(folder) if is_depth else color_images(folder):
         for name in (path.name, original_stem(path.stem)):
-            index.setdefault(_key(name), []).append(path)
+            index.setdefault(folded(name), []).append(path)
     return index

@@ -1,21 +1,12 @@
-"""KITTI's object layout: image_2/, image_3/, calib/ and label_2/, directly or under training/.
-
-Depth is matched from the two images by SGBM at a frame's first read, and kept in stereo/ of the cache folder
-(RGBD_EDGE_CACHE, else ~/.cache/rgbd-edge), which is safe to delete. Without image_3/, there is no depth.
-The classes are those that the labels use, in KITTI's order. DontCare is an ignore region for every class.
-Each list in ImageSets/ is a split, but for KITTI's own test.txt, whose frames have no labels. Without
-ImageSets/, the frames are divided as `splitting` says.
-"""
-
-from __future__ import annotations
+"""KITTI's object layout, whose depth is matched from the two images once, and then cached."""
 
 import logging
 import math
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from hashlib import sha256
 from pathlib import Path, PureWindowsPath
 
@@ -23,136 +14,28 @@ import cv2
 import numpy as np
 
 from rgbd_edge.calibrate.rectification import Rectification
-from rgbd_edge.calibrate.rig_files import read_rig
-from rgbd_edge.capture.frame_files import FrameFiles, FrameReader, images_by_stem, natural_key
+from rgbd_edge.calibrate.rig_files import read_rig, rig_paths
+from rgbd_edge.capture.frame_files import FrameFiles, FrameReader, entries, images_by_stem, stated_rigs
+from rgbd_edge.capture.frame_names import natural_key
+from rgbd_edge.capture.options import SourceOptions
 from rgbd_edge.capture.stereo import kitti_folder, matching
-from rgbd_edge.capture.stereo.pairs import PairFiles
 from rgbd_edge.core.detections import Truth
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.files import atomic_path, read_text
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.images import image_size_px, read_color
 from rgbd_edge.core.system import FOLDER_VARIABLE, cache_folder
-from rgbd_edge.datasets.dataset import FileDataset, checked_truth, report
+from rgbd_edge.datasets.dataset import report, reported
+from rgbd_edge.datasets.formats.label_files import MAX_LABEL_BYTES, Box, Split, as_truth, checked_truth
 from rgbd_edge.datasets.splitting import block_of, blocks, in_order, split_name
 
 logger = logging.getLogger(__name__)
-
-
-def splits(location: str) -> list[str]:
-    root = kitti_folder(Path(location).expanduser())
-    if root is None or not (label_files := text_files(root / "label_2")):
-        return []
-    return in_order(_image_sets(root) or blocks(len(label_files)))
-
-
-def open_split(location: str, split: str, depth_units_per_meter: float | None) -> FileDataset:
-    root = kitti_folder(Path(location).expanduser())
-    assert root is not None
-    label_files, calibrations = text_files(root / "label_2"), text_files(root / "calib")
-    stated = _image_sets(root)
-    stems = stated[split] if stated else block_of(label_files, split, root)
-    objects = {stem: read_objects(path) for stem, path in label_files.items()}
-    labels = used_labels(objects.values(), root / "label_2")
-    left, right = (images_by_stem(root / side) for side in ("image_2", "image_3"))
-    if not stated and (bare := sorted(left.keys() - label_files.keys())):
-        logger.warning(
-            "%d images of %s have no label file and are left out, such as %s.", len(bare), root, bare[0]
-        )
-    needed = {"label_2": label_files, "image_2": left}
-    if right:
-        needed |= {"image_3": right, "calib": calibrations}
-    else:
-        logger.warning("%s has no images, so the frames have no depth.", root / "image_3")
-    files, truths, pairs = [], [], {}
-    for stem in stems:
-        try:
-            for folder, found in needed.items():
-                if stem not in found:
-                    raise InputError(f"{root / folder} has no file for frame {stem}. Restore it.")
-            size_px = image_size_px(left[stem])
-            if right and image_size_px(right[stem]) != size_px:
-                raise InputError(f"{left[stem]} and {right[stem]} differ in size. Restore the originals.")
-        except InputError as error:
-            report(error)
-            continue
-        truths.append(truth_of(label_files[stem], objects[stem], labels, size_px))
-        files.append(FrameFiles(stem, left[stem], None))
-        pairs[stem] = PairFiles(0.0, stem, left[stem], right.get(stem), calibrations.get(stem))
-    reader = StereoReader(pairs) if right else FrameReader.for_folder(root, files)
-    return FileDataset(labels, reader, files, truths)
-
-
-def label_folder(location: str) -> Path:
-    """The labels of a KITTI folder, with or without images, or the label folder itself."""
-    root = Path(location).expanduser()
-    for folder in (root / "label_2", root / "training" / "label_2", root):
-        if text_files(folder):
-            return folder
-    raise InputError(f"{location} has no KITTI label files. Give label_2/, or the folder that holds it.")
-
-
-def split_stems(labels: Path, split: str) -> list[str]:
-    """The frames of a split, given the label folder."""
-    root, files = labels.resolve().parent, text_files(labels)
-    stated = _image_sets(root)
-    if split not in (known := in_order(stated or blocks(len(files)))):
-        raise InputError(f"{root} has no split {split!r}. Choose from: {', '.join(known)}.")
-    return stated[split] if stated else block_of(files, split, root)
-
-
-def used_labels(frames: Iterable[list[KittiObject]], folder: Path) -> tuple[str, ...]:
-    used = {one.label for found in frames for one in found} - {DONT_CARE}
-    if not used:
-        raise InputError(f"{folder} labels no objects. Export the labels again.")
-    return (*(name for name in CLASSES if name in used), *sorted(used - set(CLASSES), key=natural_key))
-
-
-def text_files(folder: Path) -> dict[str, Path]:
-    return {path.stem: path for path in folder.glob("[!.]*.[tT][xX][tT]")}
-
-
-def _image_sets(root: Path) -> dict[str, list[str]]:
-    top = root.resolve().parent if root.resolve().name == "training" else root
-    sets = {}
-    for name, path in (text_files(root / "ImageSets") or text_files(top / "ImageSets")).items():
-        lines = (line.strip() for line in read_text(path).splitlines())
-        if stems := list(dict.fromkeys(PureWindowsPath(line).stem for line in lines if line)):
-            sets[split_name(name)] = stems
-    # KITTI's test.txt lists the unlabelled frames of testing/, whose numbers repeat those of training/.
-    learned = {*sets.get("train", ()), *sets.get("val", ())}
-    if (top / "testing").is_dir() or not learned.isdisjoint(sets.get("test", ())):
-        sets.pop("test", None)
-    return sets
-
-
-def truth_of(
-    path: Path, objects: list[KittiObject], labels: tuple[str, ...], size_px: tuple[int, int] | None = None
-) -> KittiTruth:
-    """With the image's size, the boxes are checked against it."""
-    boxes = np.array([one.box for one in objects]).reshape(-1, 4)
-    ids = [0 if one.label == DONT_CARE else labels.index(one.label) for one in objects]
-    regions = [one.label == DONT_CARE for one in objects]
-    if size_px:
-        names = [f"{path}, line {one.line}: the {one.label}" for one in objects]
-        truth = checked_truth(boxes, ids, regions, size_px, names)
-    else:
-        truth = Truth(boxes.astype(np.float32), np.array(ids, np.int64), np.array(regions, bool))
-    # AP matches class by class, so each class gets its own copy of a region.
-    rows = [
-        (row, class_id)
-        for row, ignored in enumerate(truth.ignored)
-        for class_id in (range(len(labels)) if ignored else [truth.class_ids[row]])
-    ]
-    kept, class_ids = np.array(rows, np.int64).reshape(-1, 2).T
-    return KittiTruth(truth.boxes[kept], class_ids.copy(), truth.ignored[kept], tuple(objects))
 
 
 CLASSES = ("Car", "Van", "Truck", "Pedestrian", "Person_sitting", "Cyclist", "Tram", "Misc")
 DONT_CARE = "DontCare"
 _SPELLINGS = {name.lower(): name for name in (*CLASSES, DONT_CARE)}  # KITTI's own tools ignore case
 _FIELDS = 15
-_MAX_BYTES = 2**24
 
 
 @dataclass(frozen=True, slots=True)
@@ -182,14 +65,116 @@ class KittiTruth(Truth):
     objects: tuple[KittiObject, ...]
 
 
+def splits(location: Path) -> list[str]:
+    root = kitti_folder(location)
+    if root is None or not (label_files := text_files(root / "label_2")):
+        return []
+    return list(_image_sets(root) or blocks(len(label_files)))
+
+
+def read_split(location: Path, split: str, options: SourceOptions) -> Split:
+    root = kitti_folder(location)
+    assert root is not None
+    label_files, calibrations = text_files(root / "label_2"), text_files(root / "calib")
+    objects = {stem: read_objects(path) for stem, path in label_files.items()}
+    labels = used_labels(objects.values(), root / "label_2")
+    left, right = (images_by_stem(root / side) for side in ("image_2", "image_3"))
+    if not _image_sets(root) and (bare := sorted(left.keys() - label_files.keys())):
+        logger.warning(
+            "%d images of %s have no label file and are left out, such as %s.", len(bare), root, bare[0]
+        )
+    needed = {"label_2": label_files, "image_2": left}
+    if right:
+        needed |= {"image_3": right, "calib": calibrations}
+    else:
+        logger.warning("%s has no images, so the frames have no depth.", root / "image_3")
+    frames: list[tuple[FrameFiles, Truth]] = []
+    rigs = stated_rigs(root)
+    for stem in _stems(root, label_files, split):
+        with reported():
+            for folder, found in needed.items():
+                if stem not in found:
+                    raise InputError(f"{root / folder} has no file for frame {stem}. Restore it.")
+            size_px = image_size_px(left[stem])
+            if right and image_size_px(right[stem]) != size_px:
+                raise InputError(f"{left[stem]} and {right[stem]} differ in size. Restore the originals.")
+            truth = truth_of(label_files[stem], objects[stem], labels, size_px)
+            frames.append((FrameFiles(stem, left[stem], None, None, rigs), truth))
+    reader = partial(StereoReader, right, calibrations) if right else FrameReader
+    return Split(root, labels, frames, [root, _top(root) / "ImageSets"], reader)
+
+
+def label_folder(location: str) -> Path:
+    """The labels of a KITTI folder, with or without images, or the label folder itself."""
+    root = Path(location).expanduser()
+    for folder in (root / "label_2", root / "training" / "label_2", root):
+        if text_files(folder):
+            return folder
+    raise InputError(f"{location} has no KITTI label files. Give label_2/, or the folder that holds it.")
+
+
+def split_stems(labels: Path, split: str) -> list[str]:
+    """The frames of a split, given the label folder."""
+    return _stems(labels.resolve().parent, text_files(labels), split)
+
+
+def _stems(root: Path, files: dict[str, Path], split: str) -> list[str]:
+    stated = _image_sets(root)
+    if split not in (known := in_order(stated or blocks(len(files)))):
+        raise InputError(f"{root} has no split {split!r}. Choose from: {', '.join(known)}.")
+    return stated[split] if stated else block_of(files, split, root)
+
+
+def used_labels(frames: Iterable[list[KittiObject]], folder: Path) -> tuple[str, ...]:
+    used = {one.label for found in frames for one in found} - {DONT_CARE}
+    if not used:
+        raise InputError(f"{folder} labels no objects. Export the labels again.")
+    return (*(name for name in CLASSES if name in used), *sorted(used - set(CLASSES), key=natural_key))
+
+
+def text_files(folder: Path) -> dict[str, Path]:
+    return {path.stem: path for path in entries(folder, ".txt")}
+
+
+def _top(root: Path) -> Path:
+    return root.resolve().parent if root.resolve().name == "training" else root
+
+
+def _image_sets(root: Path) -> dict[str, list[str]]:
+    top, sets = _top(root), {}
+    for name, path in (text_files(root / "ImageSets") or text_files(top / "ImageSets")).items():
+        lines = (line.strip() for line in read_text(path).splitlines())
+        if stems := list(dict.fromkeys(PureWindowsPath(line).stem for line in lines if line)):
+            sets[split_name(name)] = stems
+    # KITTI's test.txt lists the unlabelled frames of testing/, whose numbers repeat those of training/.
+    learned = {*sets.get("train", ()), *sets.get("val", ())}
+    if (top / "testing").is_dir() or not learned.isdisjoint(sets.get("test", ())):
+        sets.pop("test", None)
+    return sets
+
+
+def truth_of(
+    path: Path, objects: list[KittiObject], labels: tuple[str, ...], size_px: tuple[int, int] | None = None
+) -> KittiTruth:
+    """With the image's size, the boxes are checked against it."""
+    boxes = [
+        Box(one.box, class_id, one.label == DONT_CARE, f"{path}, line {one.line}: the {one.label}")
+        for one in objects
+        # AP matches class by class, so each class gets its own copy of a region.
+        for class_id in (range(len(labels)) if one.label == DONT_CARE else [labels.index(one.label)])
+    ]
+    truth = checked_truth(boxes, size_px) if size_px else as_truth(boxes)
+    return KittiTruth(truth.boxes, truth.class_ids, truth.ignored, tuple(objects))
+
+
 def read_objects(path: Path) -> list[KittiObject]:
     objects = []
-    for line, text in enumerate(read_text(path, _MAX_BYTES).splitlines(), 1):
+    for line, text in enumerate(read_text(path, MAX_LABEL_BYTES).splitlines(), 1):
         if fields := text.split():
             try:
                 objects.append(_parse(line, fields))
             except ValueError as error:
-                report(InputError(f"{path}, line {line}: {error}. Correct or remove the line."))
+                report(f"{path}, line {line}: {error}. Correct or remove the line.")
     return objects
 
 
@@ -211,40 +196,44 @@ def _parse(line: int, fields: list[str]) -> KittiObject:
     )
 
 
-@dataclass(frozen=True)
-class StereoReader:
-    """`pairs` is keyed by frame name. The default quality is a live source's, so training sees the same."""
+class StereoReader(FrameReader):
+    """Files are keyed by frame name. The default quality is a live source's, so training sees the same."""
 
-    pairs: dict[str, PairFiles]
-    quality: str = "default"
+    def __init__(
+        self,
+        right: dict[str, Path],
+        calibrations: dict[str, Path],
+        frames: Sequence[FrameFiles],
+        options: SourceOptions,
+    ) -> None:
+        self._right, self._calibrations, self._options = right, calibrations, options
+        self._settings = options.get("stereo_quality") or "default", options.get("nearest_m")
 
     def read(self, files: FrameFiles) -> Frame:
-        pair = self.pairs[files.name]
-        assert pair.left and pair.right and pair.calibration
-        color = read_color(pair.left)
-        size_px = color.shape[1], color.shape[0]
-        rig = read_rig(pair.calibration)
+        calibration = Path(self._options.get("calibration") or self._calibrations[files.name])
+        left, rig = read_color(files.image), read_rig(calibration)
+        size_px = left.shape[1], left.shape[0]
         try:
             view = Rectification(rig, size_px)
         except InputError as error:
-            raise InputError(f"{pair.calibration}: {error}") from error
-        path = self._cache_path(pair.left, pair.right, pair.calibration)
+            raise InputError(f"{calibration}: {error}") from error
+        path = self._cache_path(files.image, self._right[files.name], *rig_paths(calibration))
         depth_m = _load(path)
         if depth_m is None:
-            left, right = pair.read()
+            right = read_color(self._right[files.name])
             if view.rectify(left, right)[0] is not left:
                 raise InputError(
-                    f"{pair.calibration} describes cameras that are not rectified, and rectifying would "
+                    f"{calibration} describes cameras that are not rectified, and rectifying would "
                     "misplace the boxes. Label rectified images."
                 )
-            depth_m = matching.StereoDepth(view.intrinsics, view.baseline_m, size_px, self.quality)(
+            depth_m = matching.StereoDepth(view.intrinsics, view.baseline_m, size_px, *self._settings)(
                 left, right
             )
             _store(path, depth_m)
-        return Frame(color, depth_m, view.intrinsics, 0.0, files.name)
+        return Frame(left, depth_m, view.intrinsics, name=files.name)
 
     def _cache_path(self, *inputs: Path) -> Path:
-        key = sha256(f"{self.quality} {cv2.__version__}".encode())
+        key = sha256(f"{self._settings} {cv2.__version__}".encode())
         # The matcher's settings are constants of its module.
         for path in (*inputs, Path(matching.__file__)):
             try:

@@ -1,202 +1,39 @@
 """Pascal VOC: an XML file for each image."""
 
-from __future__ import annotations
-
 import codecs
 import logging
 import math
+from collections.abc import Iterator
 from contextlib import nullcontext
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-import numpy as np
-
-from rgbd_edge.capture.frame_files import FrameReader
+from rgbd_edge.capture.frame_files import child, color_images, entries, subfolders
+from rgbd_edge.capture.frame_names import folded, original_stem
+from rgbd_edge.capture.options import SourceOptions
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.files import MAX_TEXT_BYTES
-from rgbd_edge.datasets.dataset import FileDataset, checked_truth, collecting, frame_size_px, report
-from rgbd_edge.datasets.depth_pairing import (
-    color_images,
-    folded,
-    original_stem,
-    pair_depth,
-    recorded_stem,
-    subfolders,
-)
+from rgbd_edge.datasets.dataset import collecting, report, reported
 from rgbd_edge.datasets.formats.label_files import (
     MAX_LABEL_BYTES,
-    by_split,
-    by_stem,
-    child,
+    Box,
+    Labels,
+    Split,
+    by_folded_stem,
     class_name,
-    entries,
     image_stem,
+    labelled_frames,
     read_lines,
-    split_folders,
 )
-from rgbd_edge.datasets.splitting import USUAL_SPLITS, block_of, blocks, split_name
+from rgbd_edge.datasets.splitting import USUAL_SPLITS, block_of, blocks, by_split, split_folders, split_name
 
 logger = logging.getLogger(__name__)
 
-
 _XML_FOLDERS = ("annotations", "labels", "xml")
 _COLOR_FOLDERS = ("jpegimages", "images", "color", "rgb")
-
-
-class _Split(NamedTuple):
-    xml_folder: Path
-    color_folder: Path
-    listing: Path | None = None
-    block: str | None = None  # of a dataset that states no splits
-
-
-def splits(location: str) -> list[str]:
-    return list(_layout(_root(location)))
-
-
-def open_split(location: str, split: str, depth_units_per_meter: float | None) -> FileDataset:
-    root = _root(location)
-    layout = _layout(root)
-    annotations, names, one_based = _read(layout, split)
-    indexes = {name: index for index, name in enumerate(dict.fromkeys([*_declared(root), *sorted(names)]))}
-    if not indexes:
-        raise InputError(f"The XML files in {root} hold no objects. Export the labels again.")
-    logger.info("Corners in %s count from %d.", root, one_based)
-    colors = _colors(layout[split], annotations)
-    files, truths = [], []
-    for path, frame in zip(colors.values(), pair_depth(list(colors), root), strict=True):
-        if frame is None:
-            continue
-        objects = annotations[path].objects
-        try:
-            size_px = frame_size_px(frame, annotations[path].size_px, path)
-        except InputError as error:
-            report(error)
-            continue
-        boxes = np.array([one.corners for one in objects]).reshape(-1, 4)
-        boxes[:, :2] -= one_based  # the last pixel is inside the box, so the far corner stays
-        class_ids, ignored = [indexes[one.name] for one in objects], [one.difficult for one in objects]
-        where = [f"{path}: object {one.number}" for one in objects]
-        truths.append(checked_truth(boxes, class_ids, ignored, size_px, where))
-        files.append(frame)
-    reader = FrameReader.for_folder(root, files, depth_units_per_meter)
-    return FileDataset(tuple(indexes), reader, files, truths)
-
-
-def _root(location: str) -> Path:
-    """A VOCdevkit stands for the one year that it holds."""
-    root = Path(location).expanduser().absolute()
-    inner = subfolders(child(root, "vocdevkit") or root)
-    years = [path for path in inner if path.name.startswith("VOC") and child(path, "annotations")]
-    if len(years) > 1:
-        raise InputError(f"{years[0]} and {years[1].name} are separate datasets. Give the one to use.")
-    return years[0] if years else root
-
-
-def _layout(root: Path) -> dict[str, _Split]:
-    whole = _folders(root)
-    if _has_annotations(whole):
-        sets = child(root, "imagesets") or root
-        texts = list(entries(child(sets, "main") or sets, ".txt"))
-        # cat_train.txt is a list for classification. Beside the images, other text files are not lists.
-        texts = [path for path in texts if "_" not in path.stem]
-        lists = by_split((p.stem, p) for p in texts if sets != root or split_name(p.stem) in USUAL_SPLITS)
-        if list(lists) == ["default"]:  # CVAT's name for no split
-            lists = {}
-        if "trainval" in lists and not lists.keys() & {"train", "val"}:  # beside val, it would leak
-            lists = {"train": lists.pop("trainval"), **lists}
-        if lists:
-            return {name: whole._replace(listing=path) for name, path in lists.items()}
-        count = sum(1 for _ in entries(whole.xml_folder, ".xml"))
-        return {name: whole._replace(block=name) for name in blocks(count)}
-    found = {name: _folders(folder) for name, folder in split_folders(root).items()}
-    if whole.xml_folder != root:
-        colors = split_folders(whole.color_folder)
-        for name, folder in split_folders(whole.xml_folder).items():
-            found[name] = _Split(folder, colors.get(name, whole.color_folder))
-    return {name: found[name] for name in USUAL_SPLITS if name in found and _has_annotations(found[name])}
-
-
-def _folders(folder: Path) -> _Split:
-    colors = child(folder, *_COLOR_FOLDERS) or folder
-    beside = colors if any(entries(colors, ".xml")) else folder
-    return _Split(child(folder, *_XML_FOLDERS) or beside, colors)
-
-
-def _has_annotations(split: _Split) -> bool:
-    return any(is_annotation(path) for path in entries(split.xml_folder, ".xml") if path.is_file())
-
-
-def _read(layout: dict[str, _Split], split: str) -> tuple[dict[Path, Annotation], set[str], bool]:
-    """The split's annotations. Classes and the first pixel's number are settled over all splits."""
-    listed = cache(lambda folder: by_stem(sorted(entries(folder, ".xml"))))
-    own = _listed(layout[split], listed(layout[split].xml_folder))
-    names: set[str] = set()
-    annotations, one_based = {}, True
-    for folder in dict.fromkeys(one.xml_folder for one in layout.values()):
-        for path in listed(folder).values():
-            with nullcontext() if path in own else collecting():  # other splits tell of their own faults
-                try:
-                    annotation = read_annotation(path)
-                except InputError as error:
-                    report(error)
-                    continue
-            names.update(one.name for one in annotation.objects)
-            corners = (value for one in annotation.objects for value in one.corners)
-            one_based = one_based and all(value >= 1 and value.is_integer() for value in corners)
-            if path in own:
-                annotations[path] = annotation
-    return {path: annotations[path] for path in own if path in annotations}, names, one_based
-
-
-def _listed(split: _Split, xmls: dict[str, Path]) -> dict[Path, None]:
-    if split.block:
-        chosen = block_of(xmls.values(), split.block, split.xml_folder, lambda xml: recorded_stem(xml.stem))
-        return dict.fromkeys(chosen)
-    if split.listing is None:
-        return dict.fromkeys(xmls.values())
-    paths: dict[Path, None] = {}
-    lines = read_lines(split.listing, MAX_TEXT_BYTES)
-    if not lines:
-        raise InputError(f"{split.listing} lists no images. Add their names, one a line.")
-    for number, line in lines:
-        if path := xmls.get(image_stem(line)):
-            paths[path] = None
-        else:
-            where = f"{split.listing}, line {number}"
-            report(InputError(f"{where}: {line[:200]!r} has no XML in {split.xml_folder}. Add or unlist it."))
-    return paths
-
-
-def _colors(split: _Split, annotations: dict[Path, Annotation]) -> dict[Path, Path]:
-    """Each image with its XML. The XML's own stem wins, since <filename> outlives a renaming."""
-    images = by_stem(color_images(split.color_folder))
-    originals = {original_stem(stem): path for stem, path in images.items()}
-    found: dict[Path, Path] = {}
-    for path, annotation in annotations.items():
-        stem = folded(path.stem)
-        color = images.get(stem) or originals.get(original_stem(stem))
-        color = color or images.get(image_stem(annotation.file_name))
-        if color is None:
-            report(InputError(f"{path} has no image in {split.color_folder}. Restore it, or remove the XML."))
-        elif (other := found.setdefault(color, path)) != path:
-            report(InputError(f"{other} and {path.name} both label {color}. Remove one of them."))
-    stems = {folded(path.stem) for path in entries(split.xml_folder, ".xml")}
-    if left := [path for stem, path in images.items() if path not in found and stem not in stems]:
-        logger.warning("%d images have no XML file and are left out, such as %s.", len(left), left[0])
-    return found
-
-
-def _declared(root: Path) -> list[str]:
-    """The order of the classes, where a file gives it. CVAT's rows are name:color:parts:actions."""
-    path = child(root, "labelmap.txt", "classes.txt", "labels.txt")
-    names = [class_name(line.rsplit(":", 3)[0], path) for _, line in read_lines(path)] if path else []
-    return [name for name in names if name.strip("_") != "background"]
-
-
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 
@@ -216,6 +53,146 @@ class Annotation(NamedTuple):
     objects: list[Object]
 
 
+class _Place(NamedTuple):
+    xml_folder: Path
+    color_folder: Path
+    listing: Path | None = None
+    block: str | None = None  # of a dataset that states no splits
+
+
+def splits(location: Path) -> list[str]:
+    return list(_layout(_root(location)))
+
+
+def read_split(location: Path, split: str, options: SourceOptions) -> Split:
+    root = _root(location)
+    layout = _layout(root)
+    annotations, names, one_based = _read(layout, split)
+    indexes = {name: index for index, name in enumerate(dict.fromkeys([*_declared(root), *sorted(names)]))}
+    if not indexes:
+        raise InputError(f"The XML files in {root} hold no objects. Export the labels again.")
+    logger.info("Corners in %s count from %d.", root, one_based)
+
+    def boxes(path: Path, size_px: tuple[int, int]) -> Iterator[Box]:
+        for number, name, (x1, y1, x2, y2), difficult in annotations[path].objects:
+            corners = x1 - one_based, y1 - one_based, x2, y2  # the last pixel is inside the box
+            yield Box(corners, indexes[name], difficult, f"{path}: object {number}")
+
+    labelled = {
+        color: Labels(path, partial(boxes, path), annotations[path].size_px)
+        for color, path in _colors(layout[split], annotations).items()
+    }
+    return Split(root, tuple(indexes), labelled_frames(labelled, root, options), [root])
+
+
+def _root(location: Path) -> Path:
+    """A VOCdevkit stands for the one year that it holds."""
+    root = location.absolute()
+    inner = subfolders(child(root, "vocdevkit") or root)
+    years = [path for path in inner if path.name.startswith("VOC") and child(path, "annotations")]
+    if len(years) > 1:
+        raise InputError(f"{years[0]} and {years[1].name} are separate datasets. Give the one to use.")
+    return years[0] if years else root
+
+
+def _layout(root: Path) -> dict[str, _Place]:
+    whole = _folders(root)
+    if _has_annotations(whole):
+        sets = child(root, "imagesets") or root
+        texts = list(entries(child(sets, "main") or sets, ".txt"))
+        # cat_train.txt is a list for classification. Beside the images, other text files are not lists.
+        texts = [path for path in texts if "_" not in path.stem]
+        lists = by_split((p.stem, p) for p in texts if sets != root or split_name(p.stem) in USUAL_SPLITS)
+        if list(lists) == ["default"]:  # CVAT's name for no split
+            lists = {}
+        if "trainval" in lists and not lists.keys() & {"train", "val"}:  # beside val, it would leak
+            lists = {"train": lists.pop("trainval"), **lists}
+        if lists:
+            return {name: whole._replace(listing=path) for name, path in lists.items()}
+        count = sum(1 for _ in entries(whole.xml_folder, ".xml"))
+        return {name: whole._replace(block=name) for name in blocks(count)}
+    found = {name: _folders(folder) for name, folder in split_folders(root).items()}
+    if whole.xml_folder != root:
+        colors = split_folders(whole.color_folder)
+        for name, folder in split_folders(whole.xml_folder).items():
+            found[name] = _Place(folder, colors.get(name, whole.color_folder))
+    return {name: found[name] for name in USUAL_SPLITS if name in found and _has_annotations(found[name])}
+
+
+def _folders(folder: Path) -> _Place:
+    colors = child(folder, *_COLOR_FOLDERS) or folder
+    beside = colors if any(entries(colors, ".xml")) else folder
+    return _Place(child(folder, *_XML_FOLDERS) or beside, colors)
+
+
+def _has_annotations(split: _Place) -> bool:
+    return any(is_annotation(path) for path in entries(split.xml_folder, ".xml") if path.is_file())
+
+
+def _read(layout: dict[str, _Place], split: str) -> tuple[dict[Path, Annotation], set[str], bool]:
+    """The split's annotations. Classes and the first pixel's number are settled over all splits."""
+    listed = cache(lambda folder: by_folded_stem(sorted(entries(folder, ".xml"))))
+    own = _listed(layout[split], listed(layout[split].xml_folder))
+    names: set[str] = set()
+    annotations, one_based = {}, True
+    for folder in dict.fromkeys(one.xml_folder for one in layout.values()):
+        for path in listed(folder).values():
+            # Other splits tell of their own faults.
+            with nullcontext() if path in own else collecting(), reported():
+                annotation = read_annotation(path)
+                names.update(one.name for one in annotation.objects)
+                corners = (value for one in annotation.objects for value in one.corners)
+                one_based = one_based and all(value >= 1 and value.is_integer() for value in corners)
+                if path in own:
+                    annotations[path] = annotation
+    return {path: annotations[path] for path in own if path in annotations}, names, one_based
+
+
+def _listed(split: _Place, xmls: dict[str, Path]) -> dict[Path, None]:
+    if split.block:
+        chosen = block_of(xmls.values(), split.block, split.xml_folder, lambda xml: xml.stem)
+        return dict.fromkeys(chosen)
+    if split.listing is None:
+        return dict.fromkeys(xmls.values())
+    paths: dict[Path, None] = {}
+    lines = read_lines(split.listing, MAX_TEXT_BYTES)
+    if not lines:
+        raise InputError(f"{split.listing} lists no images. Add their names, one a line.")
+    for number, line in lines:
+        if path := xmls.get(image_stem(line)):
+            paths[path] = None
+        else:
+            where = f"{split.listing}, line {number}"
+            report(f"{where}: {line[:200]!r} has no XML in {split.xml_folder}. Add or unlist it.")
+    return paths
+
+
+def _colors(split: _Place, annotations: dict[Path, Annotation]) -> dict[Path, Path]:
+    """Each image with its XML. The XML's own stem wins, since <filename> outlives a renaming."""
+    images = by_folded_stem(color_images(split.color_folder))
+    originals = {original_stem(stem): path for stem, path in images.items()}
+    found: dict[Path, Path] = {}
+    for path, annotation in annotations.items():
+        stem = folded(path.stem)
+        color = images.get(stem) or originals.get(original_stem(stem))
+        color = color or images.get(image_stem(annotation.file_name))
+        if color is None:
+            report(f"{path} has no image in {split.color_folder}. Restore it, or remove the XML.")
+        elif (other := found.setdefault(color, path)) != path:
+            report(f"{other} and {path.name} both label {color}. Remove one of them.")
+    stems = {folded(path.stem) for path in entries(split.xml_folder, ".xml")}
+    if left := [path for stem, path in images.items() if path not in found and stem not in stems]:
+        logger.warning("%d images have no XML file and are left out, such as %s.", len(left), left[0])
+    return found
+
+
+def _declared(root: Path) -> list[str]:
+    """The order of the classes, where a file gives it. CVAT's rows are name:color:parts:actions."""
+    path = child(root, "labelmap.txt", "classes.txt", "labels.txt")
+    names = [class_name(line.rsplit(":", 3)[0], path) for _, line in read_lines(path)] if path else []
+    return [name for name in names if name.strip("_") != "background"]
+
+
 def is_annotation(path: Path) -> bool:
     """Calibrations are XML too. Only the start is read, so that a damaged file is still told of."""
     with path.open("rb") as file:
@@ -228,10 +205,8 @@ def read_annotation(path: Path) -> Annotation:
         raise InputError(f"{path} is not Pascal VOC: it has no <annotation> at the top. Move it elsewhere.")
     objects = []
     for number, node in enumerate(root.findall("object"), 1):  # not iter(): a <part> has a box of its own
-        try:
+        with reported():
             objects.append(_object(node, number, f"{path}: object {number}"))
-        except InputError as error:
-            report(error)
     width, height = (_number(root.findtext(f"size/{side}")) for side in ("width", "height"))
     size_px = (round(width) if width > 0 else None, round(height) if height > 0 else None)
     return Annotation(root.findtext("filename", "").strip(), size_px, objects)

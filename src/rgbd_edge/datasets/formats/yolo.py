@@ -1,81 +1,100 @@
-"""YOLO: a text file of `class cx cy w h` rows for each image."""
-
-from __future__ import annotations
+"""YOLO: a text file of `class cx cy w h` rows for each image, with data.yaml, obj.data or classes.txt."""
 
 import logging
 import math
 import os
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-import numpy as np
 import yaml
 from PIL import ExifTags, Image
 
-from rgbd_edge.calibrate.camera_json import Camera
-from rgbd_edge.capture.frame_files import FrameReader
-from rgbd_edge.core.detections import Truth
-from rgbd_edge.core.errors import InputError
+from rgbd_edge.calibrate.rig import Rig
+from rgbd_edge.capture.folder import COLOR_FOLDERS, DEPTH_FOLDER_NAME
+from rgbd_edge.capture.frame_files import child, color_images, entries, subfolders
+from rgbd_edge.capture.frame_names import folded
+from rgbd_edge.capture.options import SourceOptions
+from rgbd_edge.core.errors import InputError, brief
 from rgbd_edge.core.files import MAX_TEXT_BYTES, read_text
 from rgbd_edge.core.images import COLOR_SUFFIXES
-from rgbd_edge.datasets.dataset import FileDataset, checked_truth, frame_size_px, report
-from rgbd_edge.datasets.depth_pairing import folded, pair_depth, recorded_stem
+from rgbd_edge.datasets.dataset import report, reported
 from rgbd_edge.datasets.formats.label_files import (
-    by_stem,
-    child,
+    Box,
+    Labels,
+    Split,
+    by_folded_stem,
     class_name,
-    entries,
-    images_below,
+    labelled_frames,
     read_lines,
-    split_folders,
 )
-from rgbd_edge.datasets.splitting import USUAL_SPLITS, block_of, blocks, split_name
+from rgbd_edge.datasets.splitting import USUAL_SPLITS, block_of, blocks, split_folders, split_name
 
 logger = logging.getLogger(__name__)
 
-
 _OVERSHOOT = 0.0101  # Ultralytics accepts values up to 1.01, so datasets have them
-_COLOR_FOLDERS = ("images", "jpegimages", "color", "rgb")
+MAX_CONFIG_BYTES = 2**20
+MAX_CLASSES = 100_000
+UNDIVIDED = ""  # the only key of `splits` where the dataset states none
+_SUFFIXES = (".yaml", ".yml", ".data")
+_USUAL_STEMS = ("data", "dataset", "obj")
+_NOTHING: tuple[object, ...] = ("", "~", "null", "None", [])
 
 
-def splits(location: str) -> list[str]:
-    config = find_config(Path(location))
+@dataclass(frozen=True)
+class Config:
+    """`splits` holds folders and list files as written. `keypoint_values` follow each box in a row."""
+
+    path: Path
+    root: Path
+    splits: dict[str, list[str]]
+    names: dict[int, str]
+    names_file: Path | None
+    keypoint_values: int = 0
+    depth_units_per_meter: float | None = None
+
+
+def splits(location: Path) -> list[str]:
+    config = find_config(location)
     if config and UNDIVIDED in config.splits:
         return list(blocks(len(_images(config, UNDIVIDED)[0])))
     return list(config.splits) if config else []
 
 
-def open_split(location: str, split: str, depth_units_per_meter: float | None) -> FileDataset:
-    config = find_config(Path(location))
+def read_split(location: Path, split: str, options: SourceOptions) -> Split:
+    config = find_config(location)
     assert config is not None
     indexes = {name: index for index, name in enumerate(dict.fromkeys(config.names.values()))}
-    class_ids = {number: indexes[name] for number, name in config.names.items()}
     if UNDIVIDED in config.splits:
-        colors, whole_folders = block_of(_images(config, UNDIVIDED)[0], split, config.root, _order), False
+        colors, whole_folders = _images(config, UNDIVIDED)[0], False
+        colors = block_of(colors, split, config.root, lambda color: f"{color.parent.name}/{color.stem}")
     else:
         colors, whole_folders = _images(config, split)
-    label_files = _label_files(colors, whole_folders)
-    files, truths = [], []
-    for color, frame, path in zip(colors, pair_depth(colors, config.root), label_files, strict=True):
-        if frame is None:
-            continue
-        try:
-            size_px = frame_size_px(frame)
-            _refuse_rotation(color)
-            truths.append(_truth(path, size_px, class_ids, config))
-            files.append(frame)
-        except InputError as error:
-            report(error)
-    stated = Camera(config.path, depth_units_per_meter=config.depth_units_per_meter)
-    reader = FrameReader.for_folder(config.root, files, depth_units_per_meter, layout_camera=stated)
-    return FileDataset(tuple(indexes), reader, files, truths)
 
+    def boxes(color: Path, path: Path | None, size_px: tuple[int, int]) -> Iterator[Box]:
+        _refuse_rotation(color)
+        rows: dict[tuple[float, ...], str] = {}  # a repeated row counts once
+        for line_number, line in read_lines(path) if path else ():
+            with reported():
+                rows.setdefault(_row(line, where := f"{path}, line {line_number}", config), where)
+        for (number, *shares), where in rows.items():
+            shares = [min(max(one, 0), 1) if abs(one - 0.5) <= 0.5 + _OVERSHOOT else one for one in shares]
+            corners = [share * side for share, side in zip(shares, size_px * 2, strict=True)]
+            yield Box(corners, indexes[config.names[int(number)]], False, where)
 
-def _order(color: Path) -> str:
-    return f"{color.parent.name}/{recorded_stem(color.stem)}"
+    texts = dict(zip(colors, _label_files(colors, whole_folders), strict=True))
+    labelled = {color: Labels(path, partial(boxes, color, path)) for color, path in texts.items()}
+    layout = Rig(depth_units_per_meter=config.depth_units_per_meter, path=config.path)
+    stated = (resolve(one, config.root, config.path.parent) for own in config.splits.values() for one in own)
+    paths = [
+        config.path,
+        *filter(None, (config.names_file, *stated)),
+        *{p.parent for p in texts.values() if p},
+    ]
+    return Split(config.root, tuple(indexes), labelled_frames(labelled, config.root, options, layout), paths)
 
 
 def _images(config: Config, split: str) -> tuple[list[Path], bool]:
@@ -86,12 +105,25 @@ def _images(config: Config, split: str) -> tuple[list[Path], bool]:
         if path is None:
             raise InputError(f"{config.path}: there is no {written} in {config.root}. Correct '{split}'.")
         whole_folders &= path.is_dir()
-        colors += images_below(path) if path.is_dir() else _listed(path, config.root)
+        colors += _images_below(path) if path.is_dir() else _listed(path, config.root)
     if not colors:
         raise InputError(
             f"{config.path}: the split {split or 'train'} has no images. Add them, or correct its path."
         )
     return list(dict.fromkeys(colors)), whole_folders
+
+
+def _images_below(folder: Path) -> list[Path]:
+    """Less those in folders of depth. A link that leads back is followed once."""
+    seen, waiting, images = set(), [folder], []
+    while waiting:
+        if (real := (current := waiting.pop()).resolve()) not in seen:
+            seen.add(real)
+            images += color_images(current)
+            waiting += [
+                path for path in subfolders(current)[::-1] if not DEPTH_FOLDER_NAME.fullmatch(path.name)
+            ]
+    return images
 
 
 def _listed(path: Path, root: Path) -> list[Path]:
@@ -106,23 +138,21 @@ def _listed(path: Path, root: Path) -> list[Path]:
         if line.isprintable() and (color := images(str(written.parent)).get(folded(written.name))):
             colors.append(color)
         else:
-            report(
-                InputError(f"{path}, line {number}: there is no image {line[:200]!r}. Restore or unlist it.")
-            )
+            report(f"{path}, line {number}: there is no image {line[:200]!r}. Restore or unlist it.")
     return colors
 
 
 def _label_files(colors: list[Path], whole_folders: bool) -> list[Path | None]:
     """None stands for an image of background."""
     folders = {folder: _label_folder(folder) for folder in dict.fromkeys(color.parent for color in colors)}
-    texts = {folder: by_stem(entries(labels, ".txt")) for folder, labels in folders.items()}
+    texts = {folder: by_folded_stem(entries(labels, ".txt")) for folder, labels in folders.items()}
     found = [texts[color.parent].get(folded(color.stem)) for color in colors]
     if not any(found):
         expected = folders[colors[0].parent] / f"{colors[0].stem}.txt"
         raise InputError(f"No image of the split has a label file, such as {expected}. Put the labels there.")
     uses = Counter(filter(None, found))
     for path in (path for path, count in uses.items() if count > 1):
-        report(InputError(f"{path} labels {uses[path]} images of the same stem. Remove all but one of them."))
+        report(f"{path} labels {uses[path]} images of the same stem. Remove all but one of them.")
     unused = (path for own in texts.values() for path in own.values() if path not in uses)
     if whole_folders and (orphans := sorted(path for path in unused if path.stem.lower() != "classes")):
         logger.warning("%d label files have no image, such as %s.", len(orphans), orphans[0])
@@ -132,7 +162,7 @@ def _label_files(colors: list[Path], whole_folders: bool) -> list[Path | None]:
 def _label_folder(folder: Path) -> Path:
     """The last `images` in the path becomes `labels`. Darknet keeps the labels beside the images."""
     for above in (folder, *folder.parents):
-        if above.name.lower() in _COLOR_FOLDERS:
+        if above.name.lower() in COLOR_FOLDERS:
             labels = (child(above.parent, "labels") or above.parent / "labels") / folder.relative_to(above)
             beside = not labels.is_dir() and any(entries(folder, ".txt"))
             return folder if beside else labels
@@ -148,20 +178,6 @@ def _refuse_rotation(color: Path) -> None:
                     f"{color} has a rotation tag, so its boxes may be for the turned picture or the stored "
                     "one. Save it as it was shown when labelled, without the tag."
                 )
-
-
-def _truth(path: Path | None, size_px: tuple[int, int], class_ids: dict[int, int], config: Config) -> Truth:
-    rows: dict[tuple[float, ...], str] = {}  # a repeated row counts once
-    for number, line in read_lines(path) if path else ():
-        where = f"{path}, line {number}"
-        try:
-            rows.setdefault(_row(line, where, config), where)
-        except InputError as error:
-            report(error)
-    corners = np.array([row[1:] for row in rows]).reshape(-1, 4)
-    corners = np.where(np.abs(corners - 0.5) <= 0.5 + _OVERSHOOT, corners.clip(0, 1), corners)
-    ids = [class_ids[int(row[0])] for row in rows]
-    return checked_truth(corners * (size_px * 2), ids, [False] * len(ids), size_px, list(rows.values()))
 
 
 def _row(line: str, where: str, config: Config) -> tuple[float, ...]:
@@ -198,28 +214,8 @@ def _row(line: str, where: str, config: Config) -> tuple[float, ...]:
     return number, *corners
 
 
-MAX_CONFIG_BYTES = 2**20
-MAX_CLASSES = 100_000
-UNDIVIDED = ""  # the only key of `splits` where the dataset states none
-_SUFFIXES = (".yaml", ".yml", ".data")
-_USUAL_STEMS = ("data", "dataset", "obj")
-_NOTHING: tuple[object, ...] = ("", "~", "null", "None", [])
-
-
-@dataclass(frozen=True)
-class Config:
-    """`splits` holds folders and list files as written. `keypoint_values` follow each box in a row."""
-
-    path: Path
-    root: Path
-    splits: dict[str, list[str]]
-    names: dict[int, str]
-    keypoint_values: int = 0
-    depth_units_per_meter: float | None = None
-
-
 def find_config(location: Path) -> Config | None:
-    location = Path(os.path.normpath(location.expanduser().absolute()))
+    location = Path(os.path.normpath(location.absolute()))
     if location.is_file():
         return _read(location) if location.suffix.lower() in _SUFFIXES else None
     paths = sorted(path for path in entries(location, *_SUFFIXES) if _describes_dataset(path))
@@ -266,9 +262,9 @@ def _fields(path: Path) -> dict[str, Any]:
             # nothing, and an alias is a reference, never a copy.
             found = yaml.load(read_text(path, MAX_CONFIG_BYTES), yaml.BaseLoader)
         except (yaml.YAMLError, RecursionError) as error:
-            cause = " ".join(str(error).split())[:300]
             raise InputError(
-                f"{path} is not valid YAML: {cause}. Indent with spaces; put Windows paths in single quotes."
+                f"{path} is not valid YAML: {brief(error)}. Indent with spaces; put Windows paths in "
+                "single quotes."
             ) from error
     fields: dict[str, Any] = {}
     for key, value in found.items() if isinstance(found, dict) else ():
@@ -295,7 +291,7 @@ def _read(path: Path) -> Config:
         splits.pop("test", None)  # Roboflow lists it even where it exported none
     keypoint_values = int(math.prod(_numbers(path, fields, "kpt_shape")[:2])) if "kpt_shape" in fields else 0
     units = _numbers(path, fields, "depth_scale")[0] if "depth_scale" in fields else None
-    return Config(path, root, splits, _names(path, root, fields), keypoint_values, units)
+    return Config(path, root, splits, *_names(path, root, fields), keypoint_values, units)
 
 
 def _from_folders(root: Path) -> Config | None:
@@ -305,7 +301,7 @@ def _from_folders(root: Path) -> Config | None:
         return None
     folders = split_folders(images) or {UNDIVIDED: images}
     splits = {name: [str(folder)] for name, folder in folders.items()}
-    return Config(classes, root, splits, _names(classes, root, {"names": classes.name}))
+    return Config(classes, root, splits, *_names(classes, root, {"names": classes.name}))
 
 
 def _texts(path: Path, fields: dict[str, Any], key: str) -> list[str]:
@@ -328,7 +324,9 @@ def _numbers(path: Path, fields: dict[str, Any], key: str) -> list[float]:
     return numbers
 
 
-def _names(path: Path, root: Path, fields: dict[str, Any]) -> dict[int, str]:
+def _names(path: Path, root: Path, fields: dict[str, Any]) -> tuple[dict[int, str], Path | None]:
+    """The classes by number, and the file that lists them if there is one."""
+    file = None
     count = next((int(_numbers(path, fields, key)[0]) for key in ("nc", "classes") if key in fields), None)
     names = fields.get("names", [f"class_{index}" for index in range(count or 0)])
     if isinstance(names, str):
@@ -341,7 +339,7 @@ def _names(path: Path, root: Path, fields: dict[str, Any]) -> dict[int, str]:
     if count not in (None, len(names)):
         raise InputError(f"{path} counts {count} classes but names {len(names)}. Correct one of the two.")
     if isinstance(names, list):
-        return {index: class_name(name, path) for index, name in enumerate(names)}
+        return {index: class_name(name, path) for index, name in enumerate(names)}, file
     if not all(key.isdecimal() and len(key) < 10 for key in names):
         raise InputError(f"{path}: names must map numbers to names, as in '0: cup'. Correct it.")
-    return {int(key): class_name(names[key], path) for key in sorted(names, key=int)}
+    return {int(key): class_name(names[key], path) for key in sorted(names, key=int)}, file
