@@ -22,9 +22,9 @@ from rgbd_edge.core.damage import Damage
 from rgbd_edge.core.resize import InputWriter, place
 from rgbd_edge.datasets.formats import open_dataset
 from rgbd_edge.models.checkpoint import load_checkpoint
-from rgbd_edge.models.gates import FUSED
+from rgbd_edge.models.gated.fitting import evidence_of
+from rgbd_edge.models.gated.gates import FUSED
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
-from rgbd_edge.train.gates import evidence_of
 
 RULES = ("max", "and", "sum", "one-gate", "both-gates")
 PAPER_EER = {"color": 66.8, "depth": 69.9, "max": 79.0, "sum": 67.8, "both-gates": 87.4}

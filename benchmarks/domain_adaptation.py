@@ -9,11 +9,10 @@ from matplotlib.figure import Figure
 from rgbd_edge.bench.protocols import evaluate_eer
 from rgbd_edge.core.boxes import select
 from rgbd_edge.core.resize import place
+from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.datasets.formats import open_dataset
-from rgbd_edge.train.adaptation import mixed, pool
-from rgbd_edge.train.combo_hod import describe, untrained, views_of
-from rgbd_edge.train.settings import Recipe
-from rgbd_edge.train.window_svm import mine
+from rgbd_edge.models.combo_hod.start import describe, untrained, views_of
+from rgbd_edge.models.combo_hod.svm import mine, mixed, pool
 
 PAPER = {"adapted": 69.9, "pooled": 63.2, "depth only": 56.3}
 
@@ -21,7 +20,7 @@ PAPER = {"adapted": 69.9, "pooled": 63.2, "depth only": 56.3}
 def measure(dataset: str, counts: list[int], seeds: int) -> dict[str, np.ndarray]:
     """The EER on `test` of the first class, as (counts, seeds) percentages. Color has every train frame."""
     training, testing = open_dataset(dataset, "train"), open_dataset(dataset, "test")
-    network = untrained(training, Recipe(architecture="combo-hod"))
+    network = untrained(training, ModelSpec(architecture="combo-hod", labels=training.labels))
     color, depth, unseen = (
         views_of(network, describe(network, frames, sensor), 0)
         for frames, sensor in ((training, "color"), (training, "depth"), (testing, "depth"))

@@ -14,7 +14,7 @@ from rgbd_edge.export.graph import GraphIndex
 from rgbd_edge.export.importers.base import ImportOptions
 from rgbd_edge.export.importers.lightnet import import_lightnet
 from rgbd_edge.export.tracing import trace
-from rgbd_edge.models.yolov2 import LEVELS, YoloV2
+from rgbd_edge.models.yolov2.network import LEVELS, YoloV2
 
 SETTINGS = ImportOptions(labels=("cup", "box"), depth_range_m=(0.5, 4.5))
 LIMITS = {"raw": 1e-4, "score": 1e-4, "corner_px": 0.05}

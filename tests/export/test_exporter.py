@@ -11,7 +11,8 @@ from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.export import tracing
 from rgbd_edge.export.exporter import export_model
 from rgbd_edge.export.samples import read_samples
-from rgbd_edge.models.checkpoint import build_network, save_checkpoint
+from rgbd_edge.models.checkpoint import save_checkpoint
+from rgbd_edge.models.registry import build_network
 
 
 def test_fp32_matches_pytorch_and_holds_no_paths(float_export):

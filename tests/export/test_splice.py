@@ -16,9 +16,9 @@ from rgbd_edge.export.graph import GraphIndex
 from rgbd_edge.export.precision.fp16 import to_fp16
 from rgbd_edge.export.precision.int8 import lay_out, quantize
 from rgbd_edge.export.tracing import trace
-from rgbd_edge.models.checkpoint import build_network, load_checkpoint, save_checkpoint
-from rgbd_edge.models.experts import ExpertSpec
-from rgbd_edge.models.gated import GatedOptions
+from rgbd_edge.models.checkpoint import load_checkpoint, save_checkpoint
+from rgbd_edge.models.gated.network import ExpertSpec, GatedOptions
+from rgbd_edge.models.registry import build_network
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from rgbd_edge.runtime.backends.pytorch import TorchBackend
 from rgbd_edge.runtime.backends.tensorrt.builder import build_plan

@@ -10,7 +10,7 @@ from rgbd_edge.export.graph import GraphIndex, attribute
 from rgbd_edge.export.precision.fp16 import to_fp16
 from rgbd_edge.export.precision.int8 import lay_out, quantize
 from rgbd_edge.export.tracing import trace
-from rgbd_edge.models.checkpoint import build_network
+from rgbd_edge.models.registry import build_network
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from rgbd_edge.runtime.backends.tensorrt.builder import build_plan
 

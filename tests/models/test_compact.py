@@ -4,9 +4,10 @@ import torch
 
 from rgbd_edge.core.errors import InputError, ModelError
 from rgbd_edge.core.spec import ModelSpec
-from rgbd_edge.models.checkpoint import build_network, load_checkpoint, save_checkpoint, write_tensors
+from rgbd_edge.models.checkpoint import load_checkpoint, save_checkpoint, write_tensors
 from rgbd_edge.models.compact.network import LEVELS, LogSlope
 from rgbd_edge.models.network import top_candidates
+from rgbd_edge.models.registry import build_network
 
 SPEC = ModelSpec(architecture="compact", labels=("a", "b", "c"), size_px=(96, 64), max_candidates=20)
 

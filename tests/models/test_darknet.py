@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from rgbd_edge.core.errors import ModelError
-from rgbd_edge.models.darknet import read_darknet19
-from rgbd_edge.models.yolov2_layers import Stream
+from rgbd_edge.models.yolov2.network import Stream
+from rgbd_edge.models.yolov2.start import read_darknet19
 
 FLOATS = 19_824_576 + 2 * 7200  # parameters, and batch norm's statistics
 

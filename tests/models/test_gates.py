@@ -3,9 +3,8 @@ import pytest
 import torch
 
 from rgbd_edge.core.spec import ModelSpec
-from rgbd_edge.models.cues import Cues, cue_maps
-from rgbd_edge.models.experts import Expert, shared_input
-from rgbd_edge.models.gates import KNOTS, Candidates, Gates
+from rgbd_edge.models.gated.gates import KNOTS, Candidates, Cues, Gates, cue_maps
+from rgbd_edge.models.gated.network import Expert, shared_input
 from rgbd_edge.models.network import Network
 
 SIZE_PX = (80, 40)

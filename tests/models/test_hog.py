@@ -4,8 +4,7 @@ import pytest
 import torch
 from skimage.feature import hog
 
-from rgbd_edge.models.depth_encoding import depth_as_intensity
-from rgbd_edge.models.hog import Hog, mirrored
+from rgbd_edge.models.combo_hod.network import Hog, depth_as_intensity, mirrored
 
 IMAGE = cv2.GaussianBlur(np.random.default_rng(0).uniform(0, 255, (48, 64)), (0, 0), 1.5)
 

@@ -5,10 +5,9 @@ import torch
 
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.spec import ModelSpec
-from rgbd_edge.models.checkpoint import build_network, load_checkpoint, save_checkpoint
-from rgbd_edge.models.depth_encoding import LinearDepth
-from rgbd_edge.models.yolov2 import LEVELS
-from rgbd_edge.models.yolov2_layers import reorg
+from rgbd_edge.models.checkpoint import load_checkpoint, save_checkpoint
+from rgbd_edge.models.registry import build_network
+from rgbd_edge.models.yolov2.network import LEVELS, LinearDepth, reorg
 
 SPEC = ModelSpec(architecture="yolov2", labels=("a", "b"), size_px=(96, 64))
 COLOR = torch.randint(256, (2, 64, 96, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))

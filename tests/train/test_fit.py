@@ -1,4 +1,3 @@
-import msgspec
 import numpy as np
 import pytest
 import torch
@@ -11,19 +10,18 @@ from rgbd_edge.datasets.folder_writer import write_dataset
 from rgbd_edge.datasets.simulated import SimulatedDataset
 from rgbd_edge.models.checkpoint import load_checkpoint
 from rgbd_edge.train.fit import fit
-from rgbd_edge.train.run_state import resume_path
-from rgbd_edge.train.settings import Recipe
+from rgbd_edge.train.recipe import resume_path
 
 SCENES = SimulatedDataset(range(6), (128, 96))
-SHORT = Recipe(size_px=(128, 96), init="random", steps=10, batch_size=2)
+SHORT = {"size_px": (128, 96), "init": "random", "steps": 10, "batch_size": 2}
 
 
 def changed(**changes):
-    return msgspec.structs.replace(SHORT, **changes)
+    return SHORT | changes
 
 
-def interrupt_at_step_5(status):
-    if status.step == 5:
+def interrupt_halfway(progress):
+    if progress.done == 0.5:
         raise KeyboardInterrupt
 
 
@@ -42,39 +40,39 @@ def test_training_from_random_weights_learns(tmp_path):
     training, unseen = Squares([(5, 8), (30, 12), (18, 33)]), Squares([(11, 20), (27, 29), (20, 4)])
     last = fit(
         training,
-        unseen,
         tmp_path / "a.safetensors",
-        changed(size_px=(64, 64), steps=300, batch_size=4, learning_rate=0.01),
+        validation=unseen,
+        **changed(size_px=(64, 64), steps=300, batch_size=4, learning_rate=0.01),
     )
     assert last.accuracy.ap50 > 0.8
 
 
 def test_a_resumed_run_ends_with_the_same_bytes(tmp_path):
     whole, parts = tmp_path / "whole.safetensors", tmp_path / "parts.safetensors"
-    fit(SCENES, SCENES, whole, SHORT)
+    fit(SCENES, whole, validation=SCENES, **SHORT)
     with pytest.raises(KeyboardInterrupt):
-        fit(SCENES, SCENES, parts, SHORT, report=interrupt_at_step_5)
+        fit(SCENES, parts, validation=SCENES, **SHORT, on_progress=interrupt_halfway)
     assert not parts.exists()
     with pytest.raises(InputError, match="unfinished run"):
-        fit(SCENES, SCENES, parts, SHORT)
+        fit(SCENES, parts, validation=SCENES, **SHORT)
     with pytest.raises(InputError, match="seed was 0"):
-        fit(SCENES, SCENES, parts, changed(seed=1), resume=True)
+        fit(SCENES, parts, validation=SCENES, **changed(seed=1), resume=True)
     steps = []
-    fit(SCENES, SCENES, parts, SHORT, resume=True, report=lambda status: steps.append(status.step))
-    assert steps[0] > 1
+    fit(SCENES, parts, validation=SCENES, **SHORT, resume=True, on_progress=steps.append)
+    assert steps[0].done > 0.1
     assert parts.read_bytes() == whole.read_bytes()
     assert not resume_path(parts).exists()
 
 
 def test_a_time_budget_ends_the_run(tmp_path):
-    last = fit(SCENES, None, tmp_path / "a.safetensors", changed(steps=10**9, minutes=0.01))
-    assert last.progress == 1
-    assert last.step < 10**9
+    last = fit(SCENES, tmp_path / "a.safetensors", **changed(steps=10**9, minutes=0.01))
+    assert last.elapsed_s >= 0.6
+    assert last.steps < 10**9
 
 
 def test_the_starter_starts_a_model_with_other_classes(tmp_path):
     kinds = SimulatedDataset(range(4), (128, 96), by_kind=True)
-    fit(kinds, None, tmp_path / "a.safetensors", changed(init="starter", steps=1, learning_rate=0.0))
+    fit(kinds, tmp_path / "a.safetensors", **changed(init="starter", steps=1, learning_rate=0.0))
     starter, tuned = load_checkpoint(STARTER_CHECKPOINT), load_checkpoint(tmp_path / "a.safetensors")
     assert tuned.spec.labels == kinds.labels
     assert torch.allclose(tuned.pyramid.merge16[0].weight, starter.pyramid.merge16[0].weight)
@@ -94,6 +92,31 @@ def test_the_command_trains_on_a_folder(tmp_path, command):
 def test_a_dataset_without_depth_is_refused_for_a_fused_model(tmp_path):
     flat = Squares([(5, 8)])
     flat[0].frame.depth[:] = 0
-    with pytest.raises(InputError, match="train split has no depth, which --inputs both needs"):
-        fit(flat, None, tmp_path / "a.safetensors", SHORT)
+    with pytest.raises(InputError, match="train split has no depth, which"):
+        fit(flat, tmp_path / "a.safetensors", **SHORT)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        ({"steps": 0}, "`steps` must be a whole number"),
+        ({"steps": "10"}, "`steps` must be a whole number"),
+        ({"minutes": float("nan")}, "`minutes` must be"),
+        ({"batch_size": 1}, "`batch_size` must be"),
+        ({"size_px": 320}, "`size_px`"),
+        ({"inputs": "rgb"}, "`inputs` must be one of"),
+        ({"device": "gpu"}, "`device` must be one of"),
+        ({"model": "gated"}, "`model` must be one of compact, yolov2, combo-hod"),
+        ({"model": "yolov2", "init": "starter"}, "needs a yolov2 model"),
+        ({"model": "combo-hod", "init": "starter"}, "Leave out `init`"),
+        ({"epochs": 3}, "no option `epochs`"),
+        ({"gray": True}, "`gray` does not suit compact"),
+        ({"fuse_at": "late"}, "does not suit compact"),
+        ({"validation": 0.2}, "float is not a dataset"),
+    ],
+)
+def test_arguments_are_checked_before_anything_is_written(tmp_path, mistake, message):
+    with pytest.raises(InputError, match=message):
+        fit(Squares([(5, 8)]), tmp_path / "a.safetensors", **SHORT | mistake)
     assert not list(tmp_path.iterdir())

@@ -2,18 +2,15 @@ import numpy as np
 import pytest
 import torch
 
-from rgbd_edge.cli.train.gates import gates as command
 from rgbd_edge.core.detections import Truth
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.datasets.simulated import SimulatedDataset
-from rgbd_edge.models.checkpoint import build_network, save_checkpoint
-from rgbd_edge.models.cues import cue_maps
-from rgbd_edge.models.experts import ExpertSpec
-from rgbd_edge.models.gated import GatedOptions
-from rgbd_edge.models.gates import Candidates
-from rgbd_edge.train.gate_fitting import Observation, fit_parameters
-from rgbd_edge.train.gate_tables import fit_table
+from rgbd_edge.models.checkpoint import save_checkpoint
+from rgbd_edge.models.gated.fitting import Observation, fit_parameters, fit_table
+from rgbd_edge.models.gated.gates import Candidates, cue_maps
+from rgbd_edge.models.gated.network import ExpertSpec, GatedOptions
+from rgbd_edge.models.registry import build_network
 from rgbd_edge.train.gates import fit_gates
 
 SPEC = ModelSpec(architecture="compact", labels=("object",), size_px=(96, 64))
@@ -67,14 +64,15 @@ def test_unfit_experts_and_data_are_refused(tmp_path):
     color, depth = paths = tmp_path / "color.safetensors", tmp_path / "depth.safetensors"
     for path in paths:
         save_checkpoint(build_network(SPEC.replace(inputs=path.stem)), path)
+    output = tmp_path / "out.safetensors"
     scene = SimulatedDataset(range(1), (96, 64))
     with pytest.raises(InputError, match="color expert first"):
-        fit_gates(depth, color, scene)
+        fit_gates(depth, color, scene, output)
     with pytest.raises(InputError, match="No class is shared"):
-        fit_gates(color, depth, SimulatedDataset(range(1), (96, 64), by_kind=True))
+        fit_gates(color, depth, SimulatedDataset(range(1), (96, 64), by_kind=True), output)
     with pytest.raises(InputError, match="at least 20 right"):
-        fit_gates(color, depth, scene, samples=3)
+        fit_gates(color, depth, scene, output, samples=3)
     with pytest.raises(InputError, match="one of the experts"):
-        command(str(color), str(depth), "simulated", color)
+        fit_gates(color, depth, "simulated", color)
     with pytest.raises(InputError, match="cannot be fitted on test"):
-        command(str(color), str(depth), "simulated", tmp_path / "out.safetensors", split="test")
+        fit_gates(color, depth, "simulated", tmp_path / "out.safetensors", split="test")

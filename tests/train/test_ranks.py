@@ -7,7 +7,6 @@ import socket
 import sys
 from pathlib import Path
 
-import msgspec
 import pytest
 import torch
 from PIL import Image
@@ -18,9 +17,9 @@ from rgbd_edge.datasets.folder_writer import write_dataset
 from rgbd_edge.datasets.simulated import SimulatedDataset
 from rgbd_edge.train.batches import Batches
 from rgbd_edge.train.fit import fit
-from rgbd_edge.train.initial_network import initial_network
 from rgbd_edge.train.ranks import ALONE, Ranks
-from rgbd_edge.train.settings import Recipe
+from rgbd_edge.train.recipe import Recipe
+from rgbd_edge.train.start import initial_network
 from rgbd_edge.train.trainer import Trainer
 
 SCENES = SimulatedDataset(range(4), (128, 96))
@@ -32,11 +31,11 @@ def first_step(ranks, share):
     torch.manual_seed(0)
     trainer = Trainer(initial_network(SHORT, SCENES, False), torch.device("cpu"), 0.01, False, ranks)
     loss = trainer.learn(Batches(SCENES, trainer.network.spec, SHORT, 1, share)[0, (64, 64)], 0.0)
-    return loss, sum(one.double().abs().sum().item() for one in trainer.network.parameters())
+    return sum(loss.values()), sum(one.double().abs().sum().item() for one in trainer.network.parameters())
 
 
-def interrupt_at_step_3(status):
-    if status.step == 3:
+def interrupt_at_step_3(progress):
+    if progress.done == 3 / 5:
         raise KeyboardInterrupt
 
 
@@ -44,19 +43,19 @@ def work_as_a_rank(folder):
     ranks, notes = Ranks.launched(), {}
     own = folder / f"rank{ranks.rank}"  # as on machines without a shared folder
 
-    def train(name, recipe=SHORT, **options):
-        return fit(SCENES, SCENES, own / f"{name}.safetensors", recipe, device="cpu", ranks=ranks, **options)
+    def train(name, steps=5, **options):
+        short = {"size_px": (64, 64), "init": "random", "batch_size": 4, "device": "cpu"}
+        return fit(SCENES, own / f"{name}.safetensors", validation=SCENES, steps=steps, **short, **options)
 
-    with ranks.joined("cpu"):
-        notes["together"], notes["apart"] = first_step(ranks, ranks), first_step(ALONE, ranks)
-        train("whole")
-        with pytest.raises(KeyboardInterrupt):
-            train("parts", report=interrupt_at_step_3)
-        with pytest.raises(InputError, match="unfinished run"):
-            train("parts")
-        notes["resumed"] = []
-        train("parts", resume=True, report=lambda status: notes["resumed"].append(status.step))
-        notes["timed"] = train("timed", msgspec.structs.replace(SHORT, steps=None, minutes=0.005)).step
+    train("whole")
+    notes["together"], notes["apart"] = first_step(ranks, ranks), first_step(ALONE, ranks)
+    with pytest.raises(KeyboardInterrupt):
+        train("parts", on_progress=interrupt_at_step_3)
+    with pytest.raises(InputError, match="unfinished run"):
+        train("parts")
+    notes["resumed"] = []
+    train("parts", resume=True, on_progress=lambda progress: notes["resumed"].append(5 * progress.done))
+    notes["timed"] = train("timed", None, minutes=0.01).steps
     (folder / f"notes{ranks.rank}.json").write_text(json.dumps(notes))
     options = "--levels 1,3 --seeds 2 --steps 1 --size 64x64 --batch-size 2 --init random --device cpu"
     app(["sweep", str(folder / "data"), "-o", str(folder / "sweep"), *options.split()])
@@ -97,9 +96,10 @@ def test_two_ranks_fit_as_one_and_share_a_sweep(launched):
         assert plot.convert("L").getextrema() == (0, 255)
 
 
-def test_a_batch_that_ranks_cannot_split_is_refused(tmp_path):
+def test_a_batch_that_ranks_cannot_split_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(Ranks, "launched", lambda: Ranks(0, 3, 3))
     with pytest.raises(InputError, match="3 ranks split each batch"):
-        fit(SCENES, None, tmp_path / "a.safetensors", SHORT, ranks=Ranks(0, 3, 3))
+        fit(SCENES, tmp_path / "a.safetensors", batch_size=4)
 
 
 if __name__ == "__main__":

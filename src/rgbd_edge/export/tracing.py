@@ -16,8 +16,7 @@ from rgbd_edge.core.errors import ModelError, brief
 from rgbd_edge.core.onnx_file import OPSET, replace_metadata, spec_of
 from rgbd_edge.export.folding import fold_linear_layers
 from rgbd_edge.export.graph import GraphIndex
-from rgbd_edge.models.experts import OnnxNetwork
-from rgbd_edge.models.gated import Gated
+from rgbd_edge.models.gated.network import Gated, OnnxNetwork
 from rgbd_edge.models.network import Network
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 

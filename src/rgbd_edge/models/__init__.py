@@ -1,1 +1,1 @@
-"""The networks and their checkpoints. Needs torch."""
+"""The architectures, one sub-package each behind `registry`, and their checkpoints. Needs torch."""

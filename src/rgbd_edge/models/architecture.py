@@ -1,13 +1,65 @@
 """What training gives to an architecture, and what it gets from one."""
 
-from typing import NamedTuple
+import logging
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from rgbd_edge.core.spec import ModelSpec
+from rgbd_edge.core.spec import Inputs, ModelSpec
+from rgbd_edge.datasets.dataset import Dataset
+from rgbd_edge.models.network import Network
+
+_logger = logging.getLogger(__name__)
 
 Loss = dict[str, Tensor]  # the parts by name; training minimizes their sum
+
+
+class Start(NamedTuple):
+    """What a run asks an architecture to start from."""
+
+    spec: ModelSpec
+    training: Dataset
+    source: Network | None  # a checkpoint of the same architecture
+    pretrained: bool  # whether layers that `source` leaves unfilled may get published weights
+    seed: int
+    load: Callable[[Path], Network]  # for further checkpoints that its options name
+
+
+class Stage(NamedTuple):
+    """A network for one sensor that is trained first. The final run gets its checkpoint as `option`."""
+
+    inputs: Inputs
+    option: str
+
+
+class Architecture(NamedTuple):
+    """All that the rest of the library knows about one.
+
+    Attributes:
+        build: The network of a spec, with weights still to be loaded.
+        start: Takes a `Start` and any of `start_options`. None if the network is not made by training.
+        loss: Takes the network, its `features` and a `Batch`. None if `start` already solves the weights.
+        options: Those that a user may set in the spec.
+        start_options: Those that matter only to `start`. `dataset_options` among them name datasets.
+        levels: The values of its `fuse_at` option.
+        spec_defaults: Where they differ from those of `ModelSpec`.
+        first_stage: From a run's inputs and options to what must be trained before it.
+        stream_option: The start option that takes a depth-only checkpoint for the depth stream.
+    """
+
+    build: Callable[[ModelSpec], Network]
+    start: Callable[..., Network] | None = None
+    loss: Callable[[Any, list[Tensor], "Batch"], Loss] | None = None
+    options: tuple[str, ...] = ()
+    start_options: tuple[str, ...] = ()
+    dataset_options: tuple[str, ...] = ()
+    levels: range = range(0)
+    spec_defaults: Mapping[str, Any] = {}
+    first_stage: Callable[[Inputs | None, Mapping[str, Any]], Stage | None] = lambda inputs, options: None
+    stream_option: str | None = None
 
 
 class Batch(NamedTuple):
@@ -37,3 +89,31 @@ def paired_iou(first: Tensor, second: Tensor) -> Tensor:
     (ax1, ay1, ax2, ay2), (bx1, by1, bx2, by2) = first.unbind(-1), second.unbind(-1)
     shared = (ax2.minimum(bx2) - ax1.maximum(bx1)).relu() * (ay2.minimum(by2) - ay1.maximum(by1)).relu()
     return shared / ((ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1).relu() * (by2 - by1).relu() - shared + 1e-9)
+
+
+def transfer_weights(source: Network, target: Network) -> None:
+    """Copy every tensor that has the same name and shape. Class rows follow their labels by name."""
+    known, state = source.state_dict(), target.state_dict()
+    copied = 0
+    for name, tensor in state.items():
+        if name not in known:
+            continue
+        if name.startswith(target.class_layers):
+            copied += _copy_class_rows(known[name], tensor, source.spec.labels, target)
+        elif known[name].shape == tensor.shape:
+            tensor.copy_(known[name])
+            copied += 1
+    _logger.info("Took %d of %d tensors from the starting checkpoint.", copied, len(state))
+
+
+def _copy_class_rows(old: Tensor, new: Tensor, old_labels: tuple[str, ...], target: Network) -> bool:
+    shared, labels = target.rows_before_classes, target.spec.labels
+    old, new = old.unflatten(0, (-1, shared + len(old_labels))), new.unflatten(0, (-1, shared + len(labels)))
+    if old[:, 0].shape != new[:, 0].shape:
+        return False
+    new[:, :shared] = old[:, :shared]
+    for row, label in enumerate(labels):
+        # What a one-class model learned is "an object is here", which helps every new class.
+        if label in old_labels or len(old_labels) == 1:
+            new[:, shared + row] = old[:, shared + (old_labels.index(label) if label in old_labels else 0)]
+    return True

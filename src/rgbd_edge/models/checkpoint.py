@@ -1,34 +1,20 @@
-"""Building networks, and keeping them in safetensors files that describe themselves."""
+"""Networks kept in safetensors files that describe themselves."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import safetensors.torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from rgbd_edge.core.errors import InputError, ModelError
+from rgbd_edge.core.errors import ModelError
 from rgbd_edge.core.files import write_atomic
 from rgbd_edge.core.spec import ModelSpec
-from rgbd_edge.models.combo_hod import ComboHod
-from rgbd_edge.models.compact.network import Compact
-from rgbd_edge.models.gated import Gated
 from rgbd_edge.models.network import Network
-from rgbd_edge.models.yolov2 import YoloV2
-
-ARCHITECTURES: dict[str, Callable[[ModelSpec, bool], Network]] = {
-    "compact": Compact,
-    "gated": Gated,
-    "combo-hod": ComboHod,
-    "yolov2": YoloV2,
-}
-
-
-def build_network(spec: ModelSpec, pretrained: bool = False) -> Network:
-    if spec.architecture not in ARCHITECTURES:
-        raise InputError(f"There is no model {spec.architecture!r}. Choose from: {', '.join(ARCHITECTURES)}.")
-    return ARCHITECTURES[spec.architecture](spec, pretrained)
+from rgbd_edge.models.registry import build_network
 
 
 def save_checkpoint(network: Network, path: Path) -> None:
@@ -55,10 +41,21 @@ def write_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, st
     write_atomic(path, safetensors.torch.save(plain, metadata))
 
 
+def read_spec(path: Path) -> ModelSpec:
+    with _opened(path) as stored:
+        return ModelSpec.from_metadata(stored.metadata(), path)
+
+
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    with _opened(path) as stored:
+        return {name: stored.get_tensor(name) for name in stored.keys()}, stored.metadata() or {}  # noqa: SIM118
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
     try:
         with safe_open(path, "pt") as stored:
-            return {name: stored.get_tensor(name) for name in stored.keys()}, stored.metadata() or {}  # noqa: SIM118
+            yield stored
     except SafetensorError as error:
         raise ModelError(
             f"{path} is truncated or is not a safetensors file ({error}). Copy it again."

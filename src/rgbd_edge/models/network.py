@@ -47,7 +47,8 @@ def top_candidates(boxes: Tensor, ranks: Tensor, count: int) -> tuple[Tensor, Te
         return _rows(boxes, cells), best, torch.zeros_like(cells, dtype=torch.int32)
     # The best pairs all lie in the best cells, which saves sorting cells x classes values.
     best, pairs = _rows(ranks, cells).flatten(1).topk(cells.shape[1])
-    places = pairs // classes
+    # "//" traces to Equal on booleans, which TensorRT 10.3 excludes.
+    places = ((pairs.float() + 0.5) / classes).long()
     return _rows(boxes, cells.gather(1, places)), best, (pairs - places * classes).int()
 
 

@@ -1,1 +1,1 @@
-"""Training: the loop, losses and augmentation. All but pre-labelling needs torch."""
+"""Training: `fit`, `sweep` and `fit_gates`, with the loop and the augmentation behind them."""

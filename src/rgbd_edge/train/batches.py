@@ -2,43 +2,20 @@
 
 from functools import lru_cache
 from itertools import chain, repeat
-from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from rgbd_edge.core.detections import LabelledFrame
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.datasets.dataset import Dataset
+from rgbd_edge.models.architecture import Batch
 from rgbd_edge.train.augment import augmented_sample
 from rgbd_edge.train.frame_cache import MEMORY_SHARE, FrameCache
 from rgbd_edge.train.ranks import ALONE, Ranks
-from rgbd_edge.train.settings import Recipe
+from rgbd_edge.train.recipe import Recipe
 
 _FEW_FRAMES = 500  # larger datasets bring their own variety, with exact labels
-
-
-class Batch(NamedTuple):
-    """Images as the graph takes them, and labels padded to (N, objects)."""
-
-    color: Tensor
-    depth: Tensor
-    boxes: Tensor
-    class_ids: Tensor
-    counted: Tensor  # False for padding and for ignore regions
-    ignored: Tensor
-
-    @property
-    def size_px(self) -> tuple[int, int]:
-        return self.depth.shape[2], self.depth.shape[1]
-
-    def images(self, spec: ModelSpec) -> tuple[Tensor | None, Tensor | None]:
-        """Color and depth, with None for a sensor that the model does not use."""
-        return self.color if spec.uses_color else None, self.depth if spec.uses_depth else None
-
-    def to(self, device: torch.device) -> "Batch":
-        return Batch(*(tensor.to(device, non_blocking=True) for tensor in self))
 
 
 class Batches(torch.utils.data.Dataset):

@@ -1,111 +1,89 @@
-"""From two experts and frames that neither trained on to a gated model."""
+"""`fit_gates`: from two experts, and frames that neither trained on, to a gated model."""
 
-import logging
-from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
-import torch
 
-from rgbd_edge.core.damage import random_damage
-from rgbd_edge.core.detections import Truth
-from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.frame import Frame
-from rgbd_edge.core.model_files import STARTER_CHECKPOINT, is_checkpoint, model_path
-from rgbd_edge.core.resize import Placement, at_input_scale, frame_inputs, place
-from rgbd_edge.core.rules import DEFAULT_CANDIDATES, Rule
-from rgbd_edge.core.system import import_sdk
-from rgbd_edge.datasets.dataset import Dataset, spread
-from rgbd_edge.models.checkpoint import load_checkpoint
-from rgbd_edge.models.experts import ExpertSpec
-from rgbd_edge.models.gated import Evidence, Gated, GatedOptions
-from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
-from rgbd_edge.train.gate_fitting import Observation, fit_parameters
+from rgbd_edge.core.errors import InputError, require_choice, require_number
+from rgbd_edge.core.files import StrPath
+from rgbd_edge.core.model_files import STARTER_CHECKPOINT, model_path
+from rgbd_edge.core.progress import OnProgress, counted
+from rgbd_edge.core.system import import_sdk, require_torch
+from rgbd_edge.datasets.dataset import SENSORS, Dataset
+from rgbd_edge.models.gated import DEFAULT_CANDIDATES, MAX_GATED_CANDIDATES, Rule
+from rgbd_edge.train.data import open_split
+from rgbd_edge.train.recipe import checkpoint_path
 
-_log = logging.getLogger(__name__)
+DEFAULT_SAMPLES, _MOST_SAMPLES = 600, 20_000
+
+
+@dataclass(frozen=True)
+class GatesResult:
+    """What `fit_gates` made.
+
+    Attributes:
+        path: The checkpoint.
+        labels: The classes that both experts and the dataset name, which are those that it finds.
+    """
+
+    path: Path
+    labels: tuple[str, ...]
 
 
 def fit_gates(
-    color: str | Path,
-    depth: str | Path,
-    dataset: Dataset,
+    color_model: StrPath,
+    depth_model: StrPath,
+    data: StrPath | Dataset,
+    output: StrPath,
     *,
+    split: str = "val",
     rule: Rule = "both-gates",
     candidates: int = DEFAULT_CANDIDATES,
-    samples: int = 600,
+    samples: int = DEFAULT_SAMPLES,
     seed: int = 0,
-    progress: Callable[[str, int, int], None] | None = None,
-) -> Gated:
-    """`samples` is how many copies of the dataset's frames, most of them damaged, the experts run on."""
-    import_sdk("sklearn", "Fitting gates", 'In the rgbd-edge checkout, run: pip install ".[train]"')
-    if not len(dataset):
+    depth_units_per_meter: float | None = None,
+    on_progress: OnProgress | None = None,
+) -> GatesResult:
+    """Join a color expert and a depth expert by learned gates, and write them as one checkpoint.
+
+    Args:
+        color_model: A checkpoint or FP32 .onnx file that reads color alone.
+        depth_model: One that reads depth alone.
+        data: A dataset's folder or name, or an opened split. Neither expert may have trained on it.
+        output: The .safetensors file to write.
+        split: Of `data`. It cannot be "train" or "test".
+        rule: "both-gates", "one-gate", or one of the fixed rules "max", "and" and "sum".
+        candidates: How many of each expert's best boxes are gated.
+        samples: How many copies of the frames, most of them damaged, the experts run on.
+        seed: Of the damage.
+        depth_units_per_meter: The stored value of one meter, where the dataset does not state it.
+        on_progress: Called before each sample.
+    """
+    require_choice("rule", rule, get_args(Rule))
+    require_number("candidates", candidates, 10, MAX_GATED_CANDIDATES, whole=True)
+    require_number("samples", samples, 1, _MOST_SAMPLES, whole=True)
+    require_number("seed", seed, 0, whole=True)
+    if split in ("train", "test"):
+        raise InputError(
+            f"Gates cannot be fitted on {split}: experts are too sure of the frames that they trained on, "
+            "and test must stay unseen. Set `split` to val."
+        )
+    path = checkpoint_path(output)
+    experts = [model_path(model, STARTER_CHECKPOINT) for model in (color_model, depth_model)]
+    if path.resolve() in [expert.resolve() for expert in experts]:
+        raise InputError(f"{path} is one of the experts. Write to another file.")
+    if not len(dataset := open_split(data, split, depth_units_per_meter)):
         raise InputError("The split holds no frame. Label some that the experts did not train on.")
-    (color_spec, color_weights), (depth_spec, depth_weights) = _read(color, "color"), _read(depth, "depth")
-    known = color_spec.spec.labels, depth_spec.spec.labels
-    labels = tuple(name for name in dataset.labels if all(name in names for names in known))
-    if not labels:
-        color_names, depth_names, names = (", ".join(one[:10]) for one in (*known, dataset.labels))
-        raise InputError(
-            f"No class is shared by the color expert ({color_names}), the depth expert ({depth_names}) and "
-            f"the dataset ({names}). Classes are matched by name: rename them, or train on this dataset."
-        )
-    if left_out := {*known[0], *known[1], *dataset.labels} - {*labels}:
-        _log.warning(
-            "The model will find only %s: an expert or the dataset lacks the %d other classes.",
-            ", ".join(labels),
-            len(left_out),
-        )
-    options = GatedOptions(color_spec, depth_spec, dataset[0].frame.size_px, rule, candidates)
-    network = Gated(options.spec(labels)).eval()
-    network.color.network.load_state_dict(color_weights)
-    network.depth.network.load_state_dict(depth_weights)
-    observations: list[Observation] = []
-    for observation in _observe(network, dataset, samples, np.random.default_rng(seed)):
-        if progress:
-            progress("observing", len(observations), samples)
-        observations.append(observation)
-    fit_parameters(network, observations)
-    return network
+    require_torch("Fitting gates")
+    import_sdk("sklearn", "Fitting gates", 'In the rgbd-edge checkout, run: pip install ".[train]"')
+    from rgbd_edge.models.checkpoint import load_checkpoint, save_checkpoint
+    from rgbd_edge.models.gated.fitting import fit_parameters, join_experts, observe, read_expert
 
-
-@torch.no_grad()
-def evidence_of(network: Gated, frame: Frame) -> tuple[Evidence, Placement]:
-    inputs, placement = frame_inputs(frame, network.spec)
-    return network.evidence(*map(torch.from_numpy, inputs.values())), placement
-
-
-def _read(model: str | Path, sensor: str) -> tuple[ExpertSpec, dict[str, torch.Tensor]]:
-    path = model_path(model, STARTER_CHECKPOINT)
-    if is_checkpoint(path):
-        network = load_checkpoint(path)
-        spec, length, weights = network.spec, 0, network.state_dict()
-    else:
-        spec, file = OnnxRuntimeBackend(path).spec, torch.from_numpy(np.fromfile(path, np.uint8))
-        length, weights = len(file), {"file": file}
-    if spec.inputs != sensor:
-        raise InputError(
-            f"The {sensor} expert must read {sensor} alone, and {model} reads {spec.inputs}. Give the color "
-            f"expert first, then the depth expert. To train one, use rgbd-train fit --inputs {sensor}."
-        )
-    if spec.precision != "fp32":
-        raise InputError(f"{path} is {spec.precision}. Give its checkpoint or its FP32 export.")
-    return ExpertSpec(spec.replace(fp32_nodes=()), length), weights
-
-
-def _observe(
-    network: Gated, dataset: Dataset, samples: int, rng: np.random.Generator
-) -> Iterator[Observation]:
-    """Each frame once as it is, then its damaged copies."""
-    spec = network.spec
-    class_ids = np.array([spec.labels.index(name) if name in spec.labels else -1 for name in dataset.labels])
-    indices = spread(len(dataset), max(1, samples // 4))
-    for index in indices:
-        labelled = dataset[index]
-        placement, truth = place(labelled.frame.size_px, spec.size_px, spec.resize), labelled.truth
-        kept = class_ids[truth.class_ids] >= 0
-        boxes = placement.to_input(truth.boxes[kept]).astype(np.float32)
-        truth = Truth(boxes, class_ids[truth.class_ids[kept]], truth.ignored[kept])
-        small = at_input_scale(labelled.frame, spec)
-        for copy in range(max(1, samples // len(indices))):
-            frame = random_damage(rng).apply(small, rng) if copy else small
-            yield Observation(evidence_of(network, frame)[0], truth, clean=not copy)
+    color, depth = (read_expert(*one, load_checkpoint) for one in zip(experts, SENSORS, strict=True))
+    network = join_experts(color, depth, dataset, rule, int(candidates))
+    observations = observe(network, dataset, samples, np.random.default_rng(seed))
+    fit_parameters(network, list(counted(observations, "observing", on_progress, samples)))
+    save_checkpoint(network, path)
+    return GatesResult(path, network.spec.labels)

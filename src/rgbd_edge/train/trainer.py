@@ -5,18 +5,19 @@ import math
 from collections import defaultdict
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.models.architecture import Batch
 from rgbd_edge.models.network import Network
-from rgbd_edge.train.objectives import objective_of
-from rgbd_edge.train.optimizer import build_optimizers
+from rgbd_edge.models.registry import ARCHITECTURES
 from rgbd_edge.train.ranks import ALONE, Ranks
 
 _WARMUP_STEPS = 40
 _DECAY_SHARE = 0.7  # of the run, at its end, over which the learning rate falls to nearly 0
 _MAX_GRADIENT_NORM = 10.0
+_WEIGHT_DECAY = 0.05
+_MOMENTUM = 0.9
 
 
 class Trainer:
@@ -32,26 +33,30 @@ class Trainer:
         self.network = network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.averaged = copy.deepcopy(network).eval().requires_grad_(False)
         self.step = 0
-        self._loss = objective_of(network.spec.architecture).loss
+        loss = ARCHITECTURES[network.spec.architecture].loss
+        assert loss is not None
+        self._loss = loss
         self._device, self._learning_rate, self._ranks = device, learning_rate, ranks
         for layer in network.generic_layers() if freeze else []:
             layer.requires_grad_(False).eval()
-        self._optimizers = build_optimizers(network)
+        self._optimizers = _optimizers_for(network)
         self._live_and_averaged = [
             [tensor for tensor in copied.state_dict().values() if tensor.is_floating_point()]
             for copied in (self.network, self.averaged)
         ]
 
-    def learn(self, batch: Batch, progress: float) -> float:
-        """Take one step, at `progress` (0 to 1) through the run, and return the loss."""
-        loss = self._loss(self.network, Batch(*batch).to(self._device))
+    def learn(self, batch: Batch, progress: float) -> dict[str, float]:
+        """Take one step, at `progress` (0 to 1) through the run, and return the parts of the loss."""
+        batch = batch.to(self._device)
+        parts = self._loss(self.network, self.network.features(*batch.images(self.network.spec)), batch)
+        losses = torch.stack(list(parts.values()))
         self.network.zero_grad()
-        loss.backward()
-        loss = loss.detach()
+        losses.sum().backward()
+        losses = losses.detach()
         gradients = [one.grad for one in self.network.parameters() if one.grad is not None]
-        self._ranks.average([loss, *gradients])
+        self._ranks.average([losses, *gradients])
         if not math.isfinite(torch.nn.utils.clip_grad_norm_(self.network.parameters(), _MAX_GRADIENT_NORM)):
-            raise InputError(f"Training diverged at step {self.step}. Lower --learning-rate.")
+            raise InputError(f"Training diverged at step {self.step}. Lower `learning_rate`.")
         self.step += 1
         share = min(self.step / _WARMUP_STEPS, 1.0, 0.02 + (1 - progress) / _DECAY_SHARE)
         for optimizer in self._optimizers:
@@ -60,7 +65,7 @@ class Trainer:
         live, averaged = self._live_and_averaged
         # The average spans about the last thirtieth of the steps so far, so short runs do not lag.
         torch._foreach_lerp_(averaged, live, min(1.0, 30 / self.step))
-        return loss.item()
+        return dict(zip(parts, losses.tolist(), strict=True))
 
     def tensors(self) -> dict[str, Tensor]:
         """All that `restore` needs to go on exactly."""
@@ -83,3 +88,48 @@ class Trainer:
             prefix = f"optimizer{number}:"
             states = {int(part[len(prefix) :]): parts[part] for part in parts if part.startswith(prefix)}
             optimizer.load_state_dict(optimizer.state_dict() | {"state": states})
+
+
+class KernelMuon(torch.optim.Optimizer):
+    """Muon (Jordan et al., 2024): momentum whose update is made orthogonal.
+
+    torch's own takes only matrices, in bfloat16, which CPUs without that type emulate slowly.
+    """
+
+    def __init__(self, kernels: list[Tensor]) -> None:
+        super().__init__(kernels, {"lr": 0.0})
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        group = self.param_groups[0]
+        for kernel in group["params"]:
+            gradient = kernel.grad.flatten(1)
+            momentum = self.state[kernel].setdefault("momentum", torch.zeros_like(gradient))
+            momentum.lerp_(gradient, 1 - _MOMENTUM)
+            update = _orthogonal(gradient.lerp(momentum, _MOMENTUM))
+            # This matches the size of AdamW's steps, so that one learning rate serves both.
+            rate = group["lr"] * 0.2 * max(update.shape) ** 0.5
+            kernel.mul_(1 - group["lr"] * _WEIGHT_DECAY).sub_(update.reshape(kernel.shape), alpha=rate)
+
+
+def _orthogonal(matrix: Tensor) -> Tensor:
+    """Push all singular values toward 1 by Newton-Schulz iteration."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return _orthogonal(matrix.T).T
+    matrix = matrix / (matrix.norm() + 1e-12)
+    for _ in range(5):
+        gram = matrix @ matrix.T
+        matrix = torch.addmm(
+            matrix, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445
+        )
+    return matrix
+
+
+def _optimizers_for(network: nn.Module) -> list[torch.optim.Optimizer]:
+    kernels: list[Tensor] = []
+    others: list[Tensor] = []
+    for parameter in network.parameters():
+        if parameter.requires_grad:
+            mixes_channels = parameter.ndim == 4 and parameter.shape[1] > 1
+            (kernels if mixes_channels else others).append(parameter)
+    return [KernelMuon(kernels), torch.optim.AdamW(others, weight_decay=0.0, foreach=True)]

@@ -16,7 +16,8 @@ from rgbd_edge.runtime.backends import BACKENDS, auto, open_backend
 
 def write_checkpoint(folder, spec):
     torch = pytest.importorskip("torch")
-    from rgbd_edge.models.checkpoint import build_network, save_checkpoint
+    from rgbd_edge.models.checkpoint import save_checkpoint
+    from rgbd_edge.models.registry import build_network
 
     torch.manual_seed(0)
     network = build_network(spec.replace(architecture="compact"))

@@ -1,160 +1,174 @@
-"""rgbd-train fit"""
+"""rgbd-train fit, sweep and gates. Each parameter has the name of the library's argument."""
 
-import logging
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Any, Literal
 
-import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from typer import Argument, Context, Option
 
 from rgbd_edge.cli.progress import ProgressLine
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.spec import Inputs, parse_size_px
-from rgbd_edge.core.system import require_torch
-from rgbd_edge.datasets.formats import dataset_splits, open_dataset
-from rgbd_edge.train.settings import DEFAULT_MINUTES, Adaptation, Recipe
+from rgbd_edge.models.combo_hod import Adaptation
+from rgbd_edge.models.gated import DEFAULT_CANDIDATES, Rule
+from rgbd_edge.train import fit as fitting
+from rgbd_edge.train import sweep as sweeping
+from rgbd_edge.train.gates import DEFAULT_SAMPLES, fit_gates
+from rgbd_edge.train.ranks import Device, Ranks
+from rgbd_edge.train.recipe import DEFAULT_MINUTES, DEFAULTS
+from rgbd_edge.train.sweep.report import Score, SweepReport
 
-if TYPE_CHECKING:
-    from rgbd_edge.train.fit import Status
-
-logger = logging.getLogger(__name__)
-_DEFAULTS = Recipe()
+_files, _model, _training, _papers, _sweep, _gates = (
+    partial(Option, rich_help_panel=subject)
+    for subject in ("Files", "Model", "Training", "The papers' methods", "What to compare", "Gates")
+)
+_DATASET = "A dataset folder, or simulated:N for N simulated scenes."
+_Units = Annotated[float | None, _files(metavar="N", help="The stored value of one meter: 1000 for mm.")]
+_Size = Annotated[str | None, _model("--size", metavar="WxH", help="[default: 320x256; yolov2: 416x416]")]
+_Width = Annotated[float | None, _model(help="Scales channels; less is faster. [default: 1, or --init's]")]
+_Init = Annotated[
+    str | None, _model(help="Start from a checkpoint, 'starter' or 'random'. [default: ImageNet weights]")
+]
+_BatchSize = Annotated[int, _training(help="Pictures in a step.")]
+_LearningRate = Annotated[float, _training(help="At its peak.")]
+_DropDepth = Annotated[float, _training(help="The share of pictures shown without depth.")]
+_Device = Annotated[Device, _training(help="Where to train.")]
 
 
 def fit(
-    dataset: Annotated[str, typer.Argument(help="A dataset folder, or simulated:N for N simulated scenes.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The .safetensors checkpoint to write.")],
-    model: Annotated[
-        str | None, typer.Option(help="compact, yolov2 or combo-hod. [default: compact]")
-    ] = None,
-    inputs: Annotated[Inputs | None, typer.Option(help="The sensors to use. [default: both]")] = None,
+    context: Context,
+    dataset: Annotated[str, Argument(help=_DATASET)],
+    output: Annotated[Path, _files("--output", "-o", help="The .safetensors checkpoint to write.")],
+    resume: Annotated[bool, _files("--resume", help="Go on with an interrupted run.")] = False,
+    depth_units_per_meter: _Units = None,
+    model: Annotated[str | None, _model(help="compact, yolov2 or combo-hod. [default: compact]")] = None,
+    inputs: Annotated[Inputs | None, _model(help="The sensors to use. [default: both]")] = None,
+    init: _Init = None,
+    size_px: _Size = None,
+    width: _Width = None,
+    blocks: Annotated[int | None, _model(help="Extra residual blocks in compact. [default: 0]")] = None,
     fuse_at: Annotated[
-        int | None, typer.Option(help="Where to fuse: 0-4 in compact, 0-27 in yolov2. [default: 3, 14]")
+        int | None, _model(help="Where to fuse: 0-4 in compact, 0-27 in yolov2. [default: 3, 14]")
     ] = None,
-    width: Annotated[
-        float | None, typer.Option(help="Scales the channels; less is faster. [default: 1, or --init's]")
-    ] = None,
-    gray: Annotated[bool, typer.Option("--gray", help="yolov2 reads color as one gray channel.")] = False,
     fuse_activation: Annotated[
-        bool, typer.Option("--fuse-activation", help="Put an activation after the fuse layer.")
-    ] = False,
+        bool | None, _model("--fuse-activation", help="Put an activation after the fuse layer.")
+    ] = None,
     depth_colors: Annotated[
-        bool, typer.Option("--depth-colors", help="Read depth as three colorized channels.")
-    ] = False,
-    size: Annotated[
-        str | None, typer.Option(metavar="WxH", help="[default: 320x256; yolov2: 416x416]")
-    ] = None,
-    init: Annotated[
-        str | None,
-        typer.Option(help="Start from a checkpoint, 'starter' or 'random'. [default: ImageNet weights]"),
-    ] = None,
-    darknet: Annotated[
-        str | None,
-        typer.Option(
-            metavar="FILE", help="Darknet-19's weights, from which yolov2 trains by the paper's recipe."
-        ),
-    ] = None,
-    depth_from: Annotated[
-        str | None, typer.Option(metavar="FILE", help="A depth-only yolov2, to start the depth stream from.")
+        bool | None, _model("--depth-colors", help="Read depth as three colorized channels.")
     ] = None,
     minutes: Annotated[
-        float | None,
-        typer.Option(min=0.01, help=f"Time budget. [default: {DEFAULT_MINUTES:g} without --steps]"),
+        float | None, _training(help=f"Time budget. [default: {DEFAULT_MINUTES:g} without --steps]")
     ] = None,
-    steps: Annotated[
-        int | None, typer.Option(min=1, help="Step budget; repeatable bit for bit on a CPU.")
-    ] = None,
-    batch_size: Annotated[int, typer.Option(min=2, help="Pictures in a step.")] = _DEFAULTS.batch_size,
-    learning_rate: Annotated[float, typer.Option(min=0, help="At its peak.")] = _DEFAULTS.learning_rate,
-    drop_depth: Annotated[
-        float, typer.Option(min=0, max=0.8, help="The share of pictures shown without depth.")
-    ] = _DEFAULTS.drop_depth,
+    steps: Annotated[int | None, _training(help="Step budget; repeatable bit for bit on a CPU.")] = None,
+    batch_size: _BatchSize = DEFAULTS.batch_size,
+    learning_rate: _LearningRate = DEFAULTS.learning_rate,
+    drop_depth: _DropDepth = DEFAULTS.drop_depth,
     freeze: Annotated[
-        bool, typer.Option(help="Keep compact's first two color stages as they start, which is faster.")
-    ] = _DEFAULTS.freeze,
-    gray_as_depth: Annotated[
-        bool, typer.Option("--gray-as-depth", help="Show brightness as depth, to make a start for --init.")
-    ] = False,
+        bool, _training(help="Keep compact's first two color stages as they start, which is faster.")
+    ] = True,
+    seed: Annotated[int, _training(help="Of the first weights and the augmentation.")] = 0,
+    device: _Device = "auto",
+    gray: Annotated[bool | None, _papers("--gray", help="yolov2 reads color as one gray channel.")] = None,
+    darknet: Annotated[
+        str | None, _papers(metavar="FILE", help="Darknet-19's weights, for yolov2's transfer recipe.")
+    ] = None,
+    depth_from: Annotated[
+        str | None, _papers(metavar="FILE", help="A depth-only yolov2, to start the depth stream from.")
+    ] = None,
     adapt_from: Annotated[
-        str | None, typer.Option(metavar="DATASET", help="Color images that help combo-hod to read depth.")
+        str | None, _papers(metavar="DATASET", help="Color images that help combo-hod to read depth.")
     ] = None,
-    adaptation: Annotated[
-        Adaptation | None, typer.Option(help="How --adapt-from is used. [default: mixed]")
-    ] = None,
-    seed: Annotated[int, typer.Option(min=0, help="Of the first weights and the augmentation.")] = 0,
-    device: Annotated[Literal["auto", "cpu", "cuda"], typer.Option(help="Where to train.")] = "auto",
-    resume: Annotated[bool, typer.Option("--resume", help="Go on with an interrupted run.")] = False,
-    depth_units_per_meter: Annotated[float | None, typer.Option(help="1000 for millimeters.")] = None,
+    adaptation: Annotated[Adaptation | None, _papers(help="Of --adapt-from. [default: mixed]")] = None,
+    gray_as_depth: Annotated[
+        bool, _papers("--gray-as-depth", help="Show brightness as depth, to make a start for --init.")
+    ] = False,
 ) -> None:
     """Train a detector on the `train` split, and validate it on `val`."""
-    require_torch("Training")
-    if adaptation and not adapt_from:
-        raise InputError("--adaptation needs color images. Name their dataset with --adapt-from.")
-    numbers = {"fuse_at": fuse_at, "width": width}
-    switches = {"gray": gray, "fuse_activation": fuse_activation, "depth_colors": depth_colors}
-    recipe = Recipe(
-        architecture=model,
-        options={name: value for name, value in numbers.items() if value is not None}
-        | {name: True for name, on in switches.items() if on},
-        inputs=inputs,
-        size_px=parse_size_px(size) if size else None,
-        init=init,
-        darknet=darknet,
-        depth_from=depth_from,
-        steps=steps,
-        minutes=minutes,
-        batch_size=batch_size,
-        learning_rate=learning_rate,
-        drop_depth=drop_depth,
-        freeze=freeze,
-        seed=seed,
-        gray_as_depth=gray_as_depth,
-        adaptation=adaptation or _DEFAULTS.adaptation,
-    )
-    training = open_dataset(dataset, "train", depth_units_per_meter=depth_units_per_meter)
-    color_source = None
-    if adapt_from:
-        color_source = open_dataset(adapt_from, "train", depth_units_per_meter=depth_units_per_meter)
-    validation = None
-    if "val" in dataset_splits(dataset):
-        validation = open_dataset(dataset, "val", depth_units_per_meter=depth_units_per_meter)
-    else:
-        logger.warning("%s has no val split, so accuracy is not measured.", dataset)
-
-    from rgbd_edge.train.paper_recipe import depth_only_path, fit_in_stages
-    from rgbd_edge.train.ranks import Ranks
-    from rgbd_edge.train.run_state import resume_path
-
-    ranks = Ranks.launched()
-
-    def show(status: "Status") -> None:
-        if ranks.leads:
-            line.show(_describe(status), status.progress, status.left_s, keep=status.accuracy is not None)
-
-    with ranks.joined(device), ProgressLine(hidden=not ranks.leads) as line:
-        try:
-            last = fit_in_stages(
-                training,
-                validation,
-                output,
-                recipe,
-                device=device,
-                resume=resume,
-                color_source=color_source,
-                ranks=ranks,
-                report=show,
-            )
-        except KeyboardInterrupt:
-            if ranks.leads and any(resume_path(path).exists() for path in (output, depth_only_path(output))):
-                logger.warning("Interrupted. Add --resume to the same command to go on.")
-            raise
-    if ranks.leads:
-        print(f"{output}: {_describe(last)}")
+    leads = Ranks.launched().leads
+    with ProgressLine(hidden=not leads) as line:
+        result = fitting.fit(**_arguments(context), on_progress=line if leads else None)
+    if leads:
+        print(f"{result.path}: {result.summary()}")
 
 
-def _describe(status: "Status") -> str:
-    text = f"{status.elapsed_s / 60:.1f} min"
-    if status.step:
-        text = f"step {status.step}, {text}, loss {status.loss:.3f}"
-    if status.accuracy:
-        text += f", val AP {status.accuracy.ap:.3f}, AP50 {status.accuracy.ap50:.3f}"
-    return text
+def sweep(
+    context: Context,
+    dataset: Annotated[str, Argument(help=_DATASET)],
+    output: Annotated[Path, _files("--output", "-o", help="The folder for runs, JSON and plot.")],
+    report: Annotated[bool, _files("--report", help="Report the finished runs; train none.")] = False,
+    depth_units_per_meter: _Units = None,
+    levels: Annotated[str | None, _sweep(metavar="0,8,14", help="Where to fuse. [default: all]")] = None,
+    variants: Annotated[str, _sweep(help="Any of plain,fuse-activation,depth-colors.")] = "plain",
+    seeds: Annotated[int, _sweep(help="Runs of each level and baseline.")] = 3,
+    model: Annotated[Literal["compact", "yolov2"], _model(help="The architecture.")] = "compact",
+    init: _Init = None,
+    size_px: _Size = None,
+    width: _Width = None,
+    steps: Annotated[int, _training(help="Of each run.")] = 1000,
+    stream_steps: Annotated[
+        int, _training(help="yolov2: train each sensor alone first, and start every run from those.")
+    ] = 0,
+    batch_size: _BatchSize = DEFAULTS.batch_size,
+    learning_rate: _LearningRate = DEFAULTS.learning_rate,
+    drop_depth: _DropDepth = DEFAULTS.drop_depth,
+    device: _Device = "auto",
+) -> None:
+    """Compare fusion levels and both baselines on `val`."""
+    lists = {
+        "levels": None if levels is None else _parse_levels(levels),
+        "variants": [variant.strip() for variant in variants.split(",")],
+    }
+    with ProgressLine(hidden=Ranks.launched().count > 1) as line:
+        result = sweeping.sweep(**_arguments(context) | lists, on_progress=line)
+    if result:
+        _print(result)
+
+
+def gates(
+    context: Context,
+    color_model: Annotated[str, Argument(help="A checkpoint or FP32 .onnx file that reads color alone.")],
+    depth_model: Annotated[str, Argument(help="One that reads depth alone.")],
+    data: Annotated[str, _files(metavar="DATASET", help="Labelled frames with color and depth.")],
+    output: Annotated[Path, _files("--output", "-o", help="The .safetensors file to write.")],
+    split: Annotated[str, _files(help="Frames that neither expert trained on.")] = "val",
+    depth_units_per_meter: _Units = None,
+    rule: Annotated[Rule, _gates(help="max, and and sum are fixed rules, for comparison.")] = "both-gates",
+    candidates: Annotated[
+        int, _gates(help="How many of each expert's best boxes are gated.")
+    ] = DEFAULT_CANDIDATES,
+    samples: Annotated[int, _gates(help="Damaged copies of frames to fit on.")] = DEFAULT_SAMPLES,
+    seed: Annotated[int, _gates(help="Of the damage.")] = 0,
+) -> None:
+    """Join a color and a depth expert by learned gates."""
+    with ProgressLine() as line:
+        result = fit_gates(**_arguments(context), on_progress=line)
+    print(f"{result.path}: {rule} for {', '.join(result.labels)}, fitted on {split}")
+
+
+def _arguments(context: Context) -> dict[str, Any]:
+    size = context.params.get("size_px")
+    return context.params | ({"size_px": parse_size_px(size)} if size else {})
+
+
+def _parse_levels(text: str) -> list[int]:
+    parts = [part.strip() for part in text.split(",")]
+    if not all(part.isdecimal() and len(part) < 10 for part in parts):
+        raise InputError(f"`levels` {text!r} is not a list of levels. Write it as in 0,8,14.")
+    return [int(part) for part in parts]
+
+
+def _print(report: SweepReport) -> None:
+    table = Table("", "seeds", "AP", "AP50", "latency, ms", box=box.SIMPLE_HEAD)
+    for row in report.rows:
+        scores = _spread(row.ap), _spread(row.ap50)
+        table.add_row(row.candidate.name, str(len(row.ap.by_seed)), *scores, f"{row.latency_ms:.2f}")
+    Console().print(table)
+    print(f"AP: mean ± standard deviation over seeds, on {report.scored_frames} val frames.")
+    print(f"Latency: {report.latency_method}.\n\n{report.verdict.text}")
+
+
+def _spread(score: Score) -> str:
+    return f"{score.mean:.3f}" + ("" if score.deviation is None else f" ± {score.deviation:.3f}")

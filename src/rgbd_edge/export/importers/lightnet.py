@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from rgbd_edge.core.errors import InputError, ModelError
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.export.importers.base import ImportOptions
-from rgbd_edge.models.yolov2 import OBJECTNESS, PAD_VALUE, SIZE_PX, VOC_ANCHORS, YoloV2
+from rgbd_edge.models.yolov2.network import OBJECTNESS, PAD_VALUE, SIZE_PX, VOC_ANCHORS, YoloV2
 
 logger = logging.getLogger(__name__)
 

@@ -1,1 +1,110 @@
-"""Finding the fusion level by training at each, as Ophoff et al. (2019) do."""
+"""`sweep`: finding the fusion level by training at each, as Ophoff et al. (2019) do."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import get_args
+
+from rgbd_edge.core.errors import InputError, require_choice, require_number
+from rgbd_edge.core.files import StrPath
+from rgbd_edge.core.progress import OnProgress
+from rgbd_edge.core.system import require_torch
+from rgbd_edge.datasets.dataset import Dataset
+from rgbd_edge.train.data import open_split, open_validation
+from rgbd_edge.train.ranks import Device, Ranks
+from rgbd_edge.train.recipe import DEFAULTS, Recipe
+from rgbd_edge.train.sweep.folder import PLAIN, VARIANTS, SweepFolder, write_json
+from rgbd_edge.train.sweep.report import SweepReport, save_plot
+
+_logger = logging.getLogger(__name__)
+
+
+def sweep(
+    dataset: StrPath | Dataset,
+    output: StrPath,
+    *,
+    validation: StrPath | Dataset | None = None,
+    model: str = "compact",
+    levels: Sequence[int] | None = None,
+    variants: Sequence[str] = (PLAIN,),
+    seeds: int = 3,
+    steps: int = 1000,
+    stream_steps: int = 0,
+    size_px: tuple[int, int] | None = None,
+    width: float | None = None,
+    init: StrPath | None = None,
+    batch_size: int = DEFAULTS.batch_size,
+    learning_rate: float = DEFAULTS.learning_rate,
+    drop_depth: float = DEFAULTS.drop_depth,
+    report: bool = False,
+    device: Device = "auto",
+    depth_units_per_meter: float | None = None,
+    on_progress: OnProgress | None = None,
+) -> SweepReport | None:
+    """Train a model at each fusion level and one for each sensor alone, and compare them on `val`.
+
+    The same call goes on where an earlier one stopped. Under torchrun, the ranks share out the runs.
+
+    Args:
+        dataset: A dataset's folder or name, whose `train` split is used, or an opened split.
+        output: The folder for the runs, sweep.json and sweep.png.
+        validation: The frames on which runs are scored. By default, the `val` split of `dataset`.
+        model: "compact" or "yolov2".
+        levels: Where to fuse. By default, at every level.
+        variants: Any of "plain", "fuse-activation" and "depth-colors". Each is tried at every level.
+        seeds: How many runs each model gets.
+        steps: Of each run.
+        stream_steps: For yolov2: train each sensor alone for so many steps, and start every run from those.
+        size_px: As in `fit`.
+        width: As in `fit`.
+        init: As in `fit`.
+        batch_size: As in `fit`.
+        learning_rate: As in `fit`.
+        drop_depth: As in `fit`.
+        report: Report the finished runs, and train none.
+        device: "auto", "cpu" or "cuda".
+        depth_units_per_meter: The stored value of one meter, where the dataset does not state it.
+        on_progress: Called after each step of each run.
+
+    Returns:
+        The report. Under torchrun, ranks other than the first get None.
+    """
+    recipe = Recipe.checked(
+        {"width": width},
+        architecture=model,
+        size_px=size_px,
+        init=init,
+        steps=steps,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        drop_depth=drop_depth,
+    )
+    variants = [variants] if isinstance(variants, str) else list(variants) or [PLAIN]
+    for variant in variants:
+        require_choice("variants", variant, VARIANTS)
+    for level in (levels := [] if levels is None else list(levels)):
+        require_number("levels", level, 0, whole=True)
+    require_number("seeds", seeds, 1, 100, whole=True)
+    require_number("stream_steps", stream_steps, 0, whole=True)
+    require_choice("device", device, get_args(Device))
+    require_torch("A sweep")
+    from rgbd_edge.train.sweep.runner import build_report, run_sweep
+
+    training = open_split(dataset, "train", depth_units_per_meter)
+    if (validation := open_validation(dataset, validation, depth_units_per_meter)) is None:
+        raise InputError("A sweep scores its runs on a val split, and there is none. Set some frames apart.")
+    folder, ranks = SweepFolder(Path(output).expanduser()), Ranks.launched()
+    try:
+        if not report:
+            plan = list(map(int, levels)), variants, int(seeds), int(stream_steps)
+            run_sweep(training, validation, folder, recipe, *plan, device, ranks, on_progress)
+    except KeyboardInterrupt:
+        _logger.warning("Interrupted. Repeat this to go on, or add `report`.")
+        raise
+    if not ranks.leads:
+        return None
+    result = build_report(folder, validation[0].frame, device)
+    write_json(folder.report_path, result)
+    save_plot(result, folder.plot_path)
+    _logger.info("Wrote %s and %s.", folder.report_path, folder.plot_path)
+    return result

@@ -9,7 +9,7 @@ from filelock import FileLock
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.files import read_json, write_atomic
 from rgbd_edge.core.spec import Inputs
-from rgbd_edge.train.settings import Recipe
+from rgbd_edge.train.recipe import Recipe, differences
 
 PLAIN = "plain"
 VARIANTS: dict[str, dict[str, Any]] = {
@@ -36,7 +36,7 @@ class Candidate(msgspec.Struct, frozen=True):
         options = (
             base.options | VARIANTS[self.variant] | ({} if self.level is None else {"fuse_at": self.level})
         )
-        return msgspec.structs.replace(base, inputs=self.inputs, options=options, seed=seed)
+        return base.replace(inputs=self.inputs, options=options, seed=seed)
 
 
 COLOR_ONLY, DEPTH_ONLY = Candidate("color"), Candidate("depth")
@@ -64,8 +64,8 @@ class Conditions(msgspec.Struct, frozen=True):
     stream_steps: int = 0
 
     def by_name(self) -> dict[str, Any]:
-        named = msgspec.to_builtins(self)
-        return named.pop("recipe") | named
+        named = msgspec.structs.asdict(self)
+        return named.pop("recipe").by_name() | named
 
 
 class SweepFolder:
@@ -79,10 +79,10 @@ class SweepFolder:
             # A sweep that failed before its first run began binds the folder to nothing.
             if not self._conditions_path.exists() or not any(self._runs_path.glob("[!.]*")):
                 write_json(self._conditions_path, conditions)
-            before, now = self.conditions().by_name(), conditions.by_name()
-        if changed := [f"{key} was {before[key]}" for key in now if now[key] != before[key]]:
+            before = self.conditions()
+        if changed := differences(before.by_name(), conditions.by_name()):
             raise InputError(
-                f"{self.path} holds another sweep: {', '.join(changed)}. "
+                f"{self.path} holds another sweep: {changed}. "
                 "Repeat its dataset and options, or choose another folder."
             )
 
@@ -109,7 +109,7 @@ class SweepFolder:
     def runs(self) -> list[Run]:
         runs = [read_json(path, Run, "a sweep's run") for path in self._runs_path.glob("[!.]*.json")]
         if not runs:
-            raise InputError(f"{self.path} holds no finished run. Run the sweep without --report first.")
+            raise InputError(f"{self.path} holds no finished run. Run the sweep without `report` first.")
         return sorted(runs, key=lambda run: run.seed)
 
     def _record(self, candidate: Candidate, seed: int) -> Path:

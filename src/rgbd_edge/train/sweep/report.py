@@ -1,24 +1,54 @@
-"""A sweep's finished runs, summed up beside each candidate's latency."""
+"""What a sweep's scores allow one to conclude, given how much they vary from seed to seed, and their plot."""
 
+import math
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
-from time import perf_counter
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
-import torch
+import numpy as np
 
-from rgbd_edge.core.frame import Frame
-from rgbd_edge.core.resize import frame_inputs
-from rgbd_edge.models.checkpoint import load_checkpoint
-from rgbd_edge.train.ranks import pick_device
-from rgbd_edge.train.sweep.folder import Candidate, Conditions, Run, SweepFolder
-from rgbd_edge.train.sweep.verdict import Row, Score, Verdict, judge, parabola
+from rgbd_edge.core.files import atomic_path
+from rgbd_edge.train.sweep.folder import COLOR_ONLY, DEPTH_ONLY, Candidate, Conditions
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 METRICS = {"ap50": "AP at IoU 0.5", "ap": "COCO AP"}
-_ROUNDS, _PASSES = 3, 6
+_CONFIDENCE = 0.95
+_LEARNED_AP = 0.005
+_BASELINE_STYLES = {"color": ("tab:red", "--"), "depth": ("black", ":")}
+_VARIANT_COLORS = ("tab:blue", "tab:green", "tab:orange")
 
 
-class Report(msgspec.Struct, frozen=True):
+class Score(msgspec.Struct, frozen=True):
+    mean: float
+    deviation: float | None  # the standard deviation over seeds; one seed has none
+    by_seed: list[float]
+
+    @classmethod
+    def of(cls, values: list[float]) -> "Score":
+        return cls(float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else None, values)
+
+
+class Row(msgspec.Struct, frozen=True):
+    candidate: Candidate
+    ap: Score
+    ap50: Score
+    latency_ms: float
+
+
+class Verdict(msgspec.Struct, frozen=True):
+    finding: Literal["undecided", "depth-does-not-help", "within-noise", "levels-within-noise", "winner"]
+    text: str
+    recommended: Candidate | None = None
+    margin_ap: float | None = None  # the noise on the gain over color
+
+
+class SweepReport(msgspec.Struct, frozen=True):
+    """What `sweep` found, as sweep.json holds it. `verdict.text` says it in a sentence or two."""
+
     conditions: Conditions
     scored_frames: int
     latency_method: str
@@ -35,53 +65,94 @@ def fused_by_variant(rows: list[Row]) -> dict[str, list[Row]]:
     return groups
 
 
-def build_report(folder: SweepFolder, frame: Frame, device: str = "auto") -> Report:
-    """Latency is measured now, on `frame`."""
-    finished, where = folder.runs(), pick_device(device)
-    grouped: dict[Candidate, list[Run]] = defaultdict(list)
-    for run in sorted(finished, key=lambda run: _place(run.candidate)):
-        grouped[run.candidate].append(run)
-    # Candidates take turns, so a busy spell slows them alike. Only one is in memory at a time.
-    rounds_ms = [
-        {
-            one: _latency_ms(folder.checkpoint(one, runs[0].seed), frame, where)
-            for one, runs in grouped.items()
-        }
-        for _ in range(_ROUNDS)
-    ]
-    rows = [
-        Row(
-            candidate,
-            Score.of([run.ap for run in runs]),
-            Score.of([run.ap50 for run in runs]),
-            min(times_ms[candidate] for times_ms in rounds_ms),
+def judge(rows: Sequence[Row]) -> Verdict:
+    """By Tukey's range test on COCO AP, which allows for the best of many candidates being lucky."""
+    from scipy.stats import studentized_range
+
+    by_candidate = {row.candidate: row for row in rows}
+    fused = [row for row in rows if row.candidate.level is not None]
+    if not (fused and COLOR_ONLY in by_candidate and DEPTH_ONLY in by_candidate):
+        return Verdict("undecided", "A verdict needs both baselines and a level. Let the sweep go on.")
+    color, depth = by_candidate[COLOR_ONLY], by_candidate[DEPTH_ONLY]
+    best = max([*fused, depth], key=lambda row: row.ap.mean)
+    gain = best.ap.mean - color.ap.mean
+    lead = f"The best model with depth is {best.candidate.name}, {gain:+.3f} AP against color-only"
+    if best.ap.mean < _LEARNED_AP and color.ap.mean < _LEARNED_AP:
+        return Verdict("undecided", "No model has learned to find the objects. Sweep with more steps.")
+    if any(row.ap.deviation is None for row in (color, best)):
+        return Verdict("undecided", f"{lead}, but one seed cannot tell a gain from noise. Finish more seeds.")
+    freedom = sum(len(row.ap.by_seed) - 1 for row in rows)
+    variance = sum((len(row.ap.by_seed) - 1) * (row.ap.deviation or 0) ** 2 for row in rows) / freedom
+    reach = float(studentized_range.ppf(_CONFIDENCE, len(rows), freedom))
+
+    def margin(first: Row, second: Row) -> float:
+        return reach * math.sqrt(variance * (1 / len(first.ap.by_seed) + 1 / len(second.ap.by_seed)) / 2)
+
+    def beats(first: Row, second: Row) -> bool:
+        return first.ap.mean - second.ap.mean > margin(first, second)
+
+    noise = margin(best, color)
+    lead += f", and seed noise is ±{noise:.3f}."
+    if gain <= 0:
+        return Verdict(
+            "depth-does-not-help", f"{lead} Depth does not help: use color-only.", COLOR_ONLY, noise
         )
-        for candidate, runs in grouped.items()
-    ]
-    machine = torch.cuda.get_device_name(where) if where.type == "cuda" else "CPU"
-    method = (
-        f"the network alone in PyTorch FP32 ({machine}, threads: {torch.get_num_threads()}), "
-        f"fastest of {_ROUNDS * _PASSES} passes in {_ROUNDS} interleaved rounds"
+    if not beats(best, color):
+        text = f"{lead} The difference is within noise. More seeds would narrow it."
+        return Verdict("within-noise", text, None, noise)
+    tied = [row for row in [*fused, depth] if not beats(best, row)]
+    if len(tied) == 1:
+        text = f"{lead} It beats all others beyond noise: use {best.candidate.name}."
+        return Verdict("winner", text, best.candidate, noise)
+    names = ", ".join(row.candidate.name for row in tied if row is not best)
+    fastest = min(tied, key=lambda row: row.latency_ms)
+    text = f"{lead} Depth helps. Use {best.candidate.name}, though its lead over {names} is within noise."
+    if fastest is not best:
+        text += f" The fastest of these is {fastest.candidate.name}."
+    return Verdict("levels-within-noise", text, best.candidate, noise)
+
+
+def parabola(rows: Sequence[Row], metric: str) -> list[float] | None:
+    """The least-squares fit to one variant's levels, highest power first. Three would always fit."""
+    if len(rows) <= 3:
+        return None
+    levels = np.array([row.candidate.level for row in rows], float)
+    return np.polyfit(levels, [getattr(row, metric).mean for row in rows], 2).tolist()
+
+
+def save_plot(report: SweepReport, path: Path) -> None:
+    """The paper's plot: accuracy by fusion level, with its parabola and both baselines."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 3.6), dpi=90, layout="constrained")
+    for axes, metric in zip(figure.subplots(1, 2), METRICS, strict=True):
+        _draw(axes, report, metric)
+    recipe = report.conditions.recipe
+    figure.suptitle(
+        f"{recipe.architecture}, {recipe.steps} steps, {report.scored_frames} val frames: "
+        "mean and standard deviation over seeds",
+        fontsize=10,
     )
-    parabolas = {
-        variant: {metric: parabola(levels, metric) for metric in METRICS}
-        for variant, levels in fused_by_variant(rows).items()
-    }
-    return Report(folder.conditions(), finished[0].frames, method, rows, parabolas, judge(rows))
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    with atomic_path(path) as scratch:
+        figure.savefig(scratch)
 
 
-def _place(candidate: Candidate) -> tuple[int, bool, str]:
-    return -1 if candidate.level is None else candidate.level, candidate.variant != "plain", candidate.name
-
-
-@torch.no_grad()
-def _latency_ms(checkpoint: Path, frame: Frame, device: torch.device) -> float:
-    network = load_checkpoint(checkpoint).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    arrays, _ = frame_inputs(frame, network.spec)
-    inputs = {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
-    laps_s = []
-    for _ in range(_PASSES):
-        start_s = perf_counter()
-        network(**inputs)[0].cpu()  # the copy waits for a GPU to finish
-        laps_s.append(perf_counter() - start_s)
-    return 1000 * min(laps_s)
+def _draw(axes: "Axes", report: SweepReport, metric: str) -> None:
+    for row in report.rows:
+        if row.candidate.level is None:
+            score, (color, style) = getattr(row, metric), _BASELINE_STYLES[row.candidate.inputs]
+            axes.axhline(score.mean, color=color, linestyle=style, label=row.candidate.name)
+            if score.deviation:
+                band = score.mean - score.deviation, score.mean + score.deviation
+                axes.axhspan(*band, color=color, alpha=0.08, linewidth=0)
+    for (variant, rows), color in zip(fused_by_variant(report.rows).items(), _VARIANT_COLORS, strict=False):
+        levels = np.array([row.candidate.level for row in rows])
+        scores = [getattr(row, metric) for row in rows]
+        means, deviations = [one.mean for one in scores], [one.deviation or 0 for one in scores]
+        axes.errorbar(levels, means, deviations, fmt="o", color=color, capsize=3, label=f"fused, {variant}")
+        if fitted := report.parabolas[variant][metric]:
+            between = np.linspace(levels.min(), levels.max())
+            axes.plot(between, np.polyval(fitted, between), color=color, label=f"parabola, {variant}")
+    axes.set(xlabel="fusion level", ylabel=METRICS[metric])
+    axes.locator_params(axis="x", integer=True)

@@ -1,7 +1,0 @@
-"""The ways to fuse a color expert with a depth expert."""
-
-from typing import Literal
-
-Rule = Literal["both-gates", "one-gate", "max", "and", "sum"]
-DEFAULT_CANDIDATES = 100  # of each expert
-MAX_GATED_CANDIDATES = 1000  # matching takes the square of this

@@ -1,0 +1,7 @@
+"""`gated`: the mixture of a color expert and a depth expert (Spinello and Arras, 2012)."""
+
+from typing import Literal
+
+Rule = Literal["both-gates", "one-gate", "max", "and", "sum"]
+DEFAULT_CANDIDATES = 100  # of each expert
+MAX_GATED_CANDIDATES = 1000  # matching takes the square of this

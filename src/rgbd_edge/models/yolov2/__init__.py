@@ -1,0 +1,1 @@
+"""`yolov2`: the network, loss and transfer recipe of Ophoff et al. (2019)."""
