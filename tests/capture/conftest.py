@@ -40,7 +40,7 @@ def stereo_wall():
 @pytest.fixture
 def stereo_folder(tmp_path, stereo_wall):
     """Four such pairs in left/ and right/, with their camera.json."""
-    from rgbd_edge.calibrate.rig import Lens, Rig
+    from rgbd_edge.calibrate.rig import Rig
     from rgbd_edge.calibrate.rig_files import write_rig
     from rgbd_edge.core.frame import Intrinsics
 
@@ -48,6 +48,6 @@ def stereo_folder(tmp_path, stereo_wall):
         (tmp_path / side).mkdir()
         for stem in "abcd":
             cv2.imwrite(str(tmp_path / side / f"{stem}.png"), image[..., ::-1])
-    lens = Lens(Intrinsics(600, 600, 160, 48), (320, 96))
+    lens = Intrinsics(600, 600, 160, 48, size_px=(320, 96))
     write_rig(Rig(lens, lens, np.eye(3), np.array([-0.1, 0, 0])), tmp_path / "camera.json")
     return tmp_path

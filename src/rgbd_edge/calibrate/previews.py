@@ -12,8 +12,7 @@ from rgbd_edge.core.files import write_atomic
 from rgbd_edge.core.frame import Intrinsics
 
 _GRID = (8, 6)  # columns and rows of the cells that coverage counts
-_GREEN, _RED = (40, 220, 90), (255, 40, 60)
-_STEP = 0.04  # of the distance; a slanted surface changes by less from one pixel to the next
+_GREEN = (40, 220, 90)
 
 
 def covered_cells(views: Sequence[View], side: int, size_px: tuple[int, int]) -> np.ndarray:
@@ -47,19 +46,6 @@ def rectified_picture(rectification: Rectification, left: np.ndarray, right: np.
     picture = np.hstack(rectification.rectify(left, right))
     gap = max(1, len(picture) // 16)
     picture[gap // 2 :: gap] = _GREEN
-    return picture
-
-
-def depth_edges_picture(color: np.ndarray, depth_m: np.ndarray) -> np.ndarray:
-    """Color with the near side of each step in depth drawn red, and missing depth darkened."""
-    known = np.isfinite(depth_m) & (depth_m > 0)
-    depth_m = np.where(known, depth_m, np.float32(0))
-    # Most steps have a shadow of missing depth beside them, so look across it for the far side.
-    reach = np.ones((2 * max(2, color.shape[1] // 64) + 1,) * 2, np.uint8)
-    behind_m = np.where(known, depth_m, cv2.dilate(depth_m, reach))
-    edges = known & (cv2.dilate(behind_m, np.ones((3, 3), np.uint8)) > depth_m * (1 + _STEP))
-    picture = np.where(known[..., None], color, color // 2)
-    picture[edges] = _RED
     return picture
 
 

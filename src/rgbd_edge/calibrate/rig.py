@@ -76,8 +76,3 @@ class Rig:
             return camera.fitted(size_px) if camera and camera.size_px else camera
         except InputError as error:
             raise InputError(f"{image} and {self.path}: {error}") from error
-
-
-class Lens:  # going away
-    def __new__(cls, intrinsics, size_px=None):
-        return replace(intrinsics, size_px=size_px)

@@ -1,13 +1,11 @@
-"""Calibrating a camera from views of a board, and checking that depth lines up with color."""
+"""Calibrating a camera from views of a board."""
 
 import logging
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -26,13 +24,11 @@ from rgbd_edge.capture.video import VideoReader, is_camera
 from rgbd_edge.core.errors import InputError, require_number
 from rgbd_edge.core.files import StrPath
 from rgbd_edge.core.images import read_color
-from rgbd_edge.sources import open_source
 
 logger = logging.getLogger(__name__)
 
 _STREAM_VIEWS = 25
 _ENOUGH_COVERAGE = 0.6
-_SETTLING_FRAMES = 30
 
 
 @dataclass(frozen=True)
@@ -131,33 +127,6 @@ def calibrate_camera(
         logger.warning("Distortion is a guess in the red parts of coverage.png. Add views there.")
     worst_px = float(fit.view_errors_px.max())
     return Calibration(fit.rig, len(fit.views), fit.dropped, fit.error_px, worst_px, coverage, rows_px)
-
-
-def draw_depth_edges(
-    source: StrPath, output: StrPath = "edges.png", *, frame: int | None = None, **source_options: Any
-) -> Path:
-    """Draw the edges of depth in red over color. Where the two are aligned, they follow the outlines.
-
-    Args:
-        source: A camera, a recording or a folder, as for `open_source`.
-        output: The .png or .jpg file to write, whose path is returned.
-        frame: How many frames to skip. The default is none, or 30 while a live camera settles.
-        **source_options: As for `open_source`.
-    """
-    require_number("frame", frame, 0, whole=True)
-    path = Path(output).expanduser()
-    if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
-        raise InputError(f"Cannot save a picture as {path}. Give a .png or .jpg file.")
-    with open_source(str(source), **source_options) as frames:
-        first = _SETTLING_FRAMES * frames.live if frame is None else frame
-        for one in islice(frames, first, first + 100):
-            if one.color is not None and one.depth is not None:
-                previews.write_picture(path, previews.depth_edges_picture(one.color, one.depth))
-                return path
-    raise InputError(
-        f"{source} gave no frame with both color and depth from frame {first} on. Lower `frame`, or raise "
-        "`max_skew_ms`."
-    )
 
 
 @contextmanager

@@ -64,7 +64,7 @@ def edges(
     **source_options: Any,
 ) -> None:
     """Draw the edges of depth in red over color. Where the two are aligned, they follow the outlines."""
-    from rgbd_edge.capture.calibration import draw_depth_edges
+    from rgbd_edge.runtime.edges import draw_depth_edges
 
     print(draw_depth_edges(source, output, frame=frame, **source_options))
 

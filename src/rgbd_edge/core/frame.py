@@ -98,10 +98,6 @@ class Intrinsics:
         return np.where(residual_px < _MAX_RESIDUAL_PX, found.reshape(-1, 2), np.nan)
 
     @property
-    def intrinsics(self) -> "Intrinsics":  # going away with Lens
-        return self
-
-    @property
     def coefficients(self) -> np.ndarray:
         """The distortion as OpenCV takes it."""
         return np.array(self.distortion or (0, 0, 0, 0), np.float64)

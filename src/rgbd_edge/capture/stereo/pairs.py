@@ -148,6 +148,12 @@ def stereo_inputs(source: str) -> list[str]:
     return names
 
 
+def stereo_paths(source: str) -> list[Path]:
+    """The files and folders that `source` reads."""
+    paths = [Path(name).expanduser() for name in stereo_inputs(source) if not video.is_camera(name)]
+    return paths + [path.resolve().parent / _RAW_CALIBRATION for path in paths if kitti_folder(path)]
+
+
 def _halves(reader: video.VideoReader) -> Iterator[RawPair]:
     for time_s, image in reader:
         if image.shape[1] % 2:

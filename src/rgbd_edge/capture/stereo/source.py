@@ -12,7 +12,7 @@ from rgbd_edge.calibrate.rig_files import read_rig
 from rgbd_edge.capture.options import SourceOptions
 from rgbd_edge.capture.source import Source
 from rgbd_edge.capture.stereo.matching import StereoDepth, check_settings, to_gray
-from rgbd_edge.capture.stereo.pairs import open_pairs
+from rgbd_edge.capture.stereo.pairs import open_pairs, stereo_paths
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.progress import SETUP, lap
@@ -39,6 +39,10 @@ class StereoSource(Source):
             raise
         self.live = self._pairs.live
         super().__init__(f"{self._pairs.description}, {self._quality} quality")
+
+    @staticmethod
+    def paths(name: str, options: SourceOptions) -> list[Path]:
+        return stereo_paths(name)
 
     def _calibration(self) -> Path:
         path = self._options.get("calibration") or self._pairs.calibration
