@@ -3,10 +3,11 @@
 import logging
 from contextlib import nullcontext
 from functools import partial
+from inspect import signature
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 from rgbd_edge.cli import options
 from rgbd_edge.cli.config import use_config
@@ -25,6 +26,7 @@ _machine = partial(Option, rich_help_panel="This machine")
 @app.command(cls=Command)
 @options.with_source_options
 def run(
+    context: Context,
     model: Annotated[str | None, Argument(help="An .onnx or .safetensors file. Default: starter.")] = None,
     source: options.SourceOption = "simulated",
     backend: options.BackendOption = "auto",
@@ -95,9 +97,9 @@ def run(
         print(diagnosis := diagnose())
         raise Exit(1 if diagnosis.problems else 0)
     if list_cameras:
-        from rgbd_edge import sources as listing
+        from rgbd_edge import sources
 
-        print(*listing.list_cameras(), sep="\n")
+        print(*sources.list_cameras(), sep="\n")
         return
     from rgbd_edge import Detector, Mount, Pipeline, Tracker
     from rgbd_edge.cli.service import serve
@@ -109,21 +111,11 @@ def run(
         pose = None if mount is None else Mount.parse(mount)
         detector = Detector(STARTER if model is None else model, backend, threshold, threads, pose)
     with detector or nullcontext():
+        settings = {
+            name: context.params[name] for name in signature(Pipeline).parameters if name in context.params
+        }
         pipeline = Pipeline(
-            source,
-            detector,
-            Tracker() if detector and track else None,
-            frames=frames,
-            jsonl=jsonl,
-            save=save,
-            record=record,
-            record_every=record_every,
-            ros2_topic=ros2_topic,
-            view=view,
-            view_address=view_address,
-            view_token=view_token,
-            clips=clips,
-            **source_options,
+            detector=detector, tracker=Tracker() if detector and track else None, **settings | source_options
         )
         if detector and not has_output:
             pipeline.add_output(print_detections, "Standard output")

@@ -100,10 +100,6 @@ class Meter:
                 for _, stages_ms in self._recent:
                     totals_ms.update(stages_ms)
             silent = not whole_run and silent_s > max(_RECENT_S, 2 * span_s)
-            return Stats(
-                frames=self._frames,
-                dropped=self._dropped,
-                fps=steps / span_s if span_s and not silent else 0.0,
-                stages_ms={stage: total_ms / count for stage, total_ms in totals_ms.items()},
-                silent_s=silent_s,
-            )
+            fps = steps / span_s if span_s and not silent else 0.0
+            stages_ms = {stage: total_ms / count for stage, total_ms in totals_ms.items()}
+            return Stats(self._frames, self._dropped, fps=fps, stages_ms=stages_ms, silent_s=silent_s)

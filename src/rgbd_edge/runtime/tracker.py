@@ -113,7 +113,10 @@ class Tracker:
         records[_EXPIRES_S] = now_s + self._max_gap_s * _LONE_SHARE
         records[_CLASS], records[_FIXES] = found.class_ids, located
         records[_SIZE], records[_DRIFT] = sizes_px, np.square(scales * _SPEED_DRIFT)
-        return records, _started(values, noise * noise, np.square(scales * _FIRST_SPEED))
+        filters = np.zeros((5, *values.shape))
+        filters[_VALUE], filters[_VALUE_VARIANCE] = values, noise * noise
+        filters[_RATE_VARIANCE] = np.square(scales * _FIRST_SPEED)
+        return records, filters
 
     def _follow(self, records: np.ndarray, filters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each detection's track after this frame: one carried on, or a new one."""
@@ -185,13 +188,6 @@ class Tracker:
         records[_FIXED_S, fixed] = now_s
         records[_FIXES] += fixed
         return records, filters
-
-
-def _started(values: np.ndarray, variances: np.ndarray, rate_variances: np.ndarray) -> np.ndarray:
-    """Filters that have seen one measurement."""
-    bank = np.zeros((5, *values.shape))
-    bank[_VALUE], bank[_VALUE_VARIANCE], bank[_RATE_VARIANCE] = values, variances, rate_variances
-    return bank
 
 
 def _predict(bank: np.ndarray, step_s: float, drift: np.ndarray) -> None:

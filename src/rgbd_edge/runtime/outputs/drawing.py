@@ -7,14 +7,7 @@ from rgbd_edge.core.detections import Detections
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.images import depth_picture
 
-_COLORS_RGB = (
-    (80, 230, 120),
-    (255, 200, 60),
-    (90, 200, 255),
-    (255, 130, 170),
-    (200, 160, 255),
-    (255, 150, 80),
-)
+_COLORS_RGB = (80, 230, 120), (255, 200, 60), (90, 200, 255), (255, 130, 170), (200, 160, 255), (255, 150, 80)
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 

@@ -5,18 +5,18 @@ import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from io import FileIO
+from pathlib import Path
 
 import numpy as np
 
+from rgbd_edge.core.detections import Detections
 from rgbd_edge.core.errors import InputError, printable
 from rgbd_edge.core.files import StrPath
-from rgbd_edge.core.model_files import results_path
 from rgbd_edge.runtime.outputs import Sink
 from rgbd_edge.runtime.result import Result
 
 
-def json_line(result: Result) -> str:
-    found = result.found
+def json_rows(found: Detections) -> list[dict]:
     count = len(found)
     columns = {
         "label": found.labels,
@@ -31,11 +31,16 @@ def json_line(result: Result) -> str:
     if found.contributions is not None:
         shares = found.contributions.astype(float).round(3).tolist()
         columns["contributions"] = [{"color": color, "depth": depth} for color, depth in shares]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def json_line(result: Result) -> str:
+    found = result.found
     line = {
         "frame": result.index,
         "name": result.frame.name,
         "timestamp": float(result.frame.timestamp_s),
-        "detections": [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)],
+        "detections": json_rows(found),
         "coordinate_frame": found.coordinate_frame,
         "sensors": result.sensors,
         "dropped": result.dropped,
@@ -53,7 +58,9 @@ def json_lines(target: StrPath) -> Iterator[Sink]:
     if str(target) in ("-", "/dev/stdout"):  # the latter may lead to a file that is being appended to
         yield lambda result: print(json_line(result) + "\n", end="", flush=True)
         return
-    path = results_path(str(target), "`jsonl`")
+    path = Path(target).expanduser()
+    if path.suffix.lower() in (".onnx", ".safetensors"):  # taken for a switch, it swallows the next word
+        raise InputError(f"`jsonl` would write over the model {path}. Give it a file of its own.")
     with ExitStack() as stack:
         stream: FileIO | None = None
 

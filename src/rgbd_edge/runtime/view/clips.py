@@ -24,7 +24,6 @@ MAX_BYTES = 256 * 2**20
 MAX_FRAMES = 1000
 SAVE_INTERVAL_S = 5.0
 SPARE_DISK_BYTES = 512 * 2**20  # a robot with a full disk is worse off than one without a clip
-_MAX_QUEUED = 3
 
 
 class Clips:
@@ -98,19 +97,11 @@ class Clips:
         total = len(frames)
         folder = tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=self._folder)
         with Recorder(folder) as recorder:
-            while frames:
+            # Each wait for the recorder's short queue is a chance to notice that the view is closing.
+            while frames and not (self._closing and len(frames) < total):
                 recorder.add(frames.popleft())
-                self._catch_up(recorder, total - len(frames))
-                if self._closing:
-                    break
         count = f"{recorder.written} of {total}" if frames else total
         return f"Saved {count} frames to {folder}"
-
-    def _catch_up(self, recorder: Recorder, added: int) -> None:
-        """Keep the recorder's queue short, since closing waits for it. After a failure it never shrinks."""
-        deadline_s = time.monotonic() + 1
-        while added - recorder.written >= _MAX_QUEUED and time.monotonic() < deadline_s:
-            time.sleep(0.005)
 
 
 def _size_bytes(frame: Frame) -> int:

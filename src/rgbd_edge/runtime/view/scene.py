@@ -8,8 +8,9 @@ import time
 import cv2
 import numpy as np
 
-from rgbd_edge.core.detections import OPTICAL_FRAME, Detections
+from rgbd_edge.core.detections import OPTICAL_FRAME
 from rgbd_edge.core.images import DEPTH_PALETTE, depth_picture, depth_range_m
+from rgbd_edge.runtime.outputs.text import json_rows
 from rgbd_edge.runtime.result import Result
 
 MAX_RATE_HZ = 15.0
@@ -65,7 +66,7 @@ class Scene:
             "coordinate_frame": result.found.coordinate_frame,
             "optical": optical,
             "field_of_view_rad": field_of_view,
-            "detections": _detections(result.found),
+            "detections": json_rows(result.found),
         }
 
     def _colored(self, depth_m: np.ndarray) -> np.ndarray:
@@ -80,21 +81,3 @@ class Scene:
 def _jpeg(picture: np.ndarray) -> str:
     encoded = cv2.imencode(".jpg", cv2.cvtColor(picture, cv2.COLOR_RGB2BGR), _JPEG)[1]
     return base64.b64encode(encoded.tobytes()).decode()
-
-
-def _detections(found: Detections) -> list[dict]:
-    def known(values: np.ndarray | None, row: int) -> object:
-        return values[row].tolist() if values is not None and np.isfinite(values[row]).all() else None
-
-    return [
-        {
-            "label": label,
-            "score": known(found.scores, row),
-            "box": known(found.boxes, row),
-            "position": known(found.positions, row),
-            "size": known(found.sizes_m, row),
-            "velocity": known(found.velocities_m_s, row),
-            "track_id": known(found.track_ids, row) or None,
-        }
-        for row, label in enumerate(found.labels)
-    ]
