@@ -1,7 +1,6 @@
 """The table of sources: which kind a name or path is, which options it takes, and how it is opened."""
 
 import sqlite3
-from collections import Counter
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -72,14 +71,17 @@ def _is_bag(name: str) -> bool:
     return _is_file(name, ".bag", ".db3", ".mcap")
 
 
+def _is_mkv(name: str) -> bool:
+    return _is_file(name, ".mkv")
+
+
 def _is_file(name: str, *suffixes: str) -> bool:
     return name.lower().endswith(suffixes) and Path(name).expanduser().is_file()
 
 
 def _is_folder_or_labels(name: str) -> bool:
-    return (bool(name) and Path(name).expanduser().is_dir()) or _is_file(
-        name, ".json", ".yaml", ".yml", ".data"
-    )
+    is_folder = bool(name) and Path(name).expanduser().is_dir()
+    return is_folder or _is_file(name, ".json", ".yaml", ".yml", ".data")
 
 
 _RGBD = ("calibration", "depth_units_per_meter", "max_skew_ms")
@@ -108,12 +110,7 @@ SOURCE_KINDS = (
         is_realsense_recording,
     ),
     SourceKind("stereo:0,1 or a KITTI folder", "capture.stereo.source:StereoSource", _STEREO, is_stereo),
-    SourceKind(
-        "an Azure Kinect .mkv",
-        "capture.kinect.azure:AzureMkvSource",
-        _RGBD,
-        lambda name: _is_file(name, ".mkv"),
-    ),
+    SourceKind("an Azure Kinect .mkv", "capture.kinect.azure:AzureMkvSource", _RGBD, _is_mkv),
     SourceKind("a ROS bag", "capture.ros.bag:BagSource", _ROS, _is_bag),
     _FILES,
 )
@@ -136,7 +133,7 @@ def open_source(source: StrPath = SIMULATED, **options: "Unpack[SourceOptions]")
     """
     name, kind, given = _identify(source, options)
     opened = kind.load()(name, WithAttributes(given))  # type: ignore[call-arg]
-    opened.name = name
+    opened.name, opened.options = name, given
     return opened
 
 
@@ -167,20 +164,13 @@ def list_cameras(root: Path = ROOT) -> list[str]:
 
     rows = []
     with suppress(RgbdError, RuntimeError):  # without its SDK, a RealSense is listed from USB below
-        # Only the SDK knows the serial number that it goes by; USB reports another.
         rows = list_devices()
-    named_by_sdk = bool(rows)
-    seen: Counter[str] = Counter()
-    for camera in usb_cameras(root):
+    on_usb = [camera for camera in usb_cameras(root) if not (rows and camera.source == "realsense")]
+    for index, camera in enumerate(on_usb):
         source = camera.source or "-"
-        if source == "realsense" and named_by_sdk:
-            continue
         if source.startswith("kinect"):
-            seen[source] += 1
-            source = f"{source}:{seen[source] - 1}"
-        rows.append(
-            (source, f"{camera.family}, {camera.state}" + (f". {USB3_ADVICE}" if camera.slow else ""))
-        )
+            source += f":{sum(earlier.source == source for earlier in on_usb[:index])}"
+        rows.append((source, f"{camera.family}, {camera.state}" + f". {USB3_ADVICE}" * camera.slow))
     rows += [(f"/dev/{node.name}", name) for node, name in video_devices(root).items()]
     lines = [f"{source:<24} {state}".rstrip() for source, state in rows]
     return lines or ["No camera found. Check the cable; in a container, pass /dev/bus/usb and /dev/video*."]

@@ -1,40 +1,26 @@
 """RealSense cameras and their recordings, through pyrealsense2."""
 
 import logging
+import math
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 
 from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.capture.attached import USB3_ADVICE, absent
 from rgbd_edge.capture.depth_units import integer_meters
 from rgbd_edge.capture.options import Mode, SourceOptions, choose_mode
-from rgbd_edge.capture.streams import POLL_MS, Image, SdkSource
-from rgbd_edge.core.errors import CameraError, InputError, brief, printable
+from rgbd_edge.capture.streams import POLL_MS, Image, SdkSource, to_rgb
+from rgbd_edge.core.errors import InputError, brief, printable
 from rgbd_edge.core.frame import Intrinsics
 from rgbd_edge.core.system import import_sdk
 
 logger = logging.getLogger(__name__)
 
 DEFAULT_MODE = Mode(640, 480, 30)
-# In the order in which they run.
-FILTERS = {
-    "decimation": "decimation_filter",
-    "spatial": "spatial_filter",
-    "temporal": "temporal_filter",
-    "hole-filling": "hole_filling_filter",
-}
-# The preferred first. None needs only a copy.
-TO_RGB = {
-    "rgb8": None,
-    "bgr8": cv2.COLOR_BGR2RGB,
-    "rgba8": cv2.COLOR_RGBA2RGB,
-    "bgra8": cv2.COLOR_BGRA2RGB,
-    "yuyv": cv2.COLOR_YUV2RGB_YUYV,
-    "uyvy": cv2.COLOR_YUV2RGB_UYVY,
-}
+FILTERS = ("decimation", "spatial", "temporal", "hole-filling")  # in the order in which they run
+_FORMATS = {"color": ("rgb8", "bgr8", "rgba8", "bgra8", "yuyv", "uyvy"), "depth": ("z16",)}  # the best first
 
 
 class _PipelineSource(SdkSource):
@@ -42,13 +28,14 @@ class _PipelineSource(SdkSource):
 
     def __init__(self, description: str, options: SourceOptions) -> None:
         super().__init__(description, options)
-        names = {
-            name.strip().lower().replace("_", "-") for name in (options.get("depth_filters") or "").split(",")
-        }
-        if unknown := sorted(names - FILTERS.keys() - {""}):
+        asked = (options.get("depth_filters") or "").lower().replace("_", "-")
+        names = set(asked.replace(",", " ").split())
+        if unknown := sorted(names.difference(FILTERS)):
             raise InputError(f"{unknown[0]!r} is not a depth filter. Choose from: {', '.join(FILTERS)}.")
         self._rs = _library()
-        self._filters = [getattr(self._rs, kind)() for name, kind in FILTERS.items() if name in names]
+        self._filters = [
+            getattr(self._rs, f"{one.replace('-', '_')}_filter")() for one in FILTERS if one in names
+        ]
         self._depth_seen = False
         self._depth_time_ms = None
 
@@ -72,7 +59,10 @@ class _PipelineSource(SdkSource):
         # Everything is copied: the SDK stops delivering once about 16 of its buffers are held.
         images = []
         if color := frames.get_color_frame():
-            images.append(("color", color.timestamp / 1000, _rgb(color)))
+            pixels = np.asarray(color.get_data()).view(np.uint8).reshape(color.height, color.width, -1)
+            images.append(
+                ("color", color.timestamp / 1000, to_rgb(pixels, color.profile.format().name.rstrip("8")))
+            )
         depth = frames.get_depth_frame()
         if depth and depth.timestamp != self._depth_time_ms:  # the temporal filter must see each once
             self._depth_time_ms = depth.timestamp
@@ -102,10 +92,7 @@ class RealSenseSource(_PipelineSource):
         try:
             self._open(name)
         except RuntimeError as error:
-            raise CameraError(
-                f"{self.description} does not start: {error}. Close other programs that use it, "
-                "and run rgbd-run --doctor."
-            ) from error
+            raise self._not_starting(error) from error
 
     def _open(self, name: str) -> None:
         # Looked up first, because start() waits 15 s for a camera that is not there.
@@ -137,7 +124,7 @@ class RealSenseSource(_PipelineSource):
         try:
             return self._read(self._pipeline)
         except RuntimeError as error:
-            raise CameraError(f"{self.description} was lost: {error}. Check its cable and power.") from error
+            raise self._disconnected(error) from error
 
 
 class RealSenseRecording(_PipelineSource):
@@ -151,21 +138,16 @@ class RealSenseRecording(_PipelineSource):
         self._next: dict[str, Image] = {}
         try:
             self._device = new_context().load_device(str(path))
-            self._use(self._recorded_streams())
+            streams = {sensor: found[0] for sensor, found in _video_profiles(self._device).items() if found}
+            if not streams:
+                raise InputError(f"{path} holds neither Z16 depth nor 8-bit color. Record those two streams.")
+            self._use(streams)
             for sensor, profile in self._streams.items():
                 self._players[sensor] = self._play(profile)
         except RuntimeError as error:
             self.close()
             raise self._unreadable(error) from error
         self._playing = set(self._players)
-
-    def _recorded_streams(self) -> dict[str, Any]:
-        streams = {sensor: found[0] for sensor, found in _video_profiles(self._device).items() if found}
-        if not streams:
-            raise InputError(
-                f"{self._path} holds neither Z16 depth nor 8-bit color. Record those two streams."
-            )
-        return streams
 
     def _play(self, profile: Any) -> tuple[Any, Any]:
         """One player for each stream: a shared one starts reading before its second sensor listens."""
@@ -250,24 +232,16 @@ def _modes(device: Any) -> dict[Mode, dict[str, Any]]:
     profiles = _video_profiles(device)
     modes: dict[Mode, dict[str, Any]] = {}
     for color in profiles["color"]:
-        mismatch_px = {
-            index: abs(depth.width() - color.width()) + abs(depth.height() - color.height())
-            for index, depth in enumerate(profiles["depth"])
-            if depth.fps() == color.fps()
-        }
-        if mismatch_px:
-            depth = profiles["depth"][min(mismatch_px, key=mismatch_px.__getitem__)]
-            modes.setdefault(
-                Mode(color.width(), color.height(), color.fps()), {"color": color, "depth": depth}
-            )
+        mode = Mode(color.width(), color.height(), color.fps())
+        if depths := [depth for depth in profiles["depth"] if depth.fps() == mode.rate_hz]:
+            depth = min(depths, key=lambda one: math.dist((one.width(), one.height()), mode.size_px))
+            modes.setdefault(mode, {"color": color, "depth": depth})
     return modes
 
 
 def _enable(config: Any, profile: Any) -> None:
-    size_px = profile.width(), profile.height()
-    config.enable_stream(
-        profile.stream_type(), profile.stream_index(), *size_px, profile.format(), profile.fps()
-    )
+    layout = profile.width(), profile.height(), profile.format(), profile.fps()
+    config.enable_stream(profile.stream_type(), profile.stream_index(), *layout)
 
 
 def _video_profiles(device: Any) -> dict[str, list[Any]]:
@@ -280,16 +254,14 @@ def _video_profiles(device: Any) -> dict[str, list[Any]]:
             for profile in offered
             if (profile.stream_type().name, profile.format().name) == (sensor, name)
         ]
-        for sensor, formats in (("color", list(TO_RGB)), ("depth", ["z16"]))
+        for sensor, formats in _FORMATS.items()
     }
 
 
 def _intrinsics(profile: Any) -> Intrinsics:
     own = profile.get_intrinsics()
-    camera, model = (
-        Intrinsics(own.fx, own.fy, own.ppx, own.ppy, size_px=(own.width, own.height)),
-        own.model.name,
-    )
+    camera = Intrinsics(own.fx, own.fy, own.ppx, own.ppy, size_px=(own.width, own.height))
+    model = own.model.name
     if model == "kannala_brandt4":
         return camera.distorted(own.coeffs[:4], fisheye=True)
     if model == "none" or not any(own.coeffs):
@@ -297,9 +269,3 @@ def _intrinsics(profile: Any) -> Intrinsics:
     if model.endswith("brown_conrady"):  # the SDK projects all three variants forward
         return camera.distorted(own.coeffs)
     raise InputError(f"The RealSense lens model {model} is not supported. Use a D400 or L500 camera.")
-
-
-def _rgb(color: Any) -> np.ndarray:
-    pixels = np.asarray(color.get_data()).view(np.uint8).reshape(color.height, color.width, -1)
-    conversion = TO_RGB[color.profile.format().name]
-    return pixels.copy() if conversion is None else cv2.cvtColor(pixels, conversion)

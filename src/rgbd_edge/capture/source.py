@@ -54,11 +54,13 @@ class Source(Reader[Frame]):
     Attributes:
         live: Frames arrive whether or not they are read, so a slow reader should drop some.
         name: The source as it was given to `open_source`, which results carry.
+        options: Those that it was given there.
         description: One line that tells the user what was opened.
         unpaired: How many lone color or depth images were skipped so far.
     """
 
     live = False
+    options: "SourceOptions | None" = None
 
     def __init__(self, description: str) -> None:
         self.name = self.description = description
@@ -91,12 +93,12 @@ class Aligner:
         self,
         color: np.ndarray | None,
         depth_m: np.ndarray | None,
-        timestamp_s: float,
+        time_s: float | None,
         name: str | None = None,
     ) -> Frame:
         rig, fitted = self._rig, self._intrinsics
         if rig.first is None:
-            return Frame(color, depth_m, None, timestamp_s, name)
+            return Frame(color, depth_m, None, time_s, name)
         size_px = _size_px(color if color is not None else depth_m)
         if color is None and rig.second:
             size_px = (fitted or rig.first).size_px or size_px
@@ -111,7 +113,7 @@ class Aligner:
                 self._registrations = {depth_size_px: registration}
             with lap("align"):
                 depth_m = self._registrations[depth_size_px].register(depth_m)
-        return Frame(color, depth_m, self._intrinsics, timestamp_s, name)
+        return Frame(color, depth_m, self._intrinsics, time_s, name)
 
 
 def _size_px(image: Any) -> tuple[int, int]:

@@ -8,6 +8,9 @@ from abc import abstractmethod
 from collections.abc import Collection, Iterator
 from typing import Any
 
+import cv2
+import numpy as np
+
 from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.calibrate.rig_files import read_rig
 from rgbd_edge.capture.options import DEFAULT_MAX_SKEW_MS, SourceOptions
@@ -26,6 +29,20 @@ STALL_S = 5.0
 STOP_S = 3.0
 _MAX_UNPAIRED_RUN = 120
 _MAX_HELD = 30
+# Each layout's channels, and its conversion to RGB. OpenCV names a Bayer pattern by its second row.
+COLOR_LAYOUTS = {
+    "rgb": (3, None),
+    "bgr": (3, cv2.COLOR_BGR2RGB),
+    "rgba": (4, cv2.COLOR_RGBA2RGB),
+    "bgra": (4, cv2.COLOR_BGRA2RGB),
+    "yuyv": (2, cv2.COLOR_YUV2RGB_YUYV),
+    "uyvy": (2, cv2.COLOR_YUV2RGB_UYVY),
+    "mono": (1, cv2.COLOR_GRAY2RGB),
+    "bayer_rggb": (1, cv2.COLOR_BayerBG2RGB),
+    "bayer_bggr": (1, cv2.COLOR_BayerRG2RGB),
+    "bayer_gbrg": (1, cv2.COLOR_BayerGR2RGB),
+    "bayer_grbg": (1, cv2.COLOR_BayerGB2RGB),
+}
 
 
 class StreamSource(Source):
@@ -154,6 +171,13 @@ class SdkSource(StreamSource):
             yield from fresh
             waiting_since_s = time.monotonic()  # time spent by the reader is no stall
 
+    def _not_starting(self, cause: object) -> CameraError:
+        remedy = "Close other programs that use it, and run rgbd-run --doctor."
+        return CameraError(f"{self.description} does not start: {cause}. {remedy}")
+
+    def _disconnected(self, cause: object = "no answer") -> CameraError:
+        return CameraError(f"{self.description} was lost ({cause}). Check its cable and power.")
+
     def close(self) -> None:
         super().close()
         if self._closed:
@@ -173,6 +197,12 @@ class SdkSource(StreamSource):
         stopper.join(STOP_S)
         if stopper.is_alive():
             raise CameraError(f"{self.description} did not stop within {STOP_S:g} s. Plug it in again.")
+
+
+def to_rgb(pixels: np.ndarray, layout: str) -> np.ndarray:
+    """A new array, since the pixels are a driver's buffer."""
+    conversion = COLOR_LAYOUTS[layout][1]
+    return pixels.copy() if conversion is None else cv2.cvtColor(pixels, conversion)
 
 
 class TickClock:

@@ -125,16 +125,9 @@ def _open_camera(name: str, mode: str | None) -> cv2.VideoCapture:
             f"Camera {name} is absent or in use (video devices found: {found}). Plug it in, close other "
             "programs that use it, and check that you are in the group 'video'."
         )
-    if wanted:
-        try:
-            _set_mode(capture, name, *wanted)
-        except InputError:
-            capture.release()
-            raise
-    return capture
-
-
-def _set_mode(capture: cv2.VideoCapture, name: str, width: int, height: int, rate_hz: float | None) -> None:
+    if not wanted:
+        return capture
+    width, height, rate_hz = wanted
     # Many cameras reach their larger and faster modes only when they compress.
     for compressed in (False, True):
         if compressed:
@@ -146,7 +139,8 @@ def _set_mode(capture: cv2.VideoCapture, name: str, width: int, height: int, rat
         size = capture.get(cv2.CAP_PROP_FRAME_WIDTH), capture.get(cv2.CAP_PROP_FRAME_HEIGHT)
         own_hz = capture.get(cv2.CAP_PROP_FPS)
         if size == (width, height) and (not rate_hz or own_hz <= 0 or abs(own_hz - rate_hz) < 1):
-            return
+            return capture
+    capture.release()
     raise InputError(
         f"Camera {name} lacks that mode and offers {size[0]:g}x{size[1]:g}@{own_hz:g} in its place. "
         "`v4l2-ctl --list-formats-ext` lists its modes."

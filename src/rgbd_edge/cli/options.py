@@ -49,7 +49,7 @@ def with_source_options(command: Callable[..., None]) -> Callable[..., None]:
     for name, hint in SourceOptions.__annotations__.items():
         for metavar, text, flag in getattr(hint, "__metadata__", ()):
             flag = flag or f"--{name.replace('_', '-')}"
-            if name not in parameters and flag[2:] not in parameters:
+            if name not in parameters:
                 option = Option(flag, metavar=metavar, help=text, rich_help_panel=SOURCE_PANEL)
                 annotation = Annotated[option_types(name)[-1] | None, option]  # type: ignore[valid-type]
                 parameters[name] = Parameter(

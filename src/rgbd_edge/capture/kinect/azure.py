@@ -16,7 +16,7 @@ from rgbd_edge.capture.depth_units import integer_meters
 from rgbd_edge.capture.options import Mode, SourceOptions, choose_mode
 from rgbd_edge.capture.source import Aligner
 from rgbd_edge.capture.streams import POLL_MS, Image, SdkSource, StreamSource
-from rgbd_edge.core.errors import CameraError, InputError
+from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame, Intrinsics
 from rgbd_edge.core.system import import_sdk
 
@@ -42,12 +42,8 @@ _BROWN_CONRADY = "CALIBRATION_LensDistortionModelBrownConrady"
 
 DEFAULT_MODE = Mode(1280, 720, 30)
 DEPTH_MODE = "NFOV_UNBINNED"
-_MODES = [
-    Mode(*size_px, rate_hz)
-    for _, _, size_px in _COLOR_MODES.values()
-    for rate_hz in (5, 15, 30)
-    if (size_px[1], rate_hz) != (3072, 30)
-]
+_SIZES_PX = [size_px for _, _, size_px in _COLOR_MODES.values()]
+_MODES = [Mode(*size, rate) for size in _SIZES_PX for rate in (5, 15, 30) if (size[1], rate) != (3072, 30)]
 _INSTALL = "Install the Azure Kinect Sensor SDK (libk4a1.4-dev), then run: pip install pyk4a"
 
 
@@ -70,10 +66,8 @@ class AzureKinectSource(SdkSource):
             self._calibrate(azure_rig(self._device.calibration_raw.encode(), DEPTH_MODE, color_mode))
             self._device.start()
         except sdk.K4AException as error:  # it carries no message
-            raise CameraError(
-                f"{self.description} does not start. It needs USB 3, its own power, and OpenGL 4.4 for its "
-                "depth engine. Close other programs that use it, and run rgbd-run --doctor."
-            ) from error
+            needs = "it needs USB 3, its own power, and OpenGL 4.4 for its depth engine"
+            raise self._not_starting(needs) from error
         finally:
             if self._device.opened and not self._device.is_running:
                 self._device.close()
@@ -84,7 +78,7 @@ class AzureKinectSource(SdkSource):
         except self._sdk.K4ATimeoutException:
             return []
         except self._sdk.K4AException as error:
-            raise CameraError(f"{self.description} was lost. Check its cable and power.") from error
+            raise self._disconnected() from error
         images: list[Image] = []
         if capture.color is not None:
             rgb = cv2.cvtColor(capture.color, cv2.COLOR_BGRA2RGB)
@@ -190,9 +184,7 @@ def azure_rig(calibration_json: bytes, depth_mode: str, color_mode: str) -> Rig:
     except InputError:
         raise
     except (msgspec.DecodeError, LookupError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(
-            f"The Azure Kinect calibration is damaged ({error!r}). Give `calibration`."
-        ) from error
+        raise InputError(f"The factory calibration is damaged ({error!r}). Give `calibration`.") from error
 
 
 def _intrinsics(camera: dict, modes: dict[str, _Mode], mode: str) -> Intrinsics:

@@ -15,7 +15,7 @@ from rgbd_edge.capture.attached import camera_index
 from rgbd_edge.capture.depth_units import integer_meters
 from rgbd_edge.capture.options import Mode, SourceOptions, choose_mode
 from rgbd_edge.capture.streams import POLL_MS, Image, SdkSource, TickClock
-from rgbd_edge.core.errors import BackendError, CameraError
+from rgbd_edge.core.errors import BackendError
 from rgbd_edge.core.frame import Intrinsics
 
 logger = logging.getLogger(__name__)
@@ -77,7 +77,7 @@ class KinectV1Source(SdkSource):
         self._clock = TickClock(60e6)
         self._newest: deque[tuple[str, float, bytes]] = deque(maxlen=4)
         self._arrived = threading.Event()
-        self._lost = False
+        self._failed = False
         self._check(self._library.freenect_init(ctypes.byref(self._context), None))
         try:
             self._open(camera_index(name, lambda: self._library.freenect_num_devices(self._context)))
@@ -113,28 +113,25 @@ class KinectV1Source(SdkSource):
 
     def _check(self, status: int) -> None:
         if status < 0:
-            raise CameraError(
-                f"{self.description} does not start (libfreenect error {status}). Check its power supply, "
-                "close other programs that use it, and run rgbd-run --doctor."
-            )
+            raise self._not_starting(f"libfreenect gives error {status}, as it does without the power supply")
 
     def _receive(self, sensor: str, size_bytes: int, device: int, pixels: int, ticks: int) -> None:
         self._newest.append((sensor, self._clock.seconds(ticks), ctypes.string_at(pixels, size_bytes)))
         self._arrived.set()
 
     def _collect(self) -> None:
-        while not self._closed and not self._lost:
+        while not self._closed and not self._failed:
             timeout = ctypes.byref(Timeval(0, 1000 * POLL_MS))
             status = self._library.freenect_process_events_timeout(self._context, timeout)
-            self._lost = status < 0 and status != INTERRUPTED
+            self._failed = status < 0 and status != INTERRUPTED
 
     def _poll(self) -> list[Image]:
-        lost = self._lost
+        lost = self._failed
         self._arrived.wait(POLL_MS / 1000)
         self._arrived.clear()
         received = [self._newest.popleft() for _ in range(len(self._newest))]
         if lost and not received:
-            raise CameraError(f"{self.description} was lost. Check its cable and power.")
+            raise self._disconnected()
         return [(sensor, time_s, self._decode(sensor, data)) for sensor, time_s, data in received]
 
     def _decode(self, sensor: str, data: bytes) -> np.ndarray:

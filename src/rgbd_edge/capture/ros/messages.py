@@ -9,25 +9,12 @@ import numpy as np
 
 from rgbd_edge.calibrate.formats import camera_info
 from rgbd_edge.capture.depth_units import to_meters
+from rgbd_edge.capture.streams import COLOR_LAYOUTS, to_rgb
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Intrinsics
 from rgbd_edge.core.images import decode_color, decode_stored_depth
 
 DEPTH_ENCODINGS = {"16UC1": "u2", "mono16": "u2", "32FC1": "f4", "64FC1": "f8"}
-# Channels, and the conversion to RGB. OpenCV names a Bayer pattern by its second row.
-_COLOR_ENCODINGS = {
-    "rgb": (3, None),
-    "bgr": (3, cv2.COLOR_BGR2RGB),
-    "rgba": (4, cv2.COLOR_RGBA2RGB),
-    "bgra": (4, cv2.COLOR_BGRA2RGB),
-    "mono": (1, cv2.COLOR_GRAY2RGB),
-    "bayer_rggb": (1, cv2.COLOR_BayerBG2RGB),
-    "bayer_bggr": (1, cv2.COLOR_BayerRG2RGB),
-    "bayer_gbrg": (1, cv2.COLOR_BayerGR2RGB),
-    "bayer_grbg": (1, cv2.COLOR_BayerGB2RGB),
-    "uyvy": (2, cv2.COLOR_YUV2RGB_UYVY),
-    "yuyv": (2, cv2.COLOR_YUV2RGB_YUY2),
-}
 _SYNONYMS = {"8UC1": "mono8", "8UC3": "bgr8", "8UC4": "bgra8", "16UC1": "mono16"}
 _SYNONYMS |= {"yuv422": "uyvy", "yuv422_yuy2": "yuyv"}
 _DEPTH_HEADER = struct.Struct("<iff")  # of compressedDepth: a format number, then A and B
@@ -49,15 +36,15 @@ def color_rgb(message: Any, topic: str) -> np.ndarray:
     layout = re.sub("(8|16)$", "", encoding)
     if hasattr(message, "format"):
         rgb = decode_color(bytes(message.data), topic)
-        if layout.startswith("bayer") and layout in _COLOR_ENCODINGS:
-            return _to_rgb(rgb[..., 0], layout)
-        return _to_rgb(rgb, "bgr") if message.format.endswith("compressed rgb8") else rgb
-    if layout not in _COLOR_ENCODINGS:
+        if layout.startswith("bayer") and layout in COLOR_LAYOUTS:
+            return to_rgb(rgb[..., 0], layout)
+        return to_rgb(rgb, "bgr") if message.format.endswith("compressed rgb8") else rgb
+    if layout not in COLOR_LAYOUTS:
         raise InputError(f"{topic} has the encoding {encoding!r}, which is not read. Publish rgb8 or bgr8.")
-    channels = _COLOR_ENCODINGS[layout][0]
+    channels = COLOR_LAYOUTS[layout][0]
     if encoding.endswith("16"):
-        return _to_rgb((_pixels(message, topic, "u2", channels) >> 8).astype(np.uint8), layout)
-    return _to_rgb(_pixels(message, topic, "u1", channels), layout)
+        return to_rgb((_pixels(message, topic, "u2", channels) >> 8).astype(np.uint8), layout)
+    return to_rgb(_pixels(message, topic, "u1", channels), layout)
 
 
 def depth_m(message: Any, topic: str, units_per_meter: float | None = None) -> np.ndarray:
@@ -68,16 +55,13 @@ def depth_m(message: Any, topic: str, units_per_meter: float | None = None) -> n
     if not hasattr(message, "format"):
         if encoding not in DEPTH_ENCODINGS:
             raise InputError(f"{topic} is {encoding}, not depth. Give a 16UC1 or 32FC1 `depth_topic`.")
-        return to_meters(
-            _pixels(message, topic, DEPTH_ENCODINGS[encoding], 1)[..., 0], units_per_meter, topic
-        )
-    data = bytes(message.data)
+        stored = _pixels(message, topic, DEPTH_ENCODINGS[encoding], 1)[..., 0]
+        return to_meters(stored, units_per_meter, topic)
     if "rvl" in message.format:
         raise InputError(f"{topic} is RVL-compressed, which is not read. Set the transport's format to png.")
-    if "compressedDepth" not in message.format:
-        return to_meters(decode_stored_depth(data, topic), units_per_meter, topic)
-    stored = decode_stored_depth(data[_DEPTH_HEADER.size :], topic)
-    if encoding == "32FC1":  # stored as inverse depth
+    data, has_header = bytes(message.data), "compressedDepth" in message.format
+    stored = decode_stored_depth(data[_DEPTH_HEADER.size if has_header else 0 :], topic)
+    if has_header and encoding == "32FC1":  # stored as inverse depth
         _, a, b = _DEPTH_HEADER.unpack_from(data)
         with np.errstate(all="ignore"):
             stored = np.where(stored > 0, a / (stored.astype(np.float32) - b), 0)
@@ -94,11 +78,6 @@ def intrinsics_of(info: Any, topic: str, rectified: bool) -> Intrinsics | None:
     return camera_info(
         {**fields, **{name: getattr(info, name) for name in plain}, "roi": roi}, topic, rectified
     )
-
-
-def _to_rgb(pixels: np.ndarray, layout: str) -> np.ndarray:
-    conversion = _COLOR_ENCODINGS[layout][1]
-    return pixels.copy() if conversion is None else cv2.cvtColor(pixels, conversion)
 
 
 def _pixels(message: Any, topic: str, kind: str, channels: int) -> np.ndarray:
