@@ -10,7 +10,7 @@ import numpy as np
 
 from rgbd_edge.calibrate.registration import Registration
 from rgbd_edge.calibrate.rig import Rig
-from rgbd_edge.capture import options
+from rgbd_edge.capture.options import SourceOptions as TypedOptions
 from rgbd_edge.core.frame import Frame, Intrinsics
 from rgbd_edge.core.progress import SETUP, lap
 
@@ -60,7 +60,7 @@ class Source(Reader[Frame]):
     """
 
     live = False
-    options: "SourceOptions | None" = None
+    options: TypedOptions | None = None
 
     def __init__(self, description: str) -> None:
         self.name = self.description = description
@@ -68,7 +68,7 @@ class Source(Reader[Frame]):
         self._stream = self._frames()
 
     @staticmethod
-    def paths(name: str, options: options.SourceOptions) -> list[Path]:
+    def paths(name: str, options: TypedOptions) -> list[Path]:
         """The files and folders that opening `name` would read, apart from a given calibration."""
         return [Path(name).expanduser()]
 
@@ -84,7 +84,7 @@ class Aligner:
     intrinsics. With no second camera in `rig`, depth must be aligned already. Arrays are not copied.
     """
 
-    def __init__(self, rig: Rig, options: options.SourceOptions) -> None:
+    def __init__(self, rig: Rig, options: TypedOptions) -> None:
         self._rig, self._detail_px = rig, options.get("depth_detail_px")
         self._intrinsics: Intrinsics | None = None
         self._registrations: dict[tuple[int, int], Registration] = {}
