@@ -4,7 +4,7 @@ BIN := .venv/bin
 IN_PARALLEL := -n auto --maxprocesses 4 --dist loadfile
 STARTER := src/rgbd_edge/starter
 
-.PHONY: demo test test-oldest test-gpu lint bench starter
+.PHONY: demo test test-oldest test-gpu lint docs bench starter
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -42,6 +42,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/mkdocs build
 
 # With DATA=folder, the frames are that dataset's, and training is raced on it too.
 bench: .venv/installed .venv-peer/installed

@@ -30,3 +30,14 @@ def test_the_tutorial_runs(tmp_path, command):
     assert len(frames) == 3
     assert any(found["position"] for frame in frames for found in frame["detections"])
     assert "mine.onnx" in (tmp_path / "bench.html").read_text("utf-8")
+
+
+def test_the_python_script_runs(tmp_path, command):
+    (script,) = re.findall(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)
+    assert len(script.splitlines()) < 20
+    smaller = script.replace("simulated:200", "simulated:16").replace("steps=100", "steps=2, batch_size=2")
+    done = command("python", "-c", smaller, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    ap, passed = re.search(r"AP (\S+) passed (\w+)", done.stdout).groups()
+    assert float(ap) > 0.2
+    assert passed == "True"
