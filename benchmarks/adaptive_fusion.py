@@ -59,17 +59,18 @@ def contenders(network):
     return experts | {rule: partial(fused, rule) for rule in RULES}
 
 
+def eer_or_last_recall(result):
+    """A curve that stops short of the diagonal counts with the recall that it reached."""
+    return result.figures["eer"] or max(result.curves["all classes"].recall, default=0)
+
+
 def print_table(curves, aps):
     print(
         "| | EER, paper | EER, clean | EER, damaged | AP, clean | AP, damaged | AP, no color | AP, no depth |"
     )
     print("|---" * 8 + "|")
     for name, ap in aps.items():
-        # A curve that stops short of the diagonal counts with the recall that it reached.
-        eer = {
-            key: one.recall.max(initial=0) if one.eer is None else one.eer
-            for key, one in curves[name].items()
-        }
+        eer = {key: eer_or_last_recall(one) for key, one in curves[name].items()}
         figures = [one for by in (eer, ap) for one in (by[CLEAN], np.mean([by[key] for key in DAMAGED]))]
         figures += [ap[NAMES[Damage(no_color=1)]], ap[NAMES[Damage(no_depth=1)]]]
         print(f"| {name} | {PAPER_EER.get(name, '')} | {' | '.join(f'{100 * one:.1f}' for one in figures)} |")
@@ -81,14 +82,15 @@ def plot(curves, found, path):
     figure = Figure(figsize=(12, 3.8), layout="constrained")
     left = figure.add_subplot(131, title="Clean frames", xlabel="recall", ylabel="precision", xlim=(0, 1))
     for name, by_condition in curves.items():
-        curve = by_condition[CLEAN]
-        left.plot(curve.recall, curve.precision, label=name, linewidth=2.2 if name == "both-gates" else 1)
+        curve = by_condition[CLEAN].curves["all classes"]
+        left.plot(*curve.corners(), label=name, linewidth=2.2 if name == "both-gates" else 1)
     left.plot([0, 1], [0, 1], ":", color="gray")
     left.legend(fontsize="small")
 
     middle = figure.add_subplot(132, projection="3d", title="F-score of both gates", zlim=(0, 1))
     scores = [
-        [curves["both-gates"][NAMES[Damage(color, depth)]].f_score for color in SHARES] for depth in SHARES
+        [curves["both-gates"][NAMES[Damage(color, depth)]].figures["f_score"] for color in SHARES]
+        for depth in SHARES
     ]
     middle.plot_surface(*np.meshgrid(SHARES, SHARES), np.array(scores), cmap="viridis", edgecolor="gray")
     middle.set(xlabel="missing color", ylabel="missing depth")

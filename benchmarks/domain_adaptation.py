@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+from adaptive_fusion import eer_or_last_recall
 from matplotlib.figure import Figure
 
 from rgbd_edge.bench.protocols import evaluate_eer
@@ -38,8 +39,7 @@ def measure(dataset: str, counts: list[int], seeds: int) -> dict[str, np.ndarray
             scores = 1 / (1 + np.exp(-logits[rows]))
             outputs = {"boxes": network.pyramid.boxes_px[rows], "scores": scores, "class_ids": 0 * rows}
             found.append(select(outputs, placement, network.spec, 0))
-        result = evaluate_eer(found, truths, testing.labels)
-        return 100 * (result.recall.max(initial=0) if result.eer is None else result.eer)
+        return 100 * eer_or_last_recall(evaluate_eer(found, truths, testing.labels))
 
     occupied = [view for view in depth if len(view.positives)]
     table = {name: np.zeros((len(counts), seeds)) for name in PAPER}

@@ -14,7 +14,7 @@ import numpy as np
 from race import offline
 
 from rgbd_edge import Detector
-from rgbd_edge.bench.saved import score_saved
+from rgbd_edge.bench.benchmark import benchmark
 from rgbd_edge.bench.scoring import accuracy_on
 from rgbd_edge.datasets.formats import open_dataset
 
@@ -61,11 +61,14 @@ def main() -> None:
         write_for_peer(arguments.data, folder := Path(scratch))
         peer = arguments.peer_python.absolute(), HERE / "ultralytics_training.py", arguments.peer_minutes
         taken = minutes_of(*peer, cwd=folder, env=offline(folder))
-        figures = score_saved(folder / "found.jsonl", test, arguments.data, "test", "coco").result.figures
+        figures = benchmark(
+            detections=folder / "found.jsonl", data=arguments.data, split="test"
+        ).result.figures
         rows.append(("Ultralytics, from random weights", taken, figures["ap"], figures["ap50"]))
         for minutes in arguments.minutes:
             ours = Path(sys.executable).with_name("rgbd-train"), "fit", arguments.data, "--minutes", minutes
-            taken = minutes_of(*ours, "-o", path := folder / "ours.safetensors", env=os.environ | THREADS)
+            path = folder / f"ours-{len(rows)}.safetensors"
+            taken = minutes_of(*ours, "-o", path, env=os.environ | THREADS)
             accuracy = accuracy_on(Detector(path).backend, test)
             rows.append(("rgbd-edge, from ImageNet", taken, accuracy.ap, accuracy.ap50))
     print("\n| Training | Minutes, the whole process | AP | AP50 |\n|---|---|---|---|")

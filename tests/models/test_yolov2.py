@@ -92,10 +92,10 @@ def test_the_papers_extensions_change_the_result_and_are_saved(tmp_path, archite
     for on in False, True:
         torch.manual_seed(0)
         network = build_network(SPEC.replace(architecture=architecture, options=options | {option: on}))
-        boxes.append(network.dense(COLOR, DEPTH)[0])
+        boxes.append(network(COLOR, DEPTH)[0])
     assert not torch.allclose(*boxes)
     save_checkpoint(network, tmp_path / "a.safetensors")
-    assert torch.equal(load_checkpoint(tmp_path / "a.safetensors").train().dense(COLOR, DEPTH)[0], boxes[1])
+    assert torch.equal(load_checkpoint(tmp_path / "a.safetensors").train()(COLOR, DEPTH)[0], boxes[1])
 
 
 @pytest.mark.parametrize(

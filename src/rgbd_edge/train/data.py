@@ -1,6 +1,5 @@
 """The frames that a run trains and validates on."""
 
-import logging
 import os
 from dataclasses import dataclass
 
@@ -11,10 +10,9 @@ from rgbd_edge.core.detections import LabelledFrame
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.files import StrPath
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.datasets.dataset import Dataset
+from rgbd_edge.core.spec import Inputs
+from rgbd_edge.datasets.dataset import Dataset, require_sensors
 from rgbd_edge.datasets.formats import dataset_splits, open_dataset
-
-_logger = logging.getLogger(__name__)
 
 # The depth encoding reads slopes of log depth, in which a strong edge of 50 gray levels becomes a 5% step.
 _DEPTHS_M = (2 * np.exp((128 - np.arange(256)) / 1000)).astype(np.float32)
@@ -42,9 +40,12 @@ def open_validation(
     return None
 
 
-def require_objects(dataset: Dataset, split: str) -> None:
-    if not any(len(dataset[index].truth.boxes) for index in range(len(dataset))):
-        raise InputError(f"The {split} split has no labelled object. Label some of its frames.")
+def require_usable(training: Dataset, validation: Dataset | None, inputs: Inputs) -> None:
+    for split, dataset in ("train", training), ("val", validation):
+        if dataset is not None:
+            if not any(len(dataset[index].truth.boxes) for index in range(len(dataset))):
+                raise InputError(f"The {split} split has no labelled object. Label some of its frames.")
+            require_sensors(dataset, split, inputs)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from rgbd_edge.core.spec import Inputs
 from rgbd_edge.core.system import require_torch
 from rgbd_edge.datasets.dataset import Dataset
 from rgbd_edge.train.data import open_split, open_validation
-from rgbd_edge.train.ranks import Device, Ranks
+from rgbd_edge.train.ranks import Device, Ranks, pick_device
 from rgbd_edge.train.recipe import DEFAULTS, FitResult, Recipe, checkpoint_path, resume_path
 
 _logger = logging.getLogger(__name__)
@@ -99,7 +99,8 @@ def fit(
         recipe.options[name] = open_split(recipe.options[name], "train", depth_units_per_meter)
     ranks.join(device)
     if ranks.leads:
-        _logger.info("Training %s on %d frames, %s.", spec.architecture, len(training), ranks.where(device))
+        place = f"{pick_device(device)}" + (f", with {ranks.count} ranks" if ranks.count > 1 else "")
+        _logger.info("Training %s on %d frames, on %s.", spec.architecture, len(training), place)
         if validation is None:
             _logger.warning("There is no val split, so accuracy is not measured.")
     run = partial(train, training, validation, device=device, ranks=ranks, on_progress=on_progress)

@@ -38,10 +38,6 @@ class Ranks:
                 f"and at least {2 * self.count}."
             )
 
-    def where(self, device: str) -> str:
-        place = pick_device(device)
-        return f"on {place}" if self.count == 1 else f"on {self.count} ranks ({place.type})"
-
     def join(self, device: str) -> None:
         """Connect the ranks. `from_leader` and `average` need it, and every rank must call them alike."""
         from torch import distributed

@@ -4,7 +4,7 @@ import itertools
 import json
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,13 +17,12 @@ from rgbd_edge.core.boxes import EVALUATION_THRESHOLD, select
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.progress import OnProgress, Progress
 from rgbd_edge.core.resize import frame_inputs
-from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.core.system import usable_cores
 from rgbd_edge.datasets.dataset import Dataset, require_sensors
 from rgbd_edge.models.checkpoint import read_tensors, save_checkpoint, write_tensors
 from rgbd_edge.models.network import Network
 from rgbd_edge.train.batches import Batches
-from rgbd_edge.train.data import GrayAsDepth, require_objects
+from rgbd_edge.train.data import GrayAsDepth, require_usable
 from rgbd_edge.train.ranks import ALONE, Ranks, pick_device
 from rgbd_edge.train.recipe import RANDOM, FitResult, Recipe, differences, resume_path
 from rgbd_edge.train.start import initial_network, requested
@@ -58,10 +57,7 @@ def train(
     if recipe.gray_as_depth:
         require_sensors(training, "train", "color")
         training, validation = GrayAsDepth(training), GrayAsDepth(validation) if validation else None
-    for split, dataset in ("train", training), ("val", validation):
-        if dataset is not None:
-            require_objects(dataset, split)
-            require_sensors(dataset, split, spec.inputs)
+    require_usable(training, validation, spec.inputs)
     if not architecture.loss:
         return _solve(training, validation, output, recipe)
     where = pick_device(device)
@@ -132,10 +128,15 @@ class _Run:
         return torch.utils.data.DataLoader(
             Batches(self.training, spec, self.recipe, max(workers, 1), self.ranks),
             batch_size=None,
-            sampler=_batch_keys(self.trainer.step, spec, self.progress),
+            sampler=((step, self._size_px(step)) for step in itertools.count(self.trainer.step)),
             num_workers=workers,
             pin_memory=on_gpu,
         )
+
+    def _size_px(self, step: int) -> tuple[int, int]:
+        whole_px = self.trainer.network.spec.size_px
+        width, height = (max(64, round(side * 0.78 / 32) * 32) for side in whole_px)
+        return (width, height) if self.progress(step) < _CROPPED_SHARE else whole_px
 
     def _identity(self) -> dict[str, object]:
         return {"labels": list(self.training.labels), "frames": len(self.training)}
@@ -172,14 +173,6 @@ def _solve(training: Dataset, validation: Dataset | None, output: Path, recipe: 
     save_checkpoint(network, output)
     accuracy = validate(network, validation) if validation else None
     return FitResult(output, training.labels, 0, time.monotonic() - started_s, None, accuracy)
-
-
-def _batch_keys(
-    first_step: int, spec: ModelSpec, progress: Callable[[int], float]
-) -> Iterator[tuple[int, tuple[int, int]]]:
-    width, height = (max(64, round(side * 0.78 / 32) * 32) for side in spec.size_px)
-    for step in itertools.count(first_step):
-        yield step, (width, height) if progress(step) < _CROPPED_SHARE else spec.size_px
 
 
 @torch.no_grad()

@@ -194,22 +194,15 @@ class YoloV2(Network):
         reach = outputs[..., 2:OBJECTNESS].clamp(max=_MAX_LOG_SIZE).exp() * outputs.new_tensor(halves)
         return torch.cat([centers - reach, centers + reach], dim=2)
 
-    def _scored(self, color: Tensor | None, depth: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Each anchor's box, and its score for each class: 0 for all but the likeliest."""
+    def forward(self, color: Tensor | None = None, depth: Tensor | None = None) -> tuple[Tensor, ...]:
+        """An anchor scores only for its likeliest class."""
         raw = self.raw(color, depth)
         outputs = self.by_anchor(raw)
         scores = outputs[..., OBJECTNESS : OBJECTNESS + 1].sigmoid()
         if len(self.spec.labels) > 1:
             shares = outputs[..., OBJECTNESS + 1 :].softmax(dim=2)
             scores = scores * shares * (shares >= shares.amax(dim=2, keepdim=True)).float()
-        return self.boxes_px(outputs, *raw.shape[2:]), scores
-
-    def dense(self, color: Tensor | None, depth: Tensor | None) -> tuple[Tensor, Tensor]:
-        boxes, scores = self._scored(color, depth)
-        return boxes, scores.logit(eps=1e-7)
-
-    def forward(self, color: Tensor | None = None, depth: Tensor | None = None) -> tuple[Tensor, ...]:
-        return top_candidates(*self._scored(color, depth), self.spec.max_candidates)
+        return top_candidates(self.boxes_px(outputs, *raw.shape[2:]), scores, self.spec.max_candidates)
 
 
 def _check(options: Options, size_px: tuple[int, int]) -> None:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from rgbd_edge.core.errors import InputError, require_choice, require_number
 from rgbd_edge.core.files import StrPath
@@ -12,11 +12,12 @@ from rgbd_edge.core.system import require_torch
 from rgbd_edge.datasets.dataset import Dataset
 from rgbd_edge.train.data import open_split, open_validation
 from rgbd_edge.train.ranks import Device, Ranks
-from rgbd_edge.train.recipe import DEFAULTS, Recipe
+from rgbd_edge.train.recipe import Recipe
 from rgbd_edge.train.sweep.folder import PLAIN, VARIANTS, SweepFolder, write_json
 from rgbd_edge.train.sweep.report import SweepReport, save_plot
 
 _logger = logging.getLogger(__name__)
+_SETTINGS = ("size_px", "width", "init", "batch_size", "learning_rate", "drop_depth")
 
 
 def sweep(
@@ -30,16 +31,11 @@ def sweep(
     seeds: int = 3,
     steps: int = 1000,
     stream_steps: int = 0,
-    size_px: tuple[int, int] | None = None,
-    width: float | None = None,
-    init: StrPath | None = None,
-    batch_size: int = DEFAULTS.batch_size,
-    learning_rate: float = DEFAULTS.learning_rate,
-    drop_depth: float = DEFAULTS.drop_depth,
     report: bool = False,
     device: Device = "auto",
     depth_units_per_meter: float | None = None,
     on_progress: OnProgress | None = None,
+    **settings: Any,
 ) -> SweepReport | None:
     """Train a model at each fusion level and one for each sensor alone, and compare them on `val`.
 
@@ -55,30 +51,19 @@ def sweep(
         seeds: How many runs each model gets.
         steps: Of each run.
         stream_steps: For yolov2: train each sensor alone for so many steps, and start every run from those.
-        size_px: As in `fit`.
-        width: As in `fit`.
-        init: As in `fit`.
-        batch_size: As in `fit`.
-        learning_rate: As in `fit`.
-        drop_depth: As in `fit`.
         report: Report the finished runs, and train none.
         device: "auto", "cpu" or "cuda".
         depth_units_per_meter: The stored value of one meter, where the dataset does not state it.
         on_progress: Called after each step of each run.
+        **settings: `size_px`, `width`, `init`, `batch_size`, `learning_rate` and `drop_depth`, as in `fit`.
 
     Returns:
         The report. Under torchrun, ranks other than the first get None.
     """
-    recipe = Recipe.checked(
-        {"width": width},
-        architecture=model,
-        size_px=size_px,
-        init=init,
-        steps=steps,
-        batch_size=batch_size,
-        learning_rate=learning_rate,
-        drop_depth=drop_depth,
-    )
+    for name in settings:
+        require_choice("settings", name, _SETTINGS)
+    width = settings.pop("width", None)
+    recipe = Recipe.checked({"width": width}, architecture=model, steps=steps, **settings)
     variants = [variants] if isinstance(variants, str) else list(variants) or [PLAIN]
     for variant in variants:
         require_choice("variants", variant, VARIANTS)

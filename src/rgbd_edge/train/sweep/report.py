@@ -4,22 +4,17 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import msgspec
 import numpy as np
 
-from rgbd_edge.core.files import atomic_path
+from rgbd_edge.bench.report.charts import Chart, Series, save_charts
 from rgbd_edge.train.sweep.folder import COLOR_ONLY, DEPTH_ONLY, Candidate, Conditions
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 METRICS = {"ap50": "AP at IoU 0.5", "ap": "COCO AP"}
 _CONFIDENCE = 0.95
 _LEARNED_AP = 0.005
-_BASELINE_STYLES = {"color": ("tab:red", "--"), "depth": ("black", ":")}
-_VARIANT_COLORS = ("tab:blue", "tab:green", "tab:orange")
 
 
 class Score(msgspec.Struct, frozen=True):
@@ -122,37 +117,31 @@ def parabola(rows: Sequence[Row], metric: str) -> list[float] | None:
 
 def save_plot(report: SweepReport, path: Path) -> None:
     """The paper's plot: accuracy by fusion level, with its parabola and both baselines."""
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(9, 3.6), dpi=90, layout="constrained")
-    for axes, metric in zip(figure.subplots(1, 2), METRICS, strict=True):
-        _draw(axes, report, metric)
     recipe = report.conditions.recipe
-    figure.suptitle(
-        f"{recipe.architecture}, {recipe.steps} steps, {report.scored_frames} val frames: "
-        "mean and standard deviation over seeds",
-        fontsize=10,
+    title = f"{recipe.architecture}, {recipe.steps} steps, {report.scored_frames} val frames"
+    save_charts(
+        [_chart(report, metric) for metric in METRICS], f"{title}: mean and deviation over seeds", path
     )
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
-    with atomic_path(path) as scratch:
-        figure.savefig(scratch)
 
 
-def _draw(axes: "Axes", report: SweepReport, metric: str) -> None:
-    for row in report.rows:
-        if row.candidate.level is None:
-            score, (color, style) = getattr(row, metric), _BASELINE_STYLES[row.candidate.inputs]
-            axes.axhline(score.mean, color=color, linestyle=style, label=row.candidate.name)
-            if score.deviation:
-                band = score.mean - score.deviation, score.mean + score.deviation
-                axes.axhspan(*band, color=color, alpha=0.08, linewidth=0)
-    for (variant, rows), color in zip(fused_by_variant(report.rows).items(), _VARIANT_COLORS, strict=False):
-        levels = np.array([row.candidate.level for row in rows])
-        scores = [getattr(row, metric) for row in rows]
-        means, deviations = [one.mean for one in scores], [one.deviation or 0 for one in scores]
-        axes.errorbar(levels, means, deviations, fmt="o", color=color, capsize=3, label=f"fused, {variant}")
+def _chart(report: SweepReport, metric: str) -> Chart:
+    def scores(
+        name: str, xs: list[int], rows: list[Row], color: int, style: Literal["dashed", "dots"]
+    ) -> Series:
+        each = [getattr(row, metric) for row in rows]
+        lows, highs = ([one.mean + sign * (one.deviation or 0) for one in each] for sign in (-1, 1))
+        return Series(name, xs, [one.mean for one in each], color, style, y_span=(lows, highs))
+
+    levels = sorted({row.candidate.level for row in report.rows if row.candidate.level is not None}) or [0]
+    ends = [levels[0] - 1, levels[-1] + 1]
+    baselines = [row for row in report.rows if row.candidate.level is None]
+    series = [scores(row.candidate.name, ends, [row] * 2, n, "dashed") for n, row in enumerate(baselines)]
+    for color, (variant, rows) in enumerate(fused_by_variant(report.rows).items(), len(baselines)):
+        own = [row.candidate.level or 0 for row in rows]
+        series.append(scores(f"fused, {variant}", own, rows, color, "dots"))
         if fitted := report.parabolas[variant][metric]:
-            between = np.linspace(levels.min(), levels.max())
-            axes.plot(between, np.polyval(fitted, between), color=color, label=f"parabola, {variant}")
-    axes.set(xlabel="fusion level", ylabel=METRICS[metric])
-    axes.locator_params(axis="x", integer=True)
+            xs = np.linspace(min(own), max(own))
+            series.append(Series(f"parabola, {variant}", xs.tolist(), np.polyval(fitted, xs).tolist(), color))
+    return Chart(
+        METRICS[metric], series, {"xlabel": "fusion level", "xticks": levels[:: 1 + len(levels) // 10]}
+    )

@@ -2,10 +2,13 @@
 
 import hashlib
 import logging
+import math
+import timeit
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from time import perf_counter
 
 import torch
 from filelock import Timeout
@@ -15,13 +18,13 @@ from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.progress import OnProgress
 from rgbd_edge.core.resize import frame_inputs
 from rgbd_edge.core.spec import ModelSpec
-from rgbd_edge.datasets.dataset import Dataset, sensors_in, spread
+from rgbd_edge.datasets.dataset import Dataset, spread
 from rgbd_edge.models.architecture import Architecture
 from rgbd_edge.models.checkpoint import load_checkpoint
-from rgbd_edge.train.data import require_objects
+from rgbd_edge.train.data import require_usable
 from rgbd_edge.train.frame_cache import MEMORY_SHARE, FrameCache
 from rgbd_edge.train.ranks import Ranks, pick_device
-from rgbd_edge.train.recipe import FitResult, Recipe, resume_path
+from rgbd_edge.train.recipe import Recipe, resume_path
 from rgbd_edge.train.run import train, validate
 from rgbd_edge.train.start import checking_options, requested
 from rgbd_edge.train.sweep.folder import (
@@ -64,40 +67,30 @@ def run_sweep(
     candidates = _candidates(architecture, spec, levels, variants)
     if stream_steps and (not architecture.stream_option or "depth-colors" in variants):
         raise InputError("`stream_steps` is for yolov2, and not with depth-colors. Leave it out.")
-    digest = _check_and_digest({"train": training, "val": validation})
+    require_usable(training, validation, "both")
+    digest = _digest(training, validation)
     folder.begin(Conditions(recipe, training.labels, len(training), len(validation), digest, stream_steps))
     plan = [(candidate, seed) for seed in range(seeds) for candidate in candidates]
-    if all(folder.is_finished(*run) for run in plan):
+    if all(folder.is_finished(*one) for one in plan):
         return
     frames = FrameCache(training, spec, MEMORY_SHARE / ranks.count_here)
     validation = FrameCache(validation, None, _VAL_MEMORY_SHARE / ranks.count_here)
     frames.fill()
 
-    def fit_or_resume(path: Path, chosen: Recipe, task: str) -> FitResult:
-        resume = resume_path(path).exists()
-        return train(
-            frames,
-            None,
-            path,
-            chosen,
-            device=device,
-            resume=resume,
-            task=task,
-            on_progress=on_progress,
-        )
-
+    run = partial(train, frames, device=device, on_progress=on_progress)
     if stream_steps:
         # Neighboring ranks begin with different sensors, and then wait for each other.
         for baseline in (COLOR_ONLY, DEPTH_ONLY)[:: -1 if ranks.rank % 2 else 1]:
             with folder.lock(path := folder.stream(baseline)):
                 if not path.exists():
                     alone = baseline.recipe(recipe, 0).replace(steps=stream_steps)
-                    fit_or_resume(path, alone, f"The {baseline.inputs} stream")
+                    task = f"The {baseline.inputs} stream"
+                    run(None, path, alone, resume=resume_path(path).exists(), task=task)
 
     def finish_run(candidate: Candidate, seed: int, title: str) -> None:
         path, chosen = folder.checkpoint(candidate, seed), candidate.recipe(recipe, seed)
         chosen = _from_streams(architecture, chosen, folder) if stream_steps else chosen
-        last = fit_or_resume(path, chosen, title)
+        last = run(None, path, chosen, resume=resume_path(path).exists(), task=title)
         accuracy = validate(load_checkpoint(path).to(where), validation)
         folder.finish(Run(candidate, seed, accuracy.ap, accuracy.ap50, accuracy.frames, last.elapsed_s))
         _logger.info("%s: val AP %.3f, AP50 %.3f, %.0f s", title, accuracy.ap, accuracy.ap50, last.elapsed_s)
@@ -105,16 +98,9 @@ def run_sweep(
     # In its second pass the leader waits for the others, and takes over any run whose process died.
     for wait in (False, True) if ranks.leads else (False,):
         for number, (candidate, seed) in enumerate(plan, 1):
-            try:
-                held = folder.lock(folder.checkpoint(candidate, seed))
-                held.acquire(blocking=wait)
-            except Timeout:
-                continue
-            try:
+            with suppress(Timeout), folder.lock(folder.checkpoint(candidate, seed)).acquire(blocking=wait):
                 if not folder.is_finished(candidate, seed):
                     finish_run(candidate, seed, f"Run {number} of {len(plan)}, {candidate.name}, seed {seed}")
-            finally:
-                held.release()
 
 
 def _from_streams(architecture: Architecture, recipe: Recipe, folder: SweepFolder) -> Recipe:
@@ -141,22 +127,11 @@ def _candidates(
     return [COLOR_ONLY, DEPTH_ONLY, *fused]
 
 
-def _check_and_digest(splits: dict[str, Dataset]) -> str:
+def _digest(*splits: Dataset) -> str:
     """Tells datasets of one size apart by their labels, since decoders may differ between machines."""
-    digest = hashlib.sha256()
-    for split, dataset in splits.items():
-        require_objects(dataset, split)
-        absent = {"color", "depth"}
-        for index in spread(len(dataset), _SAMPLED_FRAMES):
-            sample = dataset[index]
-            absent -= sensors_in(sample.frame)
-            digest.update(sample.truth.boxes.round().astype("<i4").tobytes())
-        if absent:
-            raise InputError(
-                f"The {split} split has no {' or '.join(sorted(absent))}. "
-                "A sweep compares both sensors, so add those images."
-            )
-    return digest.hexdigest()[:16]
+    truths = (split[index].truth for split in splits for index in spread(len(split), _SAMPLED_FRAMES))
+    boxes = b"".join(truth.boxes.round().astype("<i4").tobytes() for truth in truths)
+    return hashlib.sha256(boxes).hexdigest()[:16]
 
 
 def build_report(folder: SweepFolder, frame: Frame, device: str = "auto") -> SweepReport:
@@ -166,21 +141,13 @@ def build_report(folder: SweepFolder, frame: Frame, device: str = "auto") -> Swe
     for run in sorted(finished, key=lambda run: _place(run.candidate)):
         grouped[run.candidate].append(run)
     # Candidates take turns, so a busy spell slows them alike. Only one is in memory at a time.
-    rounds_ms = [
-        {
-            one: _latency_ms(folder.checkpoint(one, runs[0].seed), frame, where)
-            for one, runs in grouped.items()
-        }
-        for _ in range(_ROUNDS)
-    ]
+    fastest_ms = dict.fromkeys(grouped, math.inf)
+    for candidate, runs in list(grouped.items()) * _ROUNDS:
+        latency_ms = _latency_ms(folder.checkpoint(candidate, runs[0].seed), frame, where)
+        fastest_ms[candidate] = min(fastest_ms[candidate], latency_ms)
     rows = [
-        Row(
-            candidate,
-            Score.of([run.ap for run in runs]),
-            Score.of([run.ap50 for run in runs]),
-            min(times_ms[candidate] for times_ms in rounds_ms),
-        )
-        for candidate, runs in grouped.items()
+        Row(one, Score.of([run.ap for run in runs]), Score.of([run.ap50 for run in runs]), fastest_ms[one])
+        for one, runs in grouped.items()
     ]
     machine = torch.cuda.get_device_name(where) if where.type == "cuda" else "CPU"
     method = (
@@ -203,9 +170,5 @@ def _latency_ms(checkpoint: Path, frame: Frame, device: torch.device) -> float:
     network = load_checkpoint(checkpoint).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     arrays, _ = frame_inputs(frame, network.spec)
     inputs = {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
-    laps_s = []
-    for _ in range(_PASSES):
-        start_s = perf_counter()
-        network(**inputs)[0].cpu()  # the copy waits for a GPU to finish
-        laps_s.append(perf_counter() - start_s)
-    return 1000 * min(laps_s)
+    # The copy to the CPU waits for a GPU to finish.
+    return 1000 * min(timeit.repeat(lambda: network(**inputs)[0].cpu(), repeat=_PASSES, number=1))
