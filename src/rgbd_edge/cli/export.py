@@ -63,26 +63,12 @@ def export(
     **source_options: Any,
 ) -> None:
     """Write a model as one ONNX file, after checking that it gives the same detections."""
+    arguments = locals() | source_options | {"size_px": parse_size_px(size_px) if size_px else None}
+    del arguments["source_options"]
     from rgbd_edge.export.exporter import export_model
 
     with ProgressLine() as progress:
-        result = export_model(
-            model,
-            output,
-            precision=precision,
-            target=target,
-            data=data,
-            size_px=parse_size_px(size_px) if size_px else None,
-            max_ap_drop_points=max_ap_drop_points,
-            engine=engine,
-            labels=labels,
-            depth_range_m=depth_range_m,
-            anchors=anchors,
-            channel_order=channel_order,
-            fuse_at=fuse_at,
-            on_progress=progress,
-            **source_options,
-        )
+        result = export_model(**arguments, on_progress=progress)
     if output:
         _print_export(result)
     if parity := result.engine_parity:

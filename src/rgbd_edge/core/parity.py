@@ -190,10 +190,6 @@ class Parity:
     def __str__(self) -> str:
         return _in_words(self)
 
-    @property
-    def total(self) -> "Parity":
-        return self
-
     def with_ap(
         self, reference_ap: float, change: Interval, condition: str = "", max_drop_points: float | None = None
     ) -> "Parity":

@@ -1,10 +1,8 @@
 """Rewrites that keep what a graph computes: folding its constants, and its linear 1x1 convolutions."""
 
 import math
-from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import cast
 
 import numpy as np
 import onnx
@@ -72,7 +70,7 @@ def _into_readers(graph: GraphIndex, mix: NodeProto) -> onnx.ModelProto | None:
     if offset.any() and any(map(_pads, readers)):
         return None
     outputs, inputs = matrix.shape
-    work = sum(_size(graph, one) / math.prod(_integers(one, "strides")) for one in readers)
+    work = sum(_size(graph, one) / math.prod(attribute(one, "strides", ())) for one in readers)
     if work * inputs / outputs >= work + matrix.size:
         return None
     builder = GraphBuilder(graph)
@@ -90,7 +88,9 @@ def _into_product(graph: GraphIndex, mix: NodeProto) -> onnx.ModelProto | None:
     """The same for a reader that is written as a matrix product on channels last, as YOLOv2's layer 27 is."""
     turn = graph.sole_reader(mix.output[0], "Transpose")
     product = turn and graph.sole_reader(turn.output[0], "MatMul")
-    if not (turn and product and product.input[1] in graph.constants) or _integers(turn, "perm")[-1:] != [1]:
+    if not (turn and product and product.input[1] in graph.constants) or attribute(turn, "perm", ())[-1:] != [
+        1
+    ]:
         return None
     matrix, offset = _matrix_and_bias(graph, mix)
     weights = graph.value(product.input[1])
@@ -156,15 +156,13 @@ def _is_dense(graph: GraphIndex, node: NodeProto) -> bool:
 def _only_mixes_channels(graph: GraphIndex, node: NodeProto) -> bool:
     if not _is_dense(graph, node) or _pads(node):
         return False
-    return all(side == 1 for side in (*graph.constants[node.input[1]].dims[2:], *_integers(node, "strides")))
+    return all(
+        side == 1 for side in (*graph.constants[node.input[1]].dims[2:], *attribute(node, "strides", ()))
+    )
 
 
 def _pads(conv: NodeProto) -> bool:
-    return any(_integers(conv, "pads")) or attribute(conv, "auto_pad") in (b"SAME_UPPER", b"SAME_LOWER")
-
-
-def _integers(node: NodeProto, name: str) -> Sequence[int]:
-    return cast(Sequence[int], attribute(node, name, ()))
+    return any(attribute(conv, "pads", ())) or attribute(conv, "auto_pad") in (b"SAME_UPPER", b"SAME_LOWER")
 
 
 def _size(graph: GraphIndex, conv: NodeProto) -> int:

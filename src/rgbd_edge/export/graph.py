@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import onnx
@@ -93,6 +94,13 @@ class GraphBuilder:
         self._nodes.append(onnx.helper.make_node(op_type, inputs, [output], output, **attributes))  # type: ignore[arg-type]
         return output
 
+    def add_text(self, nodes: str, **constants: np.ndarray | np.generic) -> None:
+        """Add nodes in ONNX's own text syntax, and the constants that they read."""
+        for name, value in constants.items():
+            self.constant(name, value)
+        for node in onnx.parser.parse_graph(f"nodes () => () {{ {nodes} }}").node:
+            self.keep(node).name = node.output[0]
+
     def keep(self, node: NodeProto, inputs: Iterable[str] | None = None) -> NodeProto:
         """Copy an old node, with other inputs if given. The copy may still be changed."""
         copy = NodeProto()
@@ -116,7 +124,7 @@ class GraphBuilder:
         return onnx.helper.make_model(graph, opset_imports=old.opset_import, ir_version=old.ir_version)
 
 
-def attribute(node: NodeProto, name: str, default: object = None) -> object:
+def attribute(node: NodeProto, name: str, default: object = None) -> Any:
     return next((onnx.helper.get_attribute_value(one) for one in node.attribute if one.name == name), default)
 
 

@@ -33,7 +33,11 @@ def trace(
         experts: dict[str, onnx.ModelProto] = {
             one.spec.inputs: trace(cast(Network, one.network)) for one in (network.color, network.depth)
         }
-        gates = _convert(_with_placeholders(network, experts), ALL_OUTPUT_NAMES)
+        # In this copy, the experts leave only their places in the trace.
+        places = {
+            id(one.network): _Placeholder(experts[one.spec.inputs]) for one in (network.color, network.depth)
+        }
+        gates = _convert(deepcopy(network, places), ALL_OUTPUT_NAMES)
         return _splice(replace_metadata(gates, network.spec), experts)
     model = _convert(network, OUTPUT_NAMES)
     _name_layers(model)
@@ -106,15 +110,6 @@ class _Placeholder(nn.Module):
         return tuple(
             torch.onnx.ops.symbolic_multi_out(name, [image], dtypes=dtypes, shapes=shapes, version=1)
         )
-
-
-def _with_placeholders(network: Gated, experts: Mapping[str, onnx.ModelProto]) -> Gated:
-    """A copy whose experts leave only their places in a trace."""
-    placeholders = {
-        id(expert.network): _Placeholder(experts[expert.spec.inputs])
-        for expert in (network.color, network.depth)
-    }
-    return deepcopy(network, placeholders)
 
 
 def _splice(gates: onnx.ModelProto, experts: Mapping[str, onnx.ModelProto]) -> onnx.ModelProto:

@@ -27,6 +27,36 @@ _GRAY = 114
 _DEFAULT_IOU = 0.7  # what its predictor uses on a raw head
 _COMPARED = 300
 _MAX_LITERAL_CHARS = 1_000_000  # the names of LVIS take 40,000
+# From (1, 4 + classes, cells): the best cells, each with its likeliest class alone.
+_BEST_CELLS = """
+    all_boxes, chances = Split <axis = 1> (head, box_and_scores)
+    best = ReduceMax <keepdims = 0> (chances, one)
+    scores, top = TopK (best, count)
+    cells = Gather (top, first)
+    all_ids = ArgMax <axis = 1, keepdims = 0> (chances)
+    ids = Gather <axis = 1> (all_ids, cells)
+    class_ids = Cast <to = 6> (ids)
+    kept = Gather <axis = 2> (all_boxes, cells)
+"""
+_FROM_CENTERS = """
+    centers, sides = Split <axis = 1, num_outputs = 2> (kept)
+    reach = Mul (sides, half)
+    near = Sub (centers, reach)
+    far = Add (centers, reach)
+    corners = Concat <axis = 1> (near, far)
+    boxes = Transpose <perm = [0, 2, 1]> (corners)
+"""
+_FROM_ROWS = """
+    boxes, score_column, id_column = Split <axis = 2> (head, box_score_id)
+    scores = Flatten (score_column)
+    ids = Flatten (id_column)
+    class_ids = Cast <to = 6> (ids)
+"""
+_ENDINGS = {
+    "corners": _BEST_CELLS + "boxes = Transpose <perm = [0, 2, 1]> (kept)",
+    "centers": _BEST_CELLS + _FROM_CENTERS,
+    "selected": _FROM_ROWS,
+}
 
 
 def is_ultralytics(model: onnx.ModelProto) -> bool:
@@ -226,15 +256,10 @@ def wrap(original: UltralyticsFile) -> onnx.ModelProto:
 
 def _head_before_nms(original: UltralyticsFile, graph: GraphIndex) -> str:
     before = graph.upstream(node.input[1] for node in graph.nodes if node.op_type == "NonMaxSuppression")
-    for node in reversed(graph.nodes):
-        shape = graph.shape(node.output[0])
-        if (
-            node.name in before
-            and len(shape) == 3
-            and shape[1] == 4 + len(original.spec.labels)
-            and all(shape)
-        ):
-            return node.output[0]
+    for name in (node.output[0] for node in reversed(graph.nodes) if node.name in before):
+        match graph.shape(name):
+            case (1, rows, cells) if cells and rows == 4 + len(original.spec.labels):
+                return name
     raise ModelError(f"The NMS in {original.path} cannot be taken off. Export it without nms=True.")
 
 
@@ -243,18 +268,17 @@ def _around(
 ) -> onnx.ModelProto:
     """`head` holds `count` boxes: "selected" rows, or a raw head's "centers" or "corners"."""
     builder, (width, height) = GraphBuilder(graph), original.spec.size_px
-    planes = builder.add("Cast", ["color"], "color/float", to=TensorProto.FLOAT)
-    planes = builder.add("Transpose", [planes], "color/first", perm=[0, 3, 1, 2])
+    builder.add_text("pixels = Cast <to = 1> (color)  planes = Transpose <perm = [0, 3, 1, 2]> (pixels)")
     builder.add(
-        "Mul", [planes, builder.constant("color/scale", np.float32(1 / 255))], graph.model.graph.input[0].name
+        "Mul", ["planes", builder.constant("gain", np.float32(1 / 255))], graph.model.graph.input[0].name
     )
     for node in graph.nodes:
         builder.keep(node)
-    if form == "selected":
-        _split_rows(builder, head)
-    else:
-        count = min(count, _CANDIDATES)
-        _select(builder, head, form, len(original.spec.labels), count)
+    builder.add("Identity", [head], "head")
+    count = count if form == "selected" else min(count, _CANDIDATES)
+    integers = {"box_and_scores": [4, len(original.spec.labels)], "box_score_id": [4, 1, 1], "count": [count]}
+    constants = {name: np.array(value, np.int64) for name, value in integers.items()}
+    builder.add_text(_ENDINGS[form], **constants, first=np.int64(0), one=np.int64([1]), half=np.float32(0.5))
     model = builder.finish(
         [make_tensor_value_info("color", TensorProto.UINT8, [1, height, width, 3])],
         [
@@ -266,44 +290,3 @@ def _around(
     return replace_metadata(
         model, original.spec.replace(max_candidates=count, fp32_nodes=decoding_nodes(GraphIndex(model)))
     )
-
-
-def _split_rows(builder: GraphBuilder, rows: str) -> None:
-    """From (1, K, 6): corners, score and class."""
-    _slice(builder, rows, "boxes", 0, 4, axis=2)
-    builder.add("Gather", [rows, builder.constant("select/score", np.int64(4))], "scores", axis=2)
-    classes = builder.add(
-        "Gather", [rows, builder.constant("select/class", np.int64(5))], "select/ids", axis=2
-    )
-    builder.add("Cast", [classes], "class_ids", to=TensorProto.INT32)
-
-
-def _select(builder: GraphBuilder, head: str, form: str, classes: int, count: int) -> None:
-    """From (1, 4 + classes, cells): the best cells, each with its likeliest class alone."""
-    chances = _slice(builder, head, "select/chances", 4, 4 + classes, axis=1)
-    axis = builder.constant("select/axis", np.array([1], np.int64))
-    best = builder.add("ReduceMax", [chances, axis], "select/best", keepdims=0)
-    top = [best, builder.constant("select/count", np.array([count], np.int64))]
-    builder.keep(onnx.helper.make_node("TopK", top, ["scores", "select/top"], "select/top"))
-    cells = builder.add(
-        "Gather", ["select/top", builder.constant("select/first", np.int64(0))], "select/cells"
-    )
-    ids = builder.add("ArgMax", [chances], "select/all_ids", axis=1, keepdims=0)
-    builder.add(
-        "Cast", [builder.add("Gather", [ids, cells], "select/ids", axis=1)], "class_ids", to=TensorProto.INT32
-    )
-    boxes = builder.add(
-        "Gather", [_slice(builder, head, "select/all", 0, 4, axis=1), cells], "select/kept", axis=2
-    )
-    if form == "centers":
-        centers, sides = (_slice(builder, boxes, f"select/from{n}", n, n + 2, axis=1) for n in (0, 2))
-        reach = builder.add("Mul", [sides, builder.constant("select/half", np.float32(0.5))], "select/reach")
-        corners = [builder.add(op, [centers, reach], f"select/{op}") for op in ("Sub", "Add")]
-        boxes = builder.add("Concat", corners, "select/corners", axis=1)
-    builder.add("Transpose", [boxes], "boxes", perm=[0, 2, 1])
-
-
-def _slice(builder: GraphBuilder, tensor: str, name: str, start: int, stop: int, axis: int) -> str:
-    bounds = {"start": start, "stop": stop, "axis": axis}
-    inputs = [builder.constant(f"{name}/{role}", np.array([n], np.int64)) for role, n in bounds.items()]
-    return builder.add("Slice", [tensor, *inputs], name)

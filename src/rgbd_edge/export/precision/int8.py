@@ -16,12 +16,7 @@ from rgbd_edge.export.precision.targets import TARGETS, Reads
 
 @dataclass(frozen=True)
 class Layout:
-    """What runs in INT8.
-
-    Attributes:
-        layers: The convolutions in INT8.
-        reads: For a node's name and an input that it reads in INT8, the tensor whose range that takes.
-    """
+    """The convolutions that run in INT8, and all that is read in INT8."""
 
     layers: list[str]
     reads: Reads

@@ -1,6 +1,6 @@
 """The ranges of a graph's activations on sample frames, which INT8 scales are chosen from."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -40,7 +40,7 @@ def activations(model: onnx.ModelProto, names: Collection[str]) -> Callable[[Ten
 
 def collect_extremes(run: Callable[[Tensors], Tensors], samples: Iterable[Tensors]) -> dict[str, Range]:
     extremes: dict[str, Range] = {}
-    for name, values in _each_tensor(run, samples):
+    for name, values in (item for inputs in samples for item in run(inputs).items()):
         low, high = extremes.get(name, (0.0, 0.0))
         least, most = float(values.min(initial=0)), float(values.max(initial=0))
         if not np.isfinite([least, most]).all():
@@ -58,18 +58,11 @@ def collect_histograms(
         name: Histogram(np.zeros(_BINS), low, max(high, low + 1e-6))
         for name, (low, high) in collect_extremes(run, samples).items()
     }
-    for name, values in _each_tensor(run, samples):
+    for name, values in (item for inputs in samples for item in run(inputs).items()):
         found = histograms[name]
         limits = [found.low, found.high + (found.high - found.low) * 1e-6]  # the upper one is exclusive
         found.counts[:] += cv2.calcHist([values.reshape(1, -1)], [0], None, [_BINS], limits).ravel()
     return histograms
-
-
-def _each_tensor(
-    run: Callable[[Tensors], Tensors], samples: Iterable[Tensors]
-) -> Iterator[tuple[str, np.ndarray]]:
-    for inputs in samples:
-        yield from run(inputs).items()
 
 
 def least_error_range(histogram: Histogram, symmetric: bool) -> Range:

@@ -21,20 +21,11 @@ Reads = dict[tuple[str, str], str]  # for a node and an input that it reads in I
 
 @dataclass(frozen=True)
 class TargetRules:
-    """How graphs are lowered for one target.
+    """How graphs are lowered for one target."""
 
-    Attributes:
-        has_fp16: Whether it computes in FP16. If so, what is not INT8 is lowered that far too.
-        symmetric: Whether its INT8 ranges are centered on 0.
-        reads_pixels: Whether its first layer takes the bytes of the color image as they are.
-        place_quantizers: From the nodes that may be lowered and the INT8 layers, to what is read in INT8.
-        scale_and_zero: The grid of integers that covers a range.
-        quantize_weights: From a convolution and the scale of its input, to its new weights and bias.
-    """
-
-    has_fp16: bool
-    symmetric: bool
-    reads_pixels: bool
+    has_fp16: bool  # if so, what is not INT8 is lowered that far too
+    symmetric: bool  # INT8 ranges are centered on 0
+    reads_pixels: bool  # the first layer takes the bytes of the color image as they are
     place_quantizers: Callable[[GraphIndex, list[NodeProto], set[str]], Reads]
     scale_and_zero: Callable[[Range], tuple[np.float32, np.integer]]
     quantize_weights: Callable[[GraphBuilder, GraphIndex, NodeProto, np.float32], list[str]]
