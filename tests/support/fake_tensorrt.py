@@ -108,14 +108,6 @@ class IExecutionContext(_OnGpu):
         self._session, self._tensors, self._shapes = session, tensors, shapes
         self._addresses, self._warm = {}, False
 
-    def set_input_shape(self, name, shape):
-        for known in self._shapes.values():  # only the batch may be dynamic
-            known[0] = shape[0] if known[0] == -1 else known[0]
-        return self._shapes[name] == list(shape)
-
-    def get_tensor_shape(self, name):
-        return list(self._shapes[name])
-
     def set_tensor_address(self, name, memory):
         self._gpu.require(type(memory) is int and memory % 256 == 0, "an address must be an aligned int")
         self._addresses[name] = memory

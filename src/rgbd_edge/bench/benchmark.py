@@ -21,7 +21,7 @@ from rgbd_edge.capture.options import SourceOptions
 from rgbd_edge.core.errors import InputError, require_choice, require_number
 from rgbd_edge.core.files import StrPath, check_outputs, write_atomic
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.core.model_files import STARTER, results_path
+from rgbd_edge.core.model_files import STARTER
 from rgbd_edge.core.progress import OnProgress
 from rgbd_edge.datasets.formats import open_dataset
 from rgbd_edge.runtime.backends import AUTO
@@ -119,7 +119,10 @@ def benchmark(
         os.fspath(one) for one in ([models] if isinstance(models, str | os.PathLike) else models or [STARTER])
     ]
     given = {"json": json, "html": html, "plot": plot}
-    outputs = {name: results_path(os.fspath(path), f"`{name}`") for name, path in given.items() if path}
+    outputs = {name: Path(path).expanduser() for name, path in given.items() if path}
+    for name, path in outputs.items():  # taken for a switch, an option would swallow the model after it
+        if path.suffix.lower() in (".onnx", ".safetensors"):
+            raise InputError(f"`{name}` would write over the model {path}. Give it a file of its own.")
     read = {"detections": detections, "reference": reference, "baseline": baseline, "data": data}
     check_outputs(
         outputs, {"models": names, "source": source, "calibration": source_options.get("calibration"), **read}

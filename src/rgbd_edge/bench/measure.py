@@ -13,11 +13,11 @@ from rgbd_edge.bench.machine import machine_facts
 from rgbd_edge.bench.protocols import PROTOCOLS, labels_digest
 from rgbd_edge.bench.references import open_reference, reference_path
 from rgbd_edge.bench.report.schema import ApSummary, ModelReport, Report
-from rgbd_edge.bench.scoring import accuracy_on, detect_on, score_grid
+from rgbd_edge.bench.scoring import BLANKED, CLEAN, GRID, detect_damaged
 from rgbd_edge.bench.speed import SourceOpener, measure_latency, measure_sustained, repeated
 from rgbd_edge.bench.startup import measure_startups
 from rgbd_edge.capture.source import Source
-from rgbd_edge.core.backend import Backend
+from rgbd_edge.core.boxes import EVALUATION_THRESHOLD
 from rgbd_edge.core.errors import BackendError, InputError, printable
 from rgbd_edge.core.files import StrPath
 from rgbd_edge.core.frame import Frame
@@ -102,16 +102,13 @@ class Bench:
 
             # Timing comes first, while no reference is loaded whose threads could compete.
             report = self._time(contenders, detectors, open_frames)
-            for contender, detector, model in zip(contenders, detectors, report.models, strict=True):
-                accuracy = self._score(report, model, detector.backend)
+            accuracies = self._score(report, detectors, self.dataset) if self.dataset is not None else {}
+            for row, (contender, detector) in enumerate(zip(contenders, detectors, strict=True)):
                 if contender.reference:
-                    reference = references[contender.reference]
-                    model.parity = reference.compare(detector.backend, accuracy, self.on_progress)
-            if self.degradation and self.dataset is not None:
-                backends = [detector.backend for detector in detectors]
-                grids = score_grid(backends, self.dataset, PROTOCOLS[self.protocol], self.on_progress)
-                for model, grid in zip(report.models, grids, strict=True):
-                    model.degradation = grid
+                    compare = references[contender.reference].compare
+                    report.models[row].parity = compare(
+                        detector.backend, accuracies.get(row), self.on_progress
+                    )
         return report, compared
 
     def _check_labels(self, detectors: Sequence[Detector]) -> None:
@@ -157,21 +154,21 @@ class Bench:
             ],
         )
 
-    def _score(self, report: Report, model: ModelReport, backend: Backend) -> Accuracy | None:
-        """Add one model's accuracy to the report. COCO's is returned too, for its parity."""
-        if (dataset := self.dataset) is None:
-            return None
-        found, truths = detect_on(backend, dataset, on_progress=self.on_progress)
-        accuracy, spec = evaluate(found, truths, dataset.labels), backend.spec
-        if unknown := [label for label in accuracy.per_class if label not in spec.labels]:
-            _log.warning("The model has no class %s, so each counts as AP 0.", ", ".join(map(repr, unknown)))
-        model.accuracy = ApSummary(
-            accuracy.frames,
-            *accuracy.intervals(),
-            accuracy.per_class,
-            (accuracy_on(backend, dataset, "color", self.on_progress) if spec.uses_color else accuracy).ap,
-            (accuracy_on(backend, dataset, "depth", self.on_progress) if spec.uses_depth else accuracy).ap,
-        )
-        model.result = PROTOCOLS[self.protocol].score(found, truths, dataset.labels)
+    def _score(self, report: Report, detectors: Sequence[Detector], dataset: Dataset) -> dict[int, Accuracy]:
+        """Add each model's accuracy to the report, in one pass. COCO's are returned by row, for parity."""
+        low = [Detector(one.backend, threshold=EVALUATION_THRESHOLD) for one in detectors]
+        conditions = GRID if self.degradation else BLANKED
+        by_model, truths = detect_damaged(low, dataset, conditions, on_progress=self.on_progress)
         report.labels_digest, report.frames = labels_digest(truths), len(truths)
-        return accuracy
+        score, accuracies = PROTOCOLS[self.protocol].score, {}
+        for row, (model, found) in enumerate(zip(report.models, by_model, strict=True)):
+            clean, *blanked = (evaluate(found[name], truths, dataset.labels) for name in BLANKED)
+            if unknown := [repr(label) for label in clean.per_class if label not in detectors[row].labels]:
+                _log.warning("The model has no class %s, so each counts as AP 0.", ", ".join(unknown))
+            model.accuracy = ApSummary(
+                clean.frames, *clean.intervals(), clean.per_class, blanked[0].ap, blanked[1].ap
+            )
+            model.result, accuracies[row] = score(found[CLEAN], truths, dataset.labels), clean
+            if self.degradation:
+                model.degradation = {name: score(found[name], truths, dataset.labels) for name in GRID}
+        return accuracies

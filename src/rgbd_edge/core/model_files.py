@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from rgbd_edge.core.errors import InputError, ModelError
+from rgbd_edge.core.errors import ModelError
 from rgbd_edge.core.files import StrPath
 
 STARTER = "starter"
@@ -25,11 +25,3 @@ def model_path(model: StrPath, starter: Path) -> Path:
 
 def is_checkpoint(path: Path) -> bool:
     return path.suffix.lower() == ".safetensors"
-
-
-def results_path(target: str | Path, option: str) -> Path:
-    """The file for `option` to write. Taken for a switch, it would swallow the model's name after it."""
-    path = Path(target).expanduser()
-    if is_checkpoint(path) or path.suffix.lower() == ".onnx":
-        raise InputError(f"{option} would write over the model {path}. Give {option} a file of its own.")
-    return path

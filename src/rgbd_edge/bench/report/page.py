@@ -18,48 +18,43 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 def report_page(report: Report, frames: Sequence[Frame] = ()) -> str:
     """`frames` are those on which parity was checked."""
-    style = Element("style")
-    style.text = Path(__file__).with_name("report.css").read_text("utf-8")
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
         tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
         tag("title", "rgbd-bench report"),
-        style,
+        tag("style", *Path(__file__).with_name("report.css").read_text("utf-8").splitlines()),
     )
-    parts = _of_saved(report) if report.detections else _of_models(report, frames)
-    body = tag("body", tag("h1", "rgbd-bench report"), parts)
+    body = tag("body", tag("h1", "rgbd-bench report"), _body(report, frames))
     return "<!doctype html>\n" + tostring(tag("html", head, body, lang="en"), "unicode", "html")
 
 
-def _of_saved(report: Report) -> Iterator[Content]:
-    yield _checks(report)
-    yield tag("h2", f"Accuracy, by the {report.protocol} protocol")
-    yield table(["", keyed(color_of(0), report.results[0][0])], rows.accuracy_rows(report))
-    yield _grid(map(drawn, figures.precision_recall(report)))
-
-
-def _of_models(report: Report, frames: Sequence[Frame]) -> Iterator[Content]:
+def _body(report: Report, frames: Sequence[Frame]) -> Iterator[Content]:
     models = report.models
-    keys = [keyed(color_of(number), model.name) for number, model in enumerate(models)]
+    names = [model.name for model in models] or [report.detections or ""]
+    keys = [keyed(color_of(number), name) for number, name in enumerate(names)]
     yield tag("p", f"{rows.conditions(report)}. {report.created[:16].replace('T', ' ')} UTC.", class_="note")
-    yield _summary(models, keys)
-    yield _checks(report)
+    yield _summary(models, keys) if models else None
+    if report.checks:
+        lines = (tag("li", _verdict(one.passed), f" {one.subject}: {one.finding}.") for one in report.checks)
+        yield tag("h2", "Checks"), tag("ul", lines)
 
     def section(title: str, note: str, charts: Content, body: Iterator[rows.Row]) -> Content:
         return tag("h2", title), tag("p", note, class_="note"), _grid(charts), table(["", *keys], body)
 
-    note = f"Source: {report.source}. After a warm-up, each frame went to every model in turn."
-    yield section("Latency", note, figures.latency(models), rows.speed_rows(models))
-    if models[0].sustained:
+    if models:
+        note = f"Source: {report.source}. After a warm-up, each frame went to every model in turn."
+        yield section("Latency", note, figures.latency(models), rows.speed_rows(models))
+    if any(model.sustained for model in models):
         note = "The pipeline of rgbd-run with one model at a time, where capture and detection overlap."
         yield section("Sustained", note, figures.timelines(models), rows.sustained_rows(models))
     if report.results:
         note = f"Curves follow the {report.protocol} protocol. Intervals come from resampling the frames."
-        charts = figures.accuracy_against_latency(models), map(drawn, figures.precision_recall(report))
+        charts = [figures.accuracy_against_latency(models)] if models else []
+        charts += map(drawn, figures.precision_recall(report))
         yield section("Accuracy", note, charts, rows.accuracy_rows(report))
-    if models[0].degradation:
+    if any(model.degradation for model in models):
         grids = figures.degradation(models, PROTOCOLS[report.protocol])
         note = "The sensors' damage is simulated, and the same for every model."
         yield section("Degradation", note, grids, rows.degradation_rows(report))
@@ -67,17 +62,11 @@ def _of_models(report: Report, frames: Sequence[Frame]) -> Iterator[Content]:
         yield section("Parity", "Each model beside its reference.", None, rows.parity_rows(models))
         for key, model in zip(keys, models, strict=True):
             if model.parity:
-                faults = (
-                    tag("p", line, class_="failed")
-                    for fault in model.parity.faults
-                    for line in fault.splitlines()
-                )
-                yield (
-                    tag("h3", "Worst frames of ", key),
-                    faults,
-                    _grid(figures.worst_frames(model.parity, frames)),
-                )
-    yield tag("h2", "Machine"), table([], report.machine.items())
+                yield tag("h3", "Worst frames of ", key)
+                yield (tag("p", fault, class_="failed") for fault in model.parity.faults)
+                yield _grid(figures.worst_frames(model.parity, frames))
+    if report.machine:
+        yield tag("h2", "Machine"), table([], report.machine.items())
 
 
 def _summary(models: Sequence[ModelReport], keys: list[Element]) -> Element:
@@ -96,11 +85,6 @@ def _summary(models: Sequence[ModelReport], keys: list[Element]) -> Element:
 
     head = ["Model", "Detect p50, ms", "p99", "Sustained FPS", "Cold start, s", "Memory, MB", "AP", "Parity"]
     return table(head, map(row, keys, models))
-
-
-def _checks(report: Report) -> Content:
-    lines = (tag("li", _verdict(one.passed), f" {one.subject}: {one.finding}.") for one in report.checks)
-    return (tag("h2", "Checks"), tag("ul", lines)) if report.checks else None
 
 
 def _verdict(passed: bool) -> Element:

@@ -1,6 +1,6 @@
 """A report's figures as rows of text, for the terminal and for the page."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from rich import box
@@ -20,26 +20,15 @@ _Part = TypeVar("_Part")
 
 def report_table(report: Report) -> Table:
     """A column for each model."""
-    if report.detections:
-        return _table([report.detections], [accuracy_rows(report)])
-    models = report.models
-    what = [
-        ["back end", *(f"{model.backend} {model.precision}" for model in models)],
-        ["input", *("{}x{}".format(*model.input_size_px) for model in models)],
-    ]
+    models, names = report.models, [model.model for model in report.models] or [report.detections or ""]
     parts = [
-        what,
         speed_rows(models),
         sustained_rows(models),
         accuracy_rows(report),
         degradation_rows(report),
         parity_rows(models),
     ]
-    return _table([model.model for model in models], parts, _text(conditions(report)))
-
-
-def _table(names: list[str], parts: Iterable[Iterable[Row]], caption: Text | None = None) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, caption=caption, caption_justify="left")
+    table = Table(box=box.SIMPLE_HEAD, caption=_text(conditions(report)), caption_justify="left")
     table.add_column(no_wrap=True)
     for name in names:
         table.add_column(_text(name), justify="right", overflow="fold")
@@ -57,6 +46,10 @@ def _text(cell: str) -> Text:
 
 
 def speed_rows(models: Sequence[ModelReport]) -> Iterator[Row]:
+    if not models:
+        return
+    yield _row("back end", models, lambda model: f"{model.backend} {model.precision}")
+    yield _row("input", models, lambda model: "{}x{}".format(*model.input_size_px))
     yield _row("latency, ms", models, lambda _: f"{'p50':>6} {'p95':>6} {'p99':>6}")
     for stage in models[0].latency.stages:
         yield _row(f"  {stage}", [model.latency.stages[stage] for model in models], _percentiles)
@@ -112,20 +105,19 @@ def throttling(run: Sustained) -> str:
 
 
 def accuracy_rows(report: Report) -> Iterator[Row]:
-    if report.result:
-        yield ["labelled frames", str(report.frames)]
-        yield from _result_rows(report.protocol, [report.result])
+    if not (results := [result for _, result in report.results]):
         return
+    yield _row("labelled frames", results, lambda _: str(report.frames))
     if not (scores := [model.accuracy for model in report.models if model.accuracy]):
+        yield from _result_rows(report.protocol, results)
         return
-    yield _row("labelled frames", scores, lambda one: str(one.frames))
     yield _row("AP50 (95% interval)", scores, lambda one: interval(one.ap50))
     yield _row("AP (95% interval)", scores, lambda one: interval(one.ap))
     yield from _class_rows([one.per_class for one in scores])
     yield _row("AP, color blanked", scores, lambda one: f"{one.ap_without_color:.3f}")
     yield _row("AP, depth blanked", scores, lambda one: f"{one.ap_without_depth:.3f}")
     if report.protocol != COCO:  # whose figures stand above
-        yield from _result_rows(report.protocol, [model.result for model in report.models if model.result])
+        yield from _result_rows(report.protocol, results)
 
 
 def degradation_rows(report: Report) -> Iterator[Row]:
@@ -159,7 +151,9 @@ def parity_rows(models: Sequence[ModelReport]) -> Iterator[Row]:
 
 
 def conditions(report: Report) -> str:
-    width, height = report.frame_size_px or (0, 0)
+    if not report.frame_size_px:
+        return f"Saved detections, by the {report.protocol} protocol"
+    width, height = report.frame_size_px
     frames = report.models[0].latency.frames
     return f"{frames} frames of {width}x{height}, threads: {report.threads}, {report.machine['CPU']}"
 

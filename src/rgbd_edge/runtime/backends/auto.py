@@ -14,7 +14,6 @@ from timeit import repeat
 
 from rgbd_edge.core.errors import BackendError, ModelError
 from rgbd_edge.core.files import write_atomic
-from rgbd_edge.core.model_files import is_checkpoint
 from rgbd_edge.core.system import cache_folder, call_in_child, read_system_file
 from rgbd_edge.runtime.board import cpu_features, read_board
 
@@ -34,24 +33,16 @@ def has_gpu() -> bool:
 
 def takes_tensorrt(path: Path) -> bool:
     """For a machine with a GPU. Warns where the file or the install leaves it idle."""
+    from rgbd_edge.runtime.backends.tensorrt import device, library
+
     try:
-        _require_tensorrt(path)
+        library.read_model(path)
+        library.import_tensorrt()
+        device.open_device()
     except BackendError as error:
         _log.warning("This machine has an NVIDIA GPU, but the model will run on the CPU. %s", error)
         return False
     return True
-
-
-def _require_tensorrt(path: Path) -> None:
-    if is_checkpoint(path):
-        raise BackendError(
-            f"{path} is a checkpoint. Export it for the tensorrt target, or use `backend` torch-cuda."
-        )
-    from rgbd_edge.runtime.backends.tensorrt import device, library
-
-    library.read_model(path)
-    library.import_tensorrt()
-    device.open_device()
 
 
 def cpu_backend(path: Path, threads: int) -> str:

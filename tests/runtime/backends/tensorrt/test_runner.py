@@ -10,7 +10,7 @@ from onnx import TensorProto
 from toy_model import SPEC, toy_graph, toy_sample
 
 from rgbd_edge import Detector
-from rgbd_edge.core.errors import BackendError
+from rgbd_edge.core.errors import BackendError, RgbdError
 from rgbd_edge.runtime.backends.tensorrt.device import ADAPTERS, open_device
 from rgbd_edge.runtime.backends.tensorrt.runner import EngineRunner
 
@@ -42,22 +42,10 @@ def edited(change):
     return model.SerializeToString()
 
 
-def narrow_types(graph):
-    """FP16 depth, boxes and scores, and INT64 classes."""
-    half, cast = (
-        TensorProto.FLOAT16,
-        lambda source, target, to: onnx.helper.make_node("Cast", [source], [target], to=to),
-    )
-    graph.input[1].type.tensor_type.elem_type = half  # Sign takes it as it is
-    sign = next(node for node in graph.node if node.op_type == "Sign")
-    sign.output[0] = "sign"
-    graph.node.append(cast("sign", "known", TensorProto.FLOAT))
-    for node in graph.node:
-        node.output[:] = [f"wide_{name}" if name in ("boxes", "scores") else name for name in node.output]
-    graph.initializer[-1].name = "wide_class_ids"
-    for output, kind in zip(graph.output, (half, half, TensorProto.INT64), strict=True):
-        output.type.tensor_type.elem_type = kind
-        graph.node.append(cast(f"wide_{output.name}", output.name, kind))
+def half_depth(graph):
+    graph.input[1].type.tensor_type.elem_type = TensorProto.FLOAT16  # Sign takes it as it is
+    next(node for node in graph.node if node.op_type == "Sign").output[0] = "sign"
+    graph.node.append(onnx.helper.make_node("Cast", ["sign"], ["known"], to=TensorProto.FLOAT))
 
 
 def dynamic_batch(graph):
@@ -65,11 +53,8 @@ def dynamic_batch(graph):
         tensor.type.tensor_type.shape.dim[0].dim_param = "N"
 
 
-@pytest.mark.parametrize(
-    "plan", [toy_graph(), edited(narrow_types), edited(dynamic_batch)], ids=["plain", "fp16", "batch"]
-)
-def test_each_frame_gets_its_own_result_in_the_contracts_types(gpu, plan):
-    with Detector(start(gpu, plan)) as detector:
+def test_each_frame_gets_its_own_result_in_the_contracts_types(gpu):
+    with Detector(start(gpu)) as detector:
         for cell in 5, 10, 0:
             assert_finds(detector, cell)
         types = {name: tensor.dtype for name, tensor in detector.backend.run().items()}
@@ -131,14 +116,16 @@ def test_a_dropped_runner_releases_everything(gpu):
         (toy_graph(), SPEC.replace(size_px=(32, 32)), "does not take the inputs"),
         (toy_graph(), SPEC.replace(inputs="color"), "does not take the inputs"),
         (edited(lambda graph: graph.output.pop()), SPEC, "does not give K boxes"),
+        (edited(half_depth), SPEC, "does not take the inputs"),
+        (edited(dynamic_batch), SPEC, "not fixed"),
     ],
-    ids=["truncated", "size", "sensors", "outputs"],
+    ids=["truncated", "size", "sensors", "outputs", "types", "batch"],
 )
 def test_a_wrong_plan_is_refused_and_leaves_nothing(gpu, plan, spec, message):
-    with pytest.raises(BackendError, match=message) as caught:
+    with pytest.raises(RgbdError, match=message) as caught:
         start(gpu, plan, spec)
     gpu.assert_clean()  # while the traceback is alive
-    assert "built again" in str(caught.value)
+    assert "again" in str(caught.value)
 
 
 def test_a_vectorized_layout_is_refused(gpu, monkeypatch):

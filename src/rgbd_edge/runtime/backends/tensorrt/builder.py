@@ -36,12 +36,23 @@ def build_plan(
     current: Callable[[], AbstractContextManager[object]] = nullcontext,
 ) -> bytes:
     """Precision is the graph's own. `current` makes the GPU's context current on the building thread."""
+    monitor, start_s = _new_monitor(trt), time.monotonic()
 
-    def build(monitor: Any) -> bytes:
+    def build() -> bytes:
         with current():
             return _build(trt, onnx_bytes, name, timings or Timings(), monitor)
 
-    return _with_progress(trt, build)
+    # On a thread of its own, since TensorRT would swallow Ctrl-C.
+    with ThreadPoolExecutor(1, "tensorrt-build") as pool:
+        try:
+            building = pool.submit(build)
+            while not wait([building], REPORT_EVERY_S).done:
+                phases = list(monitor.phases.items())[:2]
+                steps = "".join(f"; {name} {done}/{total}" for name, (done, total) in phases)
+                _log.info("Still building after %.0f s%s.", time.monotonic() - start_s, steps)
+            return building.result()
+        finally:
+            monitor.wanted = False
 
 
 def _build(trt: ModuleType, onnx_bytes: bytes, name: str, timings: Timings, monitor: Any) -> bytes:
@@ -105,21 +116,6 @@ def _parser_fault(parser: Any, logger: Any) -> str:
 
 def _one_line(text: str) -> str:
     return brief(_SOURCE_CODE.sub("", " ".join(text.split())).strip('". ') or "it gave no reason")
-
-
-def _with_progress(trt: ModuleType, build: Callable[[Any], bytes]) -> bytes:
-    """Call `build` with a progress monitor, on a thread of its own: TensorRT would swallow Ctrl-C."""
-    monitor, start_s = _new_monitor(trt), time.monotonic()
-    with ThreadPoolExecutor(1, "tensorrt-build") as pool:
-        try:
-            building = pool.submit(build, monitor)
-            while not wait([building], REPORT_EVERY_S).done:
-                phases = list(monitor.phases.items())[:2]
-                steps = "".join(f"; {name} {done}/{total}" for name, (done, total) in phases)
-                _log.info("Still building after %.0f s%s.", time.monotonic() - start_s, steps)
-            return building.result()
-        finally:
-            monitor.wanted = False
 
 
 def _new_monitor(trt: ModuleType) -> Any:

@@ -1,8 +1,7 @@
 """Checked engines on disk: a plain plan, and beside it a record of what it was built from and for."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from hashlib import sha256
 from pathlib import Path
 
@@ -74,20 +73,15 @@ class EngineCache:
     def write_timings(self, timings: bytes) -> None:
         write_atomic(self._timings_path, sha256(timings).digest() + timings)
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> AbstractContextManager[object]:
         """One build at a time, of any model: two would spoil each other's timings. May raise OSError."""
         self.folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.folder / "build.lock")
         try:
-            lock.acquire(timeout=0)
+            return lock.acquire(timeout=0)
         except Timeout:
             _log.info("Waiting for another program to finish building its engine.")
-            lock.acquire()
-        try:
-            yield
-        finally:
-            lock.release()
+            return lock.acquire()
 
     def _record(self, plan: bytes) -> _Record:
         return _Record(self._model_sha256, self._machine, _digest(plan))

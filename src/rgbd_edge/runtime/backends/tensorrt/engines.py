@@ -4,7 +4,7 @@ import logging
 import platform
 import time
 from collections.abc import Iterable
-from contextlib import ExitStack, closing
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
@@ -40,20 +40,16 @@ class Engines:
         """A cache that cannot be written costs a build at each start, but does not stop the robot."""
         if runner := self._cached():
             return runner
-        with ExitStack() as stack:
-            try:
-                stack.enter_context(self._cache.locked())
-            except OSError as error:
-                _log.warning("%s The engine is built again at each start.", self._unwritable(error))
-                return self._runner(self._build(None)[0])
-            if runner := self._cached():  # another program built it meanwhile
-                return runner
-            plan, timings, _ = self._build(None)
-            try:
+        plan = None
+        try:
+            with self._cache.locked():
+                if runner := self._cached():  # another program built it meanwhile
+                    return runner
+                plan, timings, _ = self._build(None)
                 self._keep(plan, timings)
-            except OSError as error:
-                _log.warning("%s The engine is built again at each start.", self._unwritable(error))
-        return self._runner(plan)
+        except OSError as error:
+            _log.warning("%s The engine is built again at each start.", self._unwritable(error))
+        return self._runner(plan or self._build(None)[0])
 
     def prepare(self, frames: Iterable[Frame] | None = None) -> tuple[Path, Parity]:
         """Leave an engine in the cache that passes on `frames`. One that is there is checked again."""

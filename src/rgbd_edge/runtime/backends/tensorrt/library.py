@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from rgbd_edge.core.errors import BackendError
+from rgbd_edge.core.model_files import is_checkpoint
 from rgbd_edge.core.onnx_file import parse_onnx, spec_of
 from rgbd_edge.core.spec import ModelSpec
 
@@ -71,6 +72,10 @@ def logger_of(trt: ModuleType) -> Any:
 
 def read_model(path: Path) -> tuple[bytes, ModelSpec]:
     """Read once, so that the bytes that are hashed, built and checked are the same."""
+    if is_checkpoint(path):
+        raise BackendError(
+            f"{path} is a checkpoint. Export it for the tensorrt target, or use `backend` torch-cuda."
+        )
     onnx_bytes = path.read_bytes()
     spec = spec_of(parse_onnx(onnx_bytes, path), path)
     if spec.precision == "int8" and spec.target != "tensorrt":

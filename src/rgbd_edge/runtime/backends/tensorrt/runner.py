@@ -7,12 +7,13 @@ import threading
 import weakref
 from collections.abc import Mapping
 from contextlib import ExitStack
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from rgbd_edge.core.backend import OUTPUT_NAMES, Tensors, blank_inputs
+from rgbd_edge.core.backend import Tensors, blank_inputs, require_outputs
 from rgbd_edge.core.errors import BackendError
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.runtime.backends.tensorrt.device import Device, Stream
@@ -55,38 +56,29 @@ class EngineRunner:
         with self._lock:
             if not self._release.alive:
                 raise BackendError("This engine is closed. Open the model again.")
-            for source, target in self._input_casts:
-                np.copyto(target, source)
             try:
                 with self._device.current():
                     (self._replay or self._enqueue)()
                     self._stream.synchronize()
             except BackendError as error:
                 raise BackendError(f"The GPU failed on a frame ({error}). Restart the program.") from error
-            for source, target in self._output_casts:
-                np.copyto(target, source)
-            return self._outputs
+            return self._out.tensors
 
     def close(self) -> None:
         with self._lock:
             self._release()
 
     def _bind(self, trt: ModuleType) -> None:
-        blank = blank_inputs(self.spec)
-        inputs, outputs = self._held.layouts(trt, blank)
+        inputs, outputs = self._held.layouts(trt)
+        if inputs != {name: (blank.shape, blank.dtype) for name, blank in blank_inputs(self.spec).items()}:
+            raise BackendError(f"The engine does not take the inputs that its model describes. {_REBUILD}")
         self._stream = self._held.stream = self._device.open_stream()
         self._in, self._out = Block(self._stream, inputs), Block(self._stream, outputs)
         for name, address in (self._in.addresses | self._out.addresses).items():
             if not self._held.context.set_tensor_address(name, address):
                 raise BackendError(f"TensorRT refused the buffer for {name}. {_REBUILD}")
-        # The buffers have the engine's types and callers get the contract's. Mostly they are the same.
-        self.inputs = {name: self._in.tensors[name].astype(blank[name].dtype, copy=False) for name in blank}
-        self._outputs = {
-            name: tensor.astype(np.int32 if name == "class_ids" else np.float32, copy=False)
-            for name, tensor in self._out.tensors.items()
-        }
-        self._input_casts = _differing(self.inputs, self._in.tensors)
-        self._output_casts = _differing(self._out.tensors, self._outputs)
+        self.inputs = self._in.tensors
+        require_outputs(self._out.tensors, Path("The engine's model"))
 
     def _warm_up(self) -> None:
         self._enqueue()  # TensorRT finishes its setup on the first run, which a capture cannot hold
@@ -122,21 +114,13 @@ class _Held:
         if self.context is None:
             raise BackendError("TensorRT could not start the engine. Free some GPU memory and try again.")
 
-    def layouts(self, trt: ModuleType, blank: Tensors) -> tuple[Layout, Layout]:
-        """The engine's inputs and outputs for one frame, checked against the contract."""
+    def layouts(self, trt: ModuleType) -> tuple[Layout, Layout]:
+        """Of the engine's inputs, and of its outputs."""
         names = [self.engine.get_tensor_name(index) for index in range(self.engine.num_io_tensors)]
         fed = [name for name in names if self.engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT]
-        for name in blank.keys() & fed:
-            if -1 in tuple(self.engine.get_tensor_shape(name)):
-                self.context.set_input_shape(name, blank[name].shape)
-        shapes = {name: tuple(self.context.get_tensor_shape(name)) for name in names}
-        if {name: shapes[name] for name in fed} != {name: tensor.shape for name, tensor in blank.items()}:
-            raise BackendError(f"The engine does not take the inputs that its model describes. {_REBUILD}")
-        boxes, scores, class_ids = (shapes.get(name, (0,)) for name in OUTPUT_NAMES)
-        rows = (1, scores[-1])
-        if (boxes, scores, class_ids) != ((*rows, 4), rows, rows) or any(-1 in s for s in shapes.values()):
-            raise BackendError(f"The engine does not give K boxes, scores and class_ids. {_REBUILD}")
-        layout = {name: (shapes[name], self._dtype(trt, name)) for name in names}
+        layout = {name: (tuple(self.engine.get_tensor_shape(name)), self._dtype(trt, name)) for name in names}
+        if any(-1 in shape for shape, _ in layout.values()):
+            raise BackendError("The engine's shapes are not fixed. Export its model again with rgbd-export.")
         return {name: layout[name] for name in fed}, {name: layout[name] for name in names if name not in fed}
 
     def _dtype(self, trt: ModuleType, name: str) -> np.dtype:
@@ -162,10 +146,6 @@ class _Held:
         self.runtime = None
 
 
-def _differing(sources: Tensors, targets: Tensors) -> list[tuple[np.ndarray, np.ndarray]]:
-    return [(source, targets[name]) for name, source in sources.items() if source is not targets[name]]
-
-
 class Block:
     """Several tensors in one host block and its twin on the device, so that one copy moves them all.
 
@@ -180,8 +160,8 @@ class Block:
         offsets, end = {}, 0
         for name, (shape, dtype) in layout.items():
             offsets[name] = end
-            end += _round_up(math.prod(shape) * dtype.itemsize, _ALIGNMENT_BYTES)
-        pages = mmap.mmap(-1, _round_up(end, mmap.PAGESIZE), access=mmap.ACCESS_COPY)
+            end += math.ceil(math.prod(shape) * dtype.itemsize / _ALIGNMENT_BYTES) * _ALIGNMENT_BYTES
+        pages = mmap.mmap(-1, math.ceil(end / mmap.PAGESIZE) * mmap.PAGESIZE, access=mmap.ACCESS_COPY)
         self.host = np.frombuffer(pages, np.uint8)
         self.address = stream.mirror(self.host)
         self.addresses = {name: self.address + offset for name, offset in offsets.items()}
@@ -189,7 +169,3 @@ class Block:
             name: np.ndarray(shape, dtype, self.host, offsets[name])
             for name, (shape, dtype) in layout.items()
         }
-
-
-def _round_up(size: int, step: int) -> int:
-    return -(-size // step) * step
