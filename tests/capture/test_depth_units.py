@@ -2,8 +2,13 @@ import cv2
 import numpy as np
 import pytest
 
-from rgbd_edge.capture.depth_units import read_depth_m
+from rgbd_edge.capture.depth_units import to_meters
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.images import read_stored_depth
+
+
+def read_depth_m(path, units_per_meter):
+    return to_meters(read_stored_depth(path), units_per_meter, path)
 
 
 @pytest.fixture

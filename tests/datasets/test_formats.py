@@ -28,9 +28,7 @@ EXAMPLES = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", ["simulated", *(row.splits.__module__.rpartition(".")[2] for row in FORMATS)]
-)
+@pytest.mark.parametrize("name", ["simulated", *(row.module.__name__.rpartition(".")[2] for row in FORMATS)])
 def test_contract(name, tmp_path, write_kitti, write_bop_scene):
     path = {**EXAMPLES, "kitti": write_kitti, "bop": write_bop_scene}[name](tmp_path)
     assert dataset_splits(path)[0] == "train"

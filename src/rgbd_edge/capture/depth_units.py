@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.images import read_stored_depth
 
 logger = logging.getLogger(__name__)
 
@@ -15,11 +14,6 @@ SATURATED = 65535  # what 16-bit sensors store where they measured nothing
 PLAUSIBLE_MEDIAN_M = (0.02, 200.0)
 _SENSOR_UNITS_PER_METER = (1000, 10000, 5000, 4000, 8000, 256)
 _STATE_THE_UNIT = "Give `depth_units_per_meter`, or put it in camera.json"
-
-
-def read_depth_m(path: Path, units_per_meter: float | None) -> np.ndarray:
-    """(H, W) float32 meters, 0 where missing. Floating-point files are meters already."""
-    return to_meters(read_stored_depth(path), units_per_meter, path)
 
 
 def to_stored(depth_m: np.ndarray, units_per_meter: float, name: str) -> np.ndarray:
@@ -50,19 +44,6 @@ def stored_exactly(depth_m: np.ndarray, units_per_meter: float) -> np.ndarray | 
     units = depth_m * np.float32(units_per_meter)
     whole = np.rint(units)
     return whole.astype(np.uint16) if (np.abs(units - whole) <= whole * np.float32(2.5e-7)).all() else None
-
-
-def confirm_units(files: Sequence[tuple[Path, float | None, str]]) -> None:
-    """Check a sample of depth files, each with its unit and who states it, as `confirm_distances` does."""
-    if not files:
-        return
-    samples_m, scales = [], set()
-    for path, units_per_meter, origin in files:
-        stored = read_stored_depth(path)
-        samples_m.append(to_meters(stored, units_per_meter, path))
-        floating = stored.dtype.kind == "f"
-        scales.add("floating-point meters" if floating else f"{units_per_meter:g} units per meter ({origin})")
-    confirm_distances(samples_m, path.parent, " and ".join(sorted(scales)), floating)
 
 
 def confirm_distances(samples_m: Sequence[np.ndarray], where: Path | str, scale: str, floating: bool) -> None:

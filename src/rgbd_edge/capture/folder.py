@@ -73,16 +73,13 @@ def named_frames(
 ) -> list[FrameFiles]:
     """Frames with the names and times that they were recorded under. Names that repeat keep their path."""
     stems = recorded_stems(stems)
-    counts, times_s = Counter(stems), times_in(stems) or [None] * len(stems)
-    frames = [FrameFiles(stem, *pair, at) for stem, pair, at in zip(stems, pairs, times_s, strict=True)]
-    return [
-        files
-        if counts[files.name] == 1
-        else replace(
-            files, name=os.path.relpath(files.image, root or files.image.parent).replace(os.sep, "_")
-        )
-        for files in frames
-    ]
+    counts, times_s = Counter(stems), times_in(stems)
+    frames = []
+    for row, (name, (color, depth)) in enumerate(zip(stems, pairs, strict=True)):
+        if counts[name] > 1 and (image := color or depth):
+            name = os.path.relpath(image, root or image.parent).replace(os.sep, "_")
+        frames.append(FrameFiles(name, color, depth, times_s[row] if times_s else None))
+    return frames
 
 
 class _Depths:
@@ -103,10 +100,8 @@ class _Depths:
         stems = [folded(original_stem(stem)) for stem in stems]
         found = [self._named(stem) or self._named(UPLOAD_PREFIX.sub("", stem)) for stem in stems]
         if self._times_s and not all(found) and (times_s := times_in(recorded_stems(stems))):
-            color, depth = (
-                zip(times_s, range(len(stems)), strict=True),
-                zip(self._times_s, self.paths, strict=True),
-            )
+            color = zip(times_s, range(len(stems)), strict=True)
+            depth = zip(self._times_s, self.paths, strict=True)
             for _, row, path in pair_lists(color, depth, max_skew_ms / 1000):
                 if row is not None and path and not found[row]:
                     found[row] = [path]

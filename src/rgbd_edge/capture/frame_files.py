@@ -7,21 +7,24 @@ from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
 
+import numpy as np
+
 from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.calibrate.rig_files import CAMERA_FILE, read_rig
-from rgbd_edge.capture.depth_units import confirm_units, read_depth_m
+from rgbd_edge.capture.depth_units import confirm_distances, to_meters
 from rgbd_edge.capture.frame_names import DEPTH_WORD
 from rgbd_edge.capture.options import DEFAULT_MAX_SKEW_MS, SourceOptions
 from rgbd_edge.capture.source import Aligner
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.core.images import COLOR_SUFFIXES, DEPTH_SUFFIXES, read_color
+from rgbd_edge.core.images import COLOR_SUFFIXES, DEPTH_SUFFIXES, read_color, read_stored_depth
 
 COLOR_FOLDER = "color"
 DEPTH_FOLDER = "depth"
 # Pictures are listed as depth too, so that they are refused by name and not passed over.
 IMAGE_SUFFIXES = tuple(dict.fromkeys((*COLOR_SUFFIXES, *DEPTH_SUFFIXES)))
 _SAMPLED_FILES = 3
+_METERS = "floating-point meters"
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,13 +110,15 @@ class FrameReader:
         self._given += [Rig(depth_units_per_meter=units)] if units else []
         self._aligners: dict[tuple[Rig, ...], Aligner] = {}
         with_depth = [files for files in frames if files.depth]
-        sample = with_depth[:: math.ceil(len(with_depth) / _SAMPLED_FILES) or 1]
-        confirm_units(list(map(self._depth_unit, sample)))
+        if sample := with_depth[:: math.ceil(len(with_depth) / _SAMPLED_FILES) or 1]:
+            depths_m, scales = zip(*map(self._depth_m, sample), strict=True)
+            scale = " and ".join(sorted(set(scales)))
+            confirm_distances(depths_m, sample[0].depth.parent, scale, scale == _METERS)  # type: ignore[union-attr]
 
     def read(self, files: FrameFiles) -> Frame:
         rig = reduce(Rig.updated, self._rigs(files), Rig())
         color = read_color(files.color) if files.color else None
-        depth_m = read_depth_m(files.depth, rig.depth_units_per_meter) if files.depth else None
+        depth_m = self._depth_m(files)[0] if files.depth else None
         try:
             if rig.second:
                 aligner = self._aligners.setdefault(files.rigs, Aligner(rig, self._options))
@@ -129,8 +134,13 @@ class FrameReader:
     def _rigs(self, files: FrameFiles) -> list[Rig]:
         return [rig.for_frame(files.image.stem) for rig in (*files.rigs, *self._given)]
 
-    def _depth_unit(self, files: FrameFiles) -> tuple[Path, float | None, str]:
-        """The depth file, its units per meter, and who says so."""
+    def _depth_m(self, files: FrameFiles) -> tuple[np.ndarray, str]:
+        """The frame's depth, and its scale in words."""
         assert files.depth is not None
         rig = next((rig for rig in self._rigs(files)[::-1] if rig.depth_units_per_meter), Rig())
-        return files.depth, rig.depth_units_per_meter, f"from {rig.path.name}" if rig.path else "as given"
+        stored, units = read_stored_depth(files.depth), rig.depth_units_per_meter
+        depth_m, origin = (
+            to_meters(stored, units, files.depth),
+            f"from {rig.path.name}" if rig.path else "as given",
+        )
+        return depth_m, _METERS if stored.dtype.kind == "f" else f"{units:g} units per meter ({origin})"

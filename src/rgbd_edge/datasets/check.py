@@ -201,11 +201,9 @@ def write_contact_sheet(path: Path, splits: Mapping[str, Dataset]) -> None:
             with suppress(InputError):
                 labelled = dataset[index]
                 pairs.append(_pair(labelled, dataset.labels, f"{split}/{labelled.frame.name or index}"))
-    if not pairs:
-        raise InputError(f"No frame can be read, so {path} is not written.")
-    width, height = (side + _MARGIN_PX for side in pairs[0].size)
-    rows = -(-len(pairs) // _PAIRS_ACROSS)
-    sheet = Image.new("RGB", (min(len(pairs), _PAIRS_ACROSS) * width, rows * height), _PAGE)
+    width, height = 2 * TILE_PX[0] + _MARGIN_PX, _TITLE_PX + TILE_PX[1] + _MARGIN_PX
+    rows = -(-len(pairs) // _PAIRS_ACROSS) or 1
+    sheet = Image.new("RGB", (min(len(pairs) or 1, _PAIRS_ACROSS) * width, rows * height), _PAGE)
     for place, pair in enumerate(pairs):
         sheet.paste(pair, (place % _PAIRS_ACROSS * width, place // _PAIRS_ACROSS * height))
     with atomic_path(path) as scratch:

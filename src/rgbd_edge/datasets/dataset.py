@@ -35,14 +35,7 @@ class Dataset(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class FileDataset:
-    """A split that is stored as files.
-
-    Attributes:
-        labels: The class names.
-        files: The files of each frame.
-        truths: The labels of each frame.
-        paths: Every file or folder that the dataset reads, wherever it lies.
-    """
+    """A split that is stored as files. `paths` holds every file or folder that it reads, wherever it lies."""
 
     labels: tuple[str, ...]
     files: Sequence[FrameFiles]

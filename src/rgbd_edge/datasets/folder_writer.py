@@ -81,34 +81,25 @@ class CocoFile:
     """One split's labels, with every field that the importers of CVAT and Label Studio ask for."""
 
     def __init__(self, labels: Sequence[str], info: Mapping[str, Any] | None = None) -> None:
-        self._info = dict(info or {})
-        self._categories = [{"id": number, "name": name} for number, name in enumerate(labels, 1)]
         self._images: list[dict] = []
-        self._annotations: list[dict] = []
+        self._boxes: list[dict] = []
+        categories = [{"id": number, "name": name} for number, name in enumerate(labels, 1)]
+        self._head = {"info": info or {}, "licenses": [], "categories": categories}
 
     def add(
-        self, file_name: str, size_px: tuple[int, int], truth: Truth, scores: np.ndarray | None = None
+        self, file_name: str, size_px: tuple[int, int], truth: Truth, scores: Sequence[float] = ()
     ) -> None:
-        image_id = len(self._images) + 1
-        self._images.append(
-            {"id": image_id, "file_name": file_name, "width": size_px[0], "height": size_px[1]}
-        )
-        boxes = truth.boxes.astype(np.float64)
-        boxes[:, 2:] -= boxes[:, :2]
-        for row, box in enumerate(boxes.tolist()):
-            annotation = {
-                "id": len(self._annotations) + 1,
+        image_id, (width, height) = len(self._images) + 1, size_px
+        self._images.append({"id": image_id, "file_name": file_name, "width": width, "height": height})
+        for row, (x1, y1, x2, y2) in enumerate(truth.boxes.tolist()):
+            ids = {
+                "id": len(self._boxes) + 1,
                 "image_id": image_id,
                 "category_id": int(truth.class_ids[row]) + 1,
-                "bbox": box,
-                "area": box[2] * box[3],
-                "iscrowd": int(truth.ignored[row]),
-                "segmentation": [],
             }
-            if scores is not None:
-                annotation["score"] = round(float(scores[row]), 4)
-            self._annotations.append(annotation)
+            shape = {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": (x2 - x1) * (y2 - y1), "segmentation": []}
+            score = {"score": round(scores[row], 4)} if scores else {}
+            self._boxes.append({**ids, **shape, "iscrowd": int(truth.ignored[row]), **score})
 
     def encode(self) -> bytes:
-        lists = {"categories": self._categories, "images": self._images, "annotations": self._annotations}
-        return msgspec.json.encode({"info": self._info, "licenses": [], **lists})
+        return msgspec.json.encode({**self._head, "images": self._images, "annotations": self._boxes})

@@ -177,7 +177,7 @@ def _label(
         for name, files in counted(rows, "labelling frame", on_progress):
             frame = reader.read(files)
             truth, scores = teacher(frame)
-            cocos[name].add(files.image.relative_to(folder).as_posix(), frame.size_px, truth, scores)
+            cocos[name].add(files.image.relative_to(folder).as_posix(), frame.size_px, truth, scores.tolist())
             written[name].boxes += int((~truth.ignored).sum())
             written[name].ignored += int(truth.ignored.sum())
         for name, draft in drafts.items():

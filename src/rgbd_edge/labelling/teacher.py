@@ -19,11 +19,7 @@ _MAX_SHARED = 0.5  # of a doubtful box, with a surer one
 class Teacher:
     """Labels what reaches the detector's threshold, and makes ignore regions of what falls just short.
 
-    Args:
-        detector: Its threshold is lowered to `ignore_from`.
-        name: The model's, as the label files will state it.
-        classes: Those to keep, in the order that the dataset will have. All by default.
-        ignore_from: The least score of an ignore region.
+    The detector's own threshold is lowered to `ignore_from`. The arguments are those of `label_recording`.
     """
 
     def __init__(

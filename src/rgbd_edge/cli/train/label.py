@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from rgbd_edge.cli.options import BackendOption, ThreadsOption, with_source_options
 from rgbd_edge.cli.progress import ProgressLine
@@ -20,6 +20,7 @@ def _option(subject: str, text: str, *flags: str, **more: Any) -> Any:
 
 @with_source_options
 def label(
+    context: Context,
     source: Annotated[str, Argument(help="A recording: a folder, a bag or an .mkv file.")],
     output: Annotated[
         Path | None, _option("Dataset", "A new dataset folder. [default: label in place]", "--output", "-o")
@@ -40,24 +41,9 @@ def label(
     **source_options: Any,
 ) -> None:
     """Pre-label a recording with a model, and split it by time."""
+    names = None if classes is None else [name.strip() for name in classes.split(",") if name.strip()]
     with ProgressLine() as line:
-        splits = label_recording(
-            source,
-            output,
-            model=model,
-            classes=None
-            if classes is None
-            else [name.strip() for name in classes.split(",") if name.strip()],
-            threshold=threshold,
-            ignore_from=ignore_from,
-            every=every,
-            val_share=val_share,
-            test_share=test_share,
-            backend=backend,
-            threads=threads,
-            on_progress=line,
-            **source_options,
-        )
+        splits = label_recording(**context.params | {"classes": names}, on_progress=line)
     for split in splits.values():
         counts = f"{split.frames} frames, {split.boxes} boxes, {split.ignored} ignore regions"
         print(for_terminal(f"{split.path}: {counts}, model-labelled by {Path(model).name}"))

@@ -1,9 +1,9 @@
 """Opening a dataset, whatever its label format. Each format is one module, and one row of FORMATS."""
 
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple
 
 from rgbd_edge.calibrate.rig_files import CAMERA_FILE
 from rgbd_edge.capture.options import SourceOptions, check_options
@@ -16,39 +16,31 @@ from rgbd_edge.datasets.formats.label_files import Split
 from rgbd_edge.datasets.splitting import in_order, split_folders
 
 
-@dataclass(frozen=True)
-class Format:
-    """`splits` is empty for a path in another format."""
+class Format(NamedTuple):
+    """`module` has `splits(location)`, which is empty for a path in another format, and `read_split`."""
 
+    module: ModuleType
     layout: str
-    splits: Callable[[Path], list[str]]
-    read_split: Callable[[Path, str, SourceOptions], Split]
 
 
 # The first match wins.
 FORMATS = (
-    Format("a KITTI folder with image_2/ and label_2/", kitti.splits, kitti.read_split),
-    Format("BOP scenes with scene_gt.json", bop.splits, bop.read_split),
-    Format(
-        "a COCO file, or a folder with one a split, such as train.json beside color/ and depth/",
-        coco.splits,
-        coco.read_split,
-    ),
-    Format("YOLO's data.yaml or its folder", yolo.splits, yolo.read_split),
-    Format("a folder of Pascal VOC files", voc.splits, voc.read_split),
+    Format(kitti, "a KITTI folder with image_2/ and label_2/"),
+    Format(bop, "BOP scenes with scene_gt.json"),
+    Format(coco, "a COCO file, or a folder with one a split, such as train.json beside color/ and depth/"),
+    Format(yolo, "YOLO's data.yaml or its folder"),
+    Format(voc, "a folder of Pascal VOC files"),
 )
 
 
 def is_dataset(path: StrPath) -> bool:
-    return bool(simulated.splits(str(path))) or any(row.splits(Path(path).expanduser()) for row in FORMATS)
+    return bool(simulated.splits(str(path))) or any(
+        row.module.splits(Path(path).expanduser()) for row in FORMATS
+    )
 
 
 def dataset_splits(path: StrPath) -> list[str]:
-    """The names of a dataset's splits, with train, val and test first.
-
-    Args:
-        path: A dataset, as for `open_dataset`.
-    """
+    """The names of the splits of a dataset that `open_dataset` reads, with train, val and test first."""
     return _recognize(path)[1]
 
 
@@ -73,7 +65,7 @@ def open_split(path: StrPath, split: str, options: SourceOptions) -> Dataset:
     if found is None:
         return simulated.open_split(str(path), split, None)
     location = Path(path).expanduser()
-    read = found.read_split(location, split, options)
+    read = found.module.read_split(location, split, options)
     files, truths = [files for files, _ in read.frames], [truth for _, truth in read.frames]
     return FileDataset(read.labels, files, truths, _paths(location, read), read.reader(files, options))
 
@@ -83,7 +75,7 @@ def _recognize(path: StrPath) -> tuple[Format | None, list[str]]:
         return None, splits
     location = Path(path).expanduser()
     for row in FORMATS:
-        if splits := row.splits(location):
+        if splits := row.module.splits(location):
             return row, in_order(splits)
     cause = f"{path} is not a dataset" if location.exists() else f"There is no dataset {path}"
     raise InputError(f"{cause}. Give 'simulated', or {', or '.join(row.layout for row in FORMATS)}.")

@@ -8,7 +8,6 @@ import msgspec
 
 from rgbd_edge.capture.folder_layouts import bop_sensor, is_bop_scene, list_bop_scene
 from rgbd_edge.capture.frame_files import FrameFiles, subfolders
-from rgbd_edge.capture.frame_names import natural_key
 from rgbd_edge.capture.options import SourceOptions
 from rgbd_edge.core.detections import Truth
 from rgbd_edge.core.errors import InputError
@@ -61,19 +60,15 @@ def _objects(path: Path) -> dict[int, list[_Object]]:
     return read_json(path, dict[int, list[_Object]], "a BOP label file")
 
 
-def _folders(folder: Path) -> list[Path]:
-    return sorted(subfolders(folder), key=lambda path: natural_key(path.name))
-
-
 def _scenes(folder: Path) -> list[Path]:
     candidates = (
-        [folder] if is_bop_scene(folder) else [one for one in _folders(folder) if one.name.isdecimal()]
+        [folder] if is_bop_scene(folder) else [one for one in subfolders(folder) if one.name.isdecimal()]
     )
     return [scene for scene in candidates if is_bop_scene(scene) and _label_files(scene)]
 
 
 def _stated_splits(folder: Path) -> dict[str, list[Path]]:
-    return named_splits({one.name: scenes for one in _folders(folder) if (scenes := _scenes(one))})
+    return named_splits({one.name: scenes for one in subfolders(folder) if (scenes := _scenes(one))})
 
 
 def _frame_names(scenes: list[Path]) -> list[str]:

@@ -9,7 +9,6 @@ from pathlib import Path, PureWindowsPath
 
 import msgspec
 
-from rgbd_edge.calibrate.rig_files import CAMERA_FILE
 from rgbd_edge.capture.frame_files import COLOR_FOLDER, DEPTH_FOLDER, color_images, entries, images_in
 from rgbd_edge.capture.frame_names import UPLOAD_PREFIX, folded, natural_key, original_stem
 from rgbd_edge.capture.options import SourceOptions
@@ -127,13 +126,10 @@ def _read(path: Path) -> _Coco:
 def _class_names(coco: _Coco) -> list[str]:
     used_ids = {str(annotation.category_id) for annotation in coco.annotations}
     categories = sorted(coco.categories, key=lambda category: natural_key(str(category.id)))
-    # Roboflow lists the parent of all classes as a class with no boxes.
-    return [one.name for one in categories if str(one.id) in used_ids or not _is_parent(one, categories)]
-
-
-def _is_parent(category: _Category, categories: list[_Category]) -> bool:
-    children = (other.supercategory == category.name for other in categories if other is not category)
-    return len(categories) > 1 and all(children)
+    # Roboflow lists the parent of all other classes as a class with no boxes.
+    parents = {one.supercategory for one in categories[1:]}
+    unused_parent = categories and parents == {categories[0].name} and str(categories[0].id) not in used_ids
+    return [one.name for one in (categories[1:] if unused_parent else categories)]
 
 
 def _refuse_repeats(path: Path, what: str, values: list[str]) -> None:
@@ -163,17 +159,14 @@ def label_files(location: Path) -> dict[str, LabelFile]:
     if location.is_file():
         paths = [location] if location.suffix.lower() == ".json" else []
     else:
+        inner = sorted(entries(location / "annotations", ".json"))
         paths = (
-            [path for path in _json_files(location) if _is_coco(path)]
-            or [path for path in _json_files(location / "annotations") if path.name.startswith("instances_")]
-            or [path for path in _json_files(location / "annotations") if _is_coco(path)]
+            sorted(filter(_is_coco, entries(location, ".json")))
+            or [path for path in inner if path.name.startswith("instances_")]
+            or list(filter(_is_coco, inner))
             or sorted(location.glob(f"[!.]*/{_ROBOFLOW_FILE}"))
         )
     return named_splits({found.stated: found for found in map(_describe, paths)})
-
-
-def _json_files(folder: Path) -> list[Path]:
-    return sorted(path for path in entries(folder, ".json") if path.name != CAMERA_FILE)
 
 
 def _is_coco(path: Path) -> bool:

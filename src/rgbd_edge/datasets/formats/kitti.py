@@ -26,7 +26,14 @@ from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.images import image_size_px, read_color
 from rgbd_edge.core.system import FOLDER_VARIABLE, cache_folder
 from rgbd_edge.datasets.dataset import report, reported
-from rgbd_edge.datasets.formats.label_files import MAX_LABEL_BYTES, Box, Split, as_truth, checked_truth
+from rgbd_edge.datasets.formats.label_files import (
+    MAX_LABEL_BYTES,
+    Box,
+    Split,
+    as_truth,
+    checked_truth,
+    warn_of_unlabelled,
+)
 from rgbd_edge.datasets.splitting import block_of, blocks, in_order, split_name
 
 logger = logging.getLogger(__name__)
@@ -79,10 +86,8 @@ def read_split(location: Path, split: str, options: SourceOptions) -> Split:
     objects = {stem: read_objects(path) for stem, path in label_files.items()}
     labels = used_labels(objects.values(), root / "label_2")
     left, right = (images_by_stem(root / side) for side in ("image_2", "image_3"))
-    if not _image_sets(root) and (bare := sorted(left.keys() - label_files.keys())):
-        logger.warning(
-            "%d images of %s have no label file and are left out, such as %s.", len(bare), root, bare[0]
-        )
+    if not _image_sets(root):
+        warn_of_unlabelled([path for stem, path in left.items() if stem not in label_files])
     needed = {"label_2": label_files, "image_2": left}
     if right:
         needed |= {"image_3": right, "calib": calibrations}
@@ -217,7 +222,10 @@ class StereoReader(FrameReader):
             view = Rectification(rig, size_px)
         except InputError as error:
             raise InputError(f"{calibration}: {error}") from error
-        path = self._cache_path(files.image, self._right[files.name], *rig_paths(calibration))
+        # The matcher's other settings are constants of its module.
+        inputs = files.image, self._right[files.name], *rig_paths(calibration), Path(matching.__file__)
+        key = [self._settings, cv2.__version__, *(sha256(one.read_bytes()).digest() for one in inputs)]
+        path = cache_folder() / "stereo" / f"{sha256(repr(key).encode()).hexdigest()[:32]}.npz"
         depth_m = _load(path)
         if depth_m is None:
             right = read_color(self._right[files.name])
@@ -231,16 +239,6 @@ class StereoReader(FrameReader):
             )
             _store(path, depth_m)
         return Frame(left, depth_m, view.intrinsics, name=files.name)
-
-    def _cache_path(self, *inputs: Path) -> Path:
-        key = sha256(f"{self._settings} {cv2.__version__}".encode())
-        # The matcher's settings are constants of its module.
-        for path in (*inputs, Path(matching.__file__)):
-            try:
-                key.update(sha256(path.read_bytes()).digest())
-            except OSError as error:
-                raise InputError(f"{path} cannot be read ({error.strerror}). Restore the file.") from error
-        return cache_folder() / "stereo" / f"{key.hexdigest()[:32]}.npz"
 
 
 def _load(path: Path) -> np.ndarray | None:

@@ -70,8 +70,13 @@ def labelled_frames(
     for files in named_frames(pairs, [(color or depth).stem for color, depth in pairs], root):
         files, labels = replace(files, rigs=rigs), images[files.image]
         with reported():
-            size_px = frame_size_px(files, options)
-            _require_size(files.image, size_px, labels)
+            (width, height) = size_px = frame_size_px(files, options)
+            if (labels.size_px[0] or width, labels.size_px[1] or height) != size_px:
+                raise InputError(
+                    f"{files.image} is {width}x{height} but {labels.file} labelled it at {labels.size_px[0]}x"
+                    f"{labels.size_px[1]}, so its boxes would be misplaced. Export the labels without "
+                    "resizing or rotating."
+                )
             frames.append((files, checked_truth(labels.boxes(size_px), size_px)))
     return frames
 
@@ -121,15 +126,6 @@ def frame_size_px(files: FrameFiles, options: SourceOptions) -> tuple[int, int]:
     return width, height
 
 
-def _require_size(image: Path, size_px: tuple[int, int], labels: Labels) -> None:
-    (width, height), (stated_width, stated_height) = size_px, labels.size_px
-    if (stated_width or width, stated_height or height) != size_px:
-        raise InputError(
-            f"{image} is {width}x{height} but {labels.file} labelled it at {stated_width}x{stated_height}, "
-            "so its boxes would be misplaced. Export the labels without resizing or rotating."
-        )
-
-
 def checked_truth(boxes: Iterable[Box], size_px: tuple[int, int]) -> Truth:
     """One frame's boxes, clipped. One that is empty or well outside the image is reported and left out."""
     kept = []
@@ -157,6 +153,11 @@ def as_truth(boxes: Sequence[Box]) -> Truth:
         np.array([box.class_id for box in boxes], np.int64),
         np.array([box.ignored for box in boxes], bool),
     )
+
+
+def warn_of_unlabelled(images: list[Path]) -> None:
+    if images:
+        logger.warning("%d images have no label file and are left out, such as %s.", len(images), images[0])
 
 
 def by_folded_stem(paths: Iterable[Path]) -> dict[str, Path]:

@@ -3,14 +3,15 @@
 import codecs
 import logging
 import math
+import re
 from collections.abc import Iterator
 from contextlib import nullcontext
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
-from xml.etree.ElementTree import Element, TreeBuilder
-from xml.parsers import expat
+from xml.etree.ElementTree import Element, ParseError, fromstring
 
+from rgbd_edge.capture.folder import COLOR_FOLDERS
 from rgbd_edge.capture.frame_files import child, color_images, entries, subfolders
 from rgbd_edge.capture.frame_names import folded, original_stem
 from rgbd_edge.capture.options import SourceOptions
@@ -27,13 +28,13 @@ from rgbd_edge.datasets.formats.label_files import (
     image_stem,
     labelled_frames,
     read_lines,
+    warn_of_unlabelled,
 )
 from rgbd_edge.datasets.splitting import USUAL_SPLITS, block_of, blocks, by_split, split_folders, split_name
 
 logger = logging.getLogger(__name__)
 
 _XML_FOLDERS = ("annotations", "labels", "xml")
-_COLOR_FOLDERS = ("jpegimages", "images", "color", "rgb")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 
@@ -120,19 +121,24 @@ def _layout(root: Path) -> dict[str, _Place]:
 
 
 def _folders(folder: Path) -> _Place:
-    colors = child(folder, *_COLOR_FOLDERS) or folder
+    colors = child(folder, *COLOR_FOLDERS[::-1]) or folder
     beside = colors if any(entries(colors, ".xml")) else folder
     return _Place(child(folder, *_XML_FOLDERS) or beside, colors)
 
 
 def _has_annotations(split: _Place) -> bool:
-    return any(is_annotation(path) for path in entries(split.xml_folder, ".xml") if path.is_file())
+    """Calibrations are XML too. Only the start is read, so that a damaged file is still told of."""
+    for path in filter(Path.is_file, entries(split.xml_folder, ".xml")):
+        with path.open("rb") as file:
+            if re.search(rb"<annotation\b", file.read(4096).replace(b"\0", b"")):
+                return True
+    return False
 
 
 def _read(layout: dict[str, _Place], split: str) -> tuple[dict[Path, Annotation], set[str], bool]:
     """The split's annotations. Classes and the first pixel's number are settled over all splits."""
     listed = cache(lambda folder: by_folded_stem(sorted(entries(folder, ".xml"))))
-    own = _listed(layout[split], listed(layout[split].xml_folder))
+    own = dict.fromkeys(_listed(layout[split], listed(layout[split].xml_folder)))
     names: set[str] = set()
     annotations, one_based = {}, True
     for folder in dict.fromkeys(one.xml_folder for one in layout.values()):
@@ -148,23 +154,18 @@ def _read(layout: dict[str, _Place], split: str) -> tuple[dict[Path, Annotation]
     return {path: annotations[path] for path in own if path in annotations}, names, one_based
 
 
-def _listed(split: _Place, xmls: dict[str, Path]) -> dict[Path, None]:
+def _listed(split: _Place, xmls: dict[str, Path]) -> list[Path]:
     if split.block:
-        chosen = block_of(xmls.values(), split.block, split.xml_folder, lambda xml: xml.stem)
-        return dict.fromkeys(chosen)
+        return block_of(xmls.values(), split.block, split.xml_folder, lambda xml: xml.stem)
     if split.listing is None:
-        return dict.fromkeys(xmls.values())
-    paths: dict[Path, None] = {}
-    lines = read_lines(split.listing, MAX_TEXT_BYTES)
-    if not lines:
+        return list(xmls.values())
+    if not (lines := read_lines(split.listing, MAX_TEXT_BYTES)):
         raise InputError(f"{split.listing} lists no images. Add their names, one a line.")
     for number, line in lines:
-        if path := xmls.get(image_stem(line)):
-            paths[path] = None
-        else:
+        if image_stem(line) not in xmls:
             where = f"{split.listing}, line {number}"
             report(f"{where}: {line[:200]!r} has no XML in {split.xml_folder}. Add or unlist it.")
-    return paths
+    return [path for _, line in lines if (path := xmls.get(image_stem(line)))]
 
 
 def _colors(split: _Place, annotations: dict[Path, Annotation]) -> dict[Path, Path]:
@@ -181,8 +182,7 @@ def _colors(split: _Place, annotations: dict[Path, Annotation]) -> dict[Path, Pa
         elif (other := found.setdefault(color, path)) != path:
             report(f"{other} and {path.name} both label {color}. Remove one of them.")
     stems = {folded(path.stem) for path in entries(split.xml_folder, ".xml")}
-    if left := [path for stem, path in images.items() if path not in found and stem not in stems]:
-        logger.warning("%d images have no XML file and are left out, such as %s.", len(left), left[0])
+    warn_of_unlabelled([path for stem, path in images.items() if path not in found and stem not in stems])
     return found
 
 
@@ -191,12 +191,6 @@ def _declared(root: Path) -> list[str]:
     path = child(root, "labelmap.txt", "classes.txt", "labels.txt")
     names = [class_name(line.rsplit(":", 3)[0], path) for _, line in read_lines(path)] if path else []
     return [name for name in names if name.strip("_") != "background"]
-
-
-def is_annotation(path: Path) -> bool:
-    """Calibrations are XML too. Only the start is read, so that a damaged file is still told of."""
-    with path.open("rb") as file:
-        return b"<annotation" in file.read(4096).replace(b"\0", b"").replace(b"<annotations", b"")
 
 
 def read_annotation(path: Path) -> Annotation:
@@ -213,23 +207,17 @@ def read_annotation(path: Path) -> Annotation:
 
 
 def _parse(path: Path) -> Element:
-    def refuse_entity(*_: object) -> None:
-        raise InputError(f"{path} declares XML entities, which are not read. Remove its <!DOCTYPE>.")
-
-    builder, parser = TreeBuilder(), expat.ParserCreate()
-    parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
-    parser.CharacterDataHandler, parser.EntityDeclHandler = builder.data, refuse_entity
     try:
         if path.stat().st_size > MAX_LABEL_BYTES:
-            raise InputError(f"{path} is over the limit of {MAX_LABEL_BYTES >> 20} MiB. Move it elsewhere.")
-        parser.Parse(path.read_bytes().removeprefix(codecs.BOM_UTF8).lstrip(), True)
-    except InputError:
-        raise
-    except (expat.ExpatError, OSError, LookupError, ValueError) as error:
+            raise ValueError(f"it is over the limit of {MAX_LABEL_BYTES >> 20} MiB")
+        data = path.read_bytes().removeprefix(codecs.BOM_UTF8).lstrip()
+        if b"<!ENTITY" in data.replace(b"\0", b""):  # also in UTF-16
+            raise ValueError("it declares entities, which are not read")
+        return fromstring(data)
+    except (ParseError, OSError, LookupError, ValueError) as error:
         raise InputError(
             f"{path} cannot be read as XML: {error}. Correct it, and save it as UTF-8."
         ) from error
-    return builder.close()
 
 
 def _object(node: Element, number: int, where: str) -> Object:

@@ -276,12 +276,9 @@ def _fields(path: Path) -> dict[str, Any]:
 def _read(path: Path) -> Config:
     fields = _fields(path)
     root = path.parent
-    if "path" in fields:
-        stated = PureWindowsPath(_texts(path, fields, "path")[0])
-        tries = (root / os.path.expanduser(stated.as_posix()), root / stated.name)  # noqa: PTH111
-        roots = [Path(os.path.normpath(one)) for one in tries if os.access(one, os.F_OK)]
-    else:
-        roots = []
+    stated = PureWindowsPath(_texts(path, fields, "path")[0] if "path" in fields else ".")
+    tries = (root / os.path.expanduser(stated.as_posix()), root / stated.name)  # noqa: PTH111
+    roots = [Path(os.path.normpath(one)) for one in tries if os.access(one, os.F_OK)]
     splits = {name: _texts(path, fields, name) for name in USUAL_SPLITS if name in fields}
     if not splits:
         raise InputError(f"{path} names no split. Add a line such as 'train: images/train'.")
