@@ -1,17 +1,15 @@
 """An endless run of simulated clips or of unrelated stills, the same on every run."""
 
-import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 
+from rgbd_edge.capture.options import SourceOptions
 from rgbd_edge.capture.simulation import render_scene
 from rgbd_edge.capture.simulation.clip import render_clip
-from rgbd_edge.capture.source import NOMINAL_RATE_HZ, Source, SourceOptions
+from rgbd_edge.capture.source import NOMINAL_RATE_HZ, Source
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
-
-logger = logging.getLogger(__name__)
 
 FIRST_SEED = 3_000_000_000  # datasets draw from below, so no model has seen these scenes
 SIZE_PX = (640, 480)
@@ -22,8 +20,6 @@ CLIP_GAP_S = 1.5  # longer than a track lasts unseen
 
 class SimulatedSource(Source):
     def __init__(self, source: str, options: SourceOptions) -> None:
-        if options.calibration or options.depth_units_per_meter is not None:
-            logger.warning("Simulated scenes have their own camera and unit; the ones given are not used.")
         kinds = {"simulated": _clips, "simulated:stills": _stills}
         if source not in kinds:
             raise InputError(f"There is no source '{source}'. Give 'simulated' or 'simulated:stills'.")

@@ -45,7 +45,7 @@ def splits(name: str) -> list[str]:
     return list(_DEFAULT_SCENES) if name.partition(":")[0] == "simulated" else []
 
 
-def open_split(name: str, split: str, depth_units_per_meter: float | None) -> SimulatedDataset:
+def open_split(name: str, split: str) -> SimulatedDataset:
     scenes = dict(_DEFAULT_SCENES)
     _, colon, count = name.partition(":")
     if colon:

@@ -63,7 +63,7 @@ def open_split(path: StrPath, split: str, options: SourceOptions) -> Dataset:
     if split not in splits:
         raise InputError(f"{path} has no split {split!r}. Choose from: {', '.join(splits)}.")
     if found is None:
-        return simulated.open_split(str(path), split, None)
+        return simulated.open_split(str(path), split)
     location = Path(path).expanduser()
     read = found.module.read_split(location, split, options)
     files, truths = [files for files, _ in read.frames], [truth for _, truth in read.frames]
