@@ -152,3 +152,44 @@ def test_velocity_does_not_depend_on_where_the_robots_origin_is():
         )
         mounted = mounted_tracker.update(replace(FRAME, timestamp_s=index / 30), mounted)
     assert mounted.velocities_m_s == pytest.approx(found.velocities_m_s, abs=1e-3)
+
+
+def ball(points, rate_hz=30):
+    """Track a ball of 6.7 cm along these points."""
+    tracker, results = Tracker(), []
+    for index, point in enumerate(np.float32(points)):
+        center, half = point[:2] / point[2] * 600 + (320, 240), 600 * 0.0335 / point[2]
+        found = Detections([np.r_[center - half, center + half]], [1.0], [0], [point])
+        results.append(tracker.update(replace(FRAME, timestamp_s=index / rate_hz), found))
+    return {found.track_ids[0] for found in results}, np.array([found.velocities_m_s[0] for found in results])
+
+
+@pytest.mark.parametrize(("range_m", "speed", "rate_hz"), [(2, 3, 30), (0.8, 3, 30), (4, 10, 30), (2, 3, 10)])
+def test_a_fast_small_ball_keeps_its_id(range_m, speed, rate_hz):
+    ids, velocities = ball([(speed * (index - 9) / rate_hz, 0, range_m) for index in range(19)], rate_hz)
+    known = velocities[np.isfinite(velocities[:, 0])]
+    assert ids == {1} and len(known) >= 14
+    errors = np.linalg.norm(known - (speed, 0, 0), axis=1) / speed
+    assert errors[0] < 0.12 and errors[2:].max() < 0.02
+
+
+def test_a_thrown_ball_keeps_its_id_through_its_arc():
+    times_s = np.arange(24) / 30
+    ids, velocities = ball(np.c_[2 * times_s - 1, 4.9 * times_s**2 - 4 * times_s, 3 - times_s])
+    assert ids == {1} and velocities[-1] == pytest.approx([2, 3.5, -1], abs=1)
+
+
+def test_a_still_object_has_no_velocity_until_it_is_known():
+    rng, firsts = np.random.default_rng(0), []
+    for _ in range(40):
+        ids, velocities = ball(np.c_[np.zeros((14, 2)), rng.normal(3, 0.02, 14)])
+        assert ids == {1} and np.isnan(velocities[:10]).all()
+        firsts.append(np.linalg.norm(velocities[np.isfinite(velocities[:, 0])][0]))
+    assert np.percentile(firsts, 95) < 0.12
+
+
+def test_frames_without_times_get_ids_and_no_velocity():
+    tracker = Tracker()
+    for index in range(30):
+        found = see(tracker, None, walker(index / 10))
+        assert found.track_ids == [1] and np.isnan(found.velocities_m_s).all()

@@ -4,13 +4,24 @@ import threading
 import time
 from collections import Counter, deque
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from rgbd_edge.core.detections import Detections
 from rgbd_edge.core.frame import Frame
+from rgbd_edge.runtime.mount import Mount
 
 MAX_SILENCE_S = 2.0  # a source that gives nothing for longer is reported as silent
+UNTIMED_STEP_S = 1 / 30  # frames without real times are played and followed as if they came so often
 _RECENT_S, _MAX_RECENT = 1.0, 256
+
+ZoneState = Literal["clear", "occupied", "unknown"]
+
+
+def time_between(earlier_s: float | None, later_s: float | None) -> float:
+    """From one frame to the next, for playing them: a nominal step where their times do not tell."""
+    if earlier_s is None or later_s is None or not later_s > earlier_s:
+        return UNTIMED_STEP_S
+    return later_s - earlier_s
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,13 +29,20 @@ class Result:
     """One frame's detections.
 
     Attributes:
-        index: Counts results from 0.
+        index: Counts results from 0, over all sources.
         frame: As the source gave it, whatever `Controls` blanked.
         sensors: Those that the detector saw: "color", "depth" or both.
         arrived_s: `time.monotonic()` when the source gave the frame.
         stages_ms: The time that each stage took for this frame, in order.
         dropped: Frames of a live source that were passed over since the last result.
         gap_s: How long the source was down before this frame, or 0.
+        source: The name of the camera or recording that gave the frame.
+        zones: The state of each zone, by what all cameras know.
+        mount: The pose of this frame's camera on the robot, if it is known.
+        complete: False when an object may be missing from `found` because the model's own sensor was out,
+            or because its candidates ran out.
+        silent: This result only says that zones are unknown because `source` gives no frames. Its `frame` is
+            blank. A pipeline without zones has no such results.
     """
 
     index: int
@@ -35,6 +53,23 @@ class Result:
     stages_ms: dict[str, float] = field(default_factory=dict)
     dropped: int = 0
     gap_s: float = 0.0
+    source: str | None = None
+    zones: dict[str, ZoneState] = field(default_factory=dict)
+    mount: Mount | None = None
+    complete: bool = True
+    silent: bool = False
+
+    @property
+    def shapes(self) -> list:
+        from types import SimpleNamespace
+
+        import numpy as np
+
+        square = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) / 2
+        return [
+            SimpleNamespace(footprint_m=at[:2] + square * size[0] if np.isfinite(at).all() else None)
+            for at, size in zip(self.found.positions, self.found.sizes_m, strict=True)
+        ]
 
 
 @dataclass(frozen=True)
@@ -45,6 +80,9 @@ class Stats:
         output_drops: Results that a slow output did not get.
         silent_s: Time since the last result, or since the start.
         gaps_s: The sum of the results' `gap_s`.
+        lost: Images that a camera sent and that never arrived.
+        zones: The state of each zone now.
+        sources: Each camera's own statistics, by name, when there are several.
     """
 
     frames: int = 0
@@ -56,6 +94,9 @@ class Stats:
     stages_ms: dict[str, float] = field(default_factory=dict)
     silent_s: float = 0.0
     gaps_s: float = 0.0
+    lost: int = 0
+    zones: dict[str, ZoneState] = field(default_factory=dict)
+    sources: dict[str, "Stats"] = field(default_factory=dict)
 
 
 @dataclass
