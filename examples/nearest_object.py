@@ -12,9 +12,10 @@ frames = int(sys.argv[2]) if len(sys.argv) > 2 else None
 with Detector() as detector, Pipeline(source, detector, Tracker(), frames=frames) as pipeline:
     for result in pipeline:
         found = result.found
-        distances_m = np.linalg.norm(found.positions, axis=1)
+        distances_m = found.distances_m
         if np.isnan(distances_m).all():
             print(f"frame {result.index}: nothing with a position")
             continue
         row = np.nanargmin(distances_m)
-        print(f"frame {result.index}: {found.labels[row]} at {distances_m[row]:.2f} m")
+        doubt = ", unless one without a position is nearer" if np.isnan(distances_m).any() else ""
+        print(f"frame {result.index}: {found.labels[row]} at {distances_m[row]:.2f} m{doubt}")

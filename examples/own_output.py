@@ -1,24 +1,27 @@
-"""Log JSON lines, and warn of objects ahead of the robot: python own_output.py SOURCE FRAMES LOG"""
+"""Log JSON lines, and say whether the way ahead is clear: python own_output.py SOURCE FRAMES LOG"""
 
 import sys
 
 from rgbd_edge import Detector, Mount, Pipeline, Tracker
 from rgbd_edge.runtime.outputs.text import json_lines
 from rgbd_edge.runtime.result import Result
+from rgbd_edge.runtime.zones import Zone
 
 
 def warn(result: Result) -> None:
-    """Runs in its own thread, so it may be slow."""
-    ahead_m, left_m, _ = result.found.positions.T
-    if count := ((ahead_m < 2) & (abs(left_m) < 0.4)).sum():
-        print(f"frame {result.index}: {count} in the way")
+    """Runs in its own thread, so it may be slow. Only "clear" means that the robot may go."""
+    if result.zones["ahead"] == "occupied":
+        print(f"frame {result.index}: something is in the way")
+    elif result.zones["ahead"] == "unknown":
+        print(f"frame {result.index}: unknown, so something may be in the way")
 
 
 source, frames, log = sys.argv[1:]
 mount = Mount.parse("0.1 0 0.5 0 0 0")  # 10 cm ahead of base_link, 50 cm up, level
+ahead = Zone("ahead", [(0, -0.4), (2, -0.4), (2, 0.4), (0, 0.4)])  # x forward and y left, in meters
 
 with Detector(mount=mount) as detector:
-    pipeline = Pipeline(source, detector, Tracker(), frames=int(frames))
+    pipeline = Pipeline(source, detector, Tracker(), frames=int(frames), zones=[ahead])
     pipeline.add_output(warn)
     pipeline.add_output(json_lines(log))
     stats = pipeline.run()

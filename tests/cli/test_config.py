@@ -1,6 +1,9 @@
+from types import SimpleNamespace
+
 import pytest
 from typer.main import get_command
 
+from rgbd_edge.cli.config import cameras_of
 from rgbd_edge.cli.run import app
 from rgbd_edge.core.errors import InputError
 
@@ -38,6 +41,10 @@ def test_the_token_may_come_from_the_environment(parse, monkeypatch):
         ("", "sets nothing"),
         ("frames = 0", "frames"),
         ("jsonl = false", "jsonl must be"),
+        ("[zones]\na = 1", r"\[zones.NAME\]"),
+        ("[zones.a]\nview = true", "above the first section"),
+        ("[cameras.a]\nmax-skew-ms = 'x'", "max_skew_ms"),
+        ("source = 'a'\n[cameras.b]", "both"),
         ("mount = [0, 0, 1]", "mount must be"),
         ("view-address = 'a'\nview_address = 'b'", "twice"),
         ("a = " + "[" * 5000, "not TOML"),
@@ -47,3 +54,18 @@ def test_the_token_may_come_from_the_environment(parse, monkeypatch):
 def test_a_mistake_is_named(parse, text, message):
     with pytest.raises(InputError, match=f"run.toml.*{message}"):
         parse(text)
+
+
+@pytest.mark.parametrize(
+    ("mounts", "expected"), [(["m"], ["m", "m"]), (["m", "n"], ["m", "n"]), (["rear=n"], [None, "n"])]
+)
+def test_mounts_go_to_sources_by_order_or_by_name(mounts, expected):
+    cameras = cameras_of(SimpleNamespace(meta={}), ["realsense", "rear=ros2:/rear"], mounts)
+    assert [(one.name, one.source) for one in cameras] == [(None, "realsense"), ("rear", "ros2:/rear")]
+    assert [one.mount for one in cameras] == expected
+
+
+@pytest.mark.parametrize("mounts", [["m"] * 3, ["side=m"]])
+def test_a_mount_without_its_source_is_refused(mounts):
+    with pytest.raises(InputError, match="`mount`"):
+        cameras_of(SimpleNamespace(meta={}), ["a", "b"], mounts)

@@ -7,7 +7,6 @@ from fake_board import write_files
 from rgbd_edge.cli.run import run
 from rgbd_edge.runtime.backends import AUTO, BACKENDS
 from rgbd_edge.runtime.detector import DEFAULT_THRESHOLD
-from rgbd_edge.sources import SIMULATED
 
 
 def test_every_back_end_is_tried(command):
@@ -38,5 +37,5 @@ def test_the_doctor_works_when_every_library_is_broken(command, tmp_path):
 def test_the_commands_defaults_are_the_librarys():
     """The command cannot import them, since their modules load NumPy."""
     options = inspect.signature(run).parameters
-    defaults = [options[name].default for name in ("source", "backend", "threshold")]
-    assert defaults == [SIMULATED, AUTO, DEFAULT_THRESHOLD]
+    defaults = [options[name].default for name in ("backend", "threshold")]
+    assert defaults == [AUTO, DEFAULT_THRESHOLD]

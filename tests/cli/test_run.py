@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import resource
 import signal
 import subprocess
@@ -53,11 +54,11 @@ def test_a_mistake_leaves_earlier_results_alone(fault, command, folder):
     assert (broken.name if broken else source) in done.stderr.splitlines()[-1]
     assert (folder / "out.jpg").read_text() == "earlier"
     log = (folder / "out.jsonl").read_text()
-    assert json.loads(log)["frame"] == 0 if fault == "image" else log == "earlier"
+    assert json.loads(log.removeprefix("earlier"))["frame"] == 0 if fault == "image" else log == "earlier"
     assert sorted(folder.iterdir()) == before
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_stopping_keeps_the_results(stop, folder):
     line = [Path(sys.executable).with_name("rgbd-run"), "toy.onnx", "--jsonl", "out.jsonl", "--save", "drawn"]
     with subprocess.Popen(line, cwd=folder, stderr=subprocess.PIPE, text=True) as process:
@@ -97,3 +98,45 @@ def test_missing_positions_are_explained(command, folder):
     (folder / "data" / "camera.json").write_text('{"depth_units_per_meter": 1000}')
     done = command("rgbd-run", "toy.onnx", "--source", "data", cwd=folder)
     assert "no position" in done.stdout and done.stderr.count("--calibration") == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("--config run.toml", "names no source"),
+        ("--config run.toml --source data --jsonl run.toml", "--jsonl.*--config"),
+        ("--source data --jsonl tcp://host:9000", "network address"),
+        ("--source data --zone a=0,0,1,1", "--mount"),
+    ],
+)
+def test_a_run_that_would_go_wrong_does_not_start(line, message, command, folder):
+    (folder / "run.toml").write_text("threshold = 0.5")
+    before = sorted(folder.iterdir())
+    done = command("rgbd-run", "toy.onnx", "--frames", 1, *line.split(), cwd=folder)
+    assert done.returncode == 1 and re.search(message, done.stderr) and not done.stdout
+    assert sorted(folder.iterdir()) == before and (folder / "run.toml").read_text() == "threshold = 0.5"
+
+
+def test_a_config_gives_cameras_and_zones(command, folder):
+    (folder / "run.toml").write_text("""
+        model = "toy.onnx"
+        classes = ["object"]
+        zone = ["aside=1.5,0.6,2.5,0.9"]
+        [cameras.front]
+        source = "data"
+        mount = "0 0 0.5 0 0 0"
+        [cameras.rear]
+        source = "data"
+        mount = "0 0 0.5 0 0 180"
+        depth-units-per-meter = 500
+        [zones.behind]
+        polygon = [[-1.5, -1], [-2.5, 0], [-1.5, 1]]
+        classes = ["object"]
+    """)
+    done = command("rgbd-run", "--config", "run.toml", "--jsonl", "-", "--save", "v.avi", cwd=folder)
+    lines = list(map(json.loads, done.stdout.splitlines()))
+    assert [line["source"] for line in lines] == ["front", "rear"] * 2, done.stderr
+    assert [line["detections"][0]["position"][0] for line in lines[:2]] == [1, -2]
+    assert [line["zones"]["behind"] for line in lines] == ["unknown", *["occupied"] * 3]
+    assert lines[-1]["zones"]["aside"] == "clear"
+    assert sorted(path.name for path in folder.glob("v.*")) == ["v.front.avi", "v.rear.avi"]

@@ -32,8 +32,9 @@ def before(number):
 where, detect = sys.argv.pop(1), Detector.__call__
 camera = Camera(before, on_close=hang if where != "model" else lambda: None)
 sources.open_source = lambda *_, **__: camera()
+sources.source_paths = lambda *_, **__: []
 if where == "model":
-    Detector.__call__ = lambda self, frame: hang() if int(frame.name) > 8 else detect(self, frame)
+    Detector.__call__ = lambda self, frame, _: hang() if int(frame.name) > 8 else detect(self, frame)
 from rgbd_edge.cli.run import main
 main()
 """
@@ -41,7 +42,7 @@ main()
 
 @pytest.mark.parametrize(
     ("where", "stop", "status"),
-    [("read", signal.SIGTERM, 1), ("close", signal.SIGINT, 1), ("model", signal.SIGTERM, 0)],
+    [("read", signal.SIGHUP, 1), ("close", signal.SIGINT, 1), ("model", signal.SIGTERM, 0)],
 )
 def test_a_stop_closes_the_files_whatever_hangs(where, stop, status, tmp_path):
     write_toy(tmp_path / "toy.onnx")

@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from toy_model import toy_sample, write_toy
+from toy_model import SPEC, toy_sample, write_toy
 
 from rgbd_edge import Detector, Frame, RgbdError
 from rgbd_edge.runtime.mount import Mount
@@ -61,3 +61,24 @@ def test_a_mount_moves_positions_and_names_their_frame(detector, tmp_path):
     assert (found.depth_shares.tolist(), blind.depth_shares.tolist()) == ([1], [0])
     assert found.coordinate_frame == blind.coordinate_frame == "base_link"
     assert np.isnan(blind.positions).all()
+
+
+def test_only_the_chosen_classes_are_reported(tmp_path):
+    path, frame = (
+        write_toy(tmp_path / "two.onnx", spec=SPEC.replace(labels=("cup", "can"))),
+        toy_sample(6).frame,
+    )
+    for classes, labels in (("cup", ["cup"]), ("can, cup", ["cup"]), (["can"], [])):
+        with Detector(path, classes=classes) as detector:
+            assert detector(frame).labels == labels
+    for classes, message in (("Cup", "Choose from: cup, can"), ([], "no class")):
+        with pytest.raises(RgbdError, match=message):
+            Detector(path, classes=classes)
+
+
+def test_a_full_top_k_is_reported(detector, caplog):
+    frame = toy_sample(6).frame
+    assert not detector(frame).truncated and "candidates" not in caplog.text
+    detector.threshold = 0.2
+    assert detector(frame).truncated and detector(frame).truncated
+    assert caplog.text.count("All 8 candidates") == 1

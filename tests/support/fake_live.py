@@ -56,12 +56,13 @@ class _Opened(Source):
 class Model:
     """Stands in for a Detector. `work(frame)` runs in place of the network."""
 
-    threshold, mount, labels, spec = 0.4, None, ("object",), SimpleNamespace(inputs="both")
+    threshold, mount, labels, spec = 0.4, None, ("object",), SimpleNamespace(inputs="both", size_px=(32, 24))
+    path, classes = None, labels
 
     def __init__(self, work=lambda frame: None):
         self.work = work
 
-    def __call__(self, frame):
+    def __call__(self, frame, mount=None):
         with lap("network"):
             self.work(frame)
         boxes, positions = np.array([[8, 8, 20, 20]], np.float32), np.array([[0, 0, 1]], np.float32)

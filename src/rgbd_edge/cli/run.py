@@ -10,14 +10,15 @@ from typing import Annotated, Any
 from typer import Argument, Context, Exit, Option
 
 from rgbd_edge.cli import options
-from rgbd_edge.cli.config import use_config
+from rgbd_edge.cli.config import cameras_of, use_config, zones_of
 from rgbd_edge.cli.shell import Command, new_app, run_app
 from rgbd_edge.core.model_files import STARTER
 
 # Nothing up here may load NumPy, OpenCV or ONNX Runtime: --doctor must start when they are broken.
 app = new_app()
 _log = logging.getLogger(__name__)
-_detection = partial(Option, rich_help_panel="Detection")
+_detection = partial(Option, rich_help_panel="Model")
+_place = partial(Option, rich_help_panel="Positions and zones")
 _output = partial(Option, rich_help_panel="Outputs")
 _view = partial(Option, rich_help_panel="Live view")
 _machine = partial(Option, rich_help_panel="This machine")
@@ -28,12 +29,21 @@ _machine = partial(Option, rich_help_panel="This machine")
 def run(
     context: Context,
     model: Annotated[str | None, Argument(help="An .onnx or .safetensors file. Default: starter.")] = None,
-    source: options.SourceOption = "simulated",
+    source: Annotated[
+        list[str] | None,
+        Option(
+            metavar="[NAME=]SOURCE",
+            help="A camera (realsense, kinect-azure, ...), a recording, a folder, or simulated, which is the "
+            "default. Repeat it for several cameras.",
+            rich_help_panel=options.SOURCE_PANEL,
+        ),
+    ] = None,
     backend: options.BackendOption = "auto",
     threshold: Annotated[float, _detection(help="The least score to report, 0 to 1.")] = 0.4,
+    classes: Annotated[str | None, _detection(metavar="A,B", help="Report only these labels.")] = None,
     frames: Annotated[int | None, Option(min=1, help="Stop after this many frames.")] = None,
     jsonl: Annotated[
-        str | None, _output(metavar="FILE|-", help="Write a JSON line per frame; - is standard output.")
+        str | None, _output(metavar="FILE|-", help="Add a JSON line per frame; - is standard output.")
     ] = None,
     save: Annotated[
         Path | None, _output(help="Draw into a video (.mp4), a folder, or a .jpg or .png of the last frame.")
@@ -50,19 +60,32 @@ def run(
             help="The page's secret. Other users can read a command line, so prefer the variable.",
         ),
     ] = None,
-    clips: Annotated[Path, _view(metavar="DIR", help="Where the page saves raw clips.")] = Path("clips"),
+    clips: Annotated[
+        Path | None, _view(metavar="DIR", help="Where the page saves raw clips. Default: clips.")
+    ] = None,
     ros2_topic: Annotated[
         str | None, _output(metavar="TOPIC", help="Publish vision_msgs/Detection3DArray.")
     ] = None,
     mount: Annotated[
-        str | None,
-        _detection(
-            metavar="POSE|FILE",
+        list[str] | None,
+        _place(
+            metavar="[NAME=]POSE",
             help="Give positions in the robot's frame: 'x y z roll pitch yaw' of the camera, in meters and "
-            "degrees, or a file with a 4x4 matrix.",
+            "degrees, or a file with a 4x4 matrix. Repeat it for several cameras.",
         ),
     ] = None,
-    track: Annotated[bool, _detection(help="Give ids and velocities.")] = True,
+    zone: Annotated[
+        list[str] | None,
+        _place(
+            metavar="NAME=X1,Y1,X2,Y2",
+            help="Watch a rectangle of the floor, in meters in the robot's frame. It needs --mount.",
+        ),
+    ] = None,
+    hold_s: Annotated[
+        float,
+        _place("--zone-hold", metavar="SECONDS", help="How long a zone stays occupied once it is left."),
+    ] = 1.0,
+    track: Annotated[bool, _place(help="Give ids and velocities.")] = True,
     config: Annotated[
         Path | None,
         Option(
@@ -101,19 +124,20 @@ def run(
 
         print(*sources.list_cameras(), sep="\n")
         return
-    from rgbd_edge import Detector, Mount, Pipeline, Tracker
+    from rgbd_edge import Detector, Pipeline, Tracker
     from rgbd_edge.cli.service import serve
     from rgbd_edge.runtime.outputs.text import print_detections
 
+    cameras, zones = cameras_of(context, source or [], mount or []), zones_of(context, zone or [], hold_s)
     has_output = view or (jsonl, save, ros2_topic) != (None, None, None)
     detector = None
-    if record is None or model is not None or has_output:
-        pose = None if mount is None else Mount.parse(mount)
-        detector = Detector(STARTER if model is None else model, backend, threshold, threads, pose)
+    if record is None or model is not None or has_output or zones:
+        detector = Detector(STARTER if model is None else model, backend, threshold, threads, classes=classes)
     with detector or nullcontext():
         settings = {
             name: context.params[name] for name in signature(Pipeline).parameters if name in context.params
         }
+        settings |= {"source": cameras, "zones": zones, "protect": {"config": config}}
         pipeline = Pipeline(
             detector=detector, tracker=Tracker() if detector and track else None, **settings | source_options
         )

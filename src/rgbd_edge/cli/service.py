@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rgbd_edge.core.errors import RgbdError
+from rgbd_edge.core.errors import RgbdError, printable
 from rgbd_edge.runtime.pipeline import Pipeline
 from rgbd_edge.runtime.result import MAX_SILENCE_S, Stats
 
@@ -57,13 +57,15 @@ def serve(pipeline: Pipeline) -> None:
 
 def status_text(stats: Stats) -> str:
     parts = [f"{stats.frames} frames", f"{stats.fps:.1f} FPS", f"{stats.dropped} dropped"]
+    parts += [f"{name} {state}" for name, state in stats.zones.items()]
+    parts += [f"{name} is silent" for name, one in stats.sources.items() if one.silent_s > MAX_SILENCE_S]
     if stats.output_drops:
         parts.append(f"{stats.output_drops} missed by outputs")
     if stats.silent_s > MAX_SILENCE_S:
         parts.append(f"no frame for {stats.silent_s:.0f} s")
     elif stats.stages_ms:
         parts.append(_stages(stats))
-    return " | ".join(parts)
+    return printable(" | ".join(parts))
 
 
 def summary_text(stats: Stats) -> str:
@@ -72,8 +74,11 @@ def summary_text(stats: Stats) -> str:
         lines.append(f"{stats.fps:.1f} FPS. Mean times: {_stages(stats)}.")
     if stats.dropped or stats.output_drops:
         lines.append(f"Dropped before detection: {stats.dropped}. Missed by outputs: {stats.output_drops}.")
+    if stats.lost:
+        lines.append(f"Images lost on the way: {stats.lost}.")
     if stats.reopens or stats.gaps_s:
         lines.append(f"Camera down for {stats.gaps_s:.1f} s. Times reopened: {stats.reopens}.")
+    lines += [f"{name}: {one.frames} frames, {one.dropped} dropped." for name, one in stats.sources.items()]
     return "\n".join(lines)
 
 

@@ -47,6 +47,7 @@ def select(outputs: Tensors, placement: Placement, spec: ModelSpec, threshold: f
     """Threshold, map to the frame and suppress. The result owns its arrays; positions are left NaN."""
     predicted, scores, class_ids = outputs["boxes"][0], outputs["scores"][0], outputs["class_ids"][0]
     rows = (scores >= threshold).nonzero()[0]
+    truncated = len(rows) == len(scores)
     boxes = placement.to_frame(predicted.take(rows, axis=0))
     # A box that lay wholly in the padding has no area left.
     inside = ((boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])).nonzero()[0]
@@ -59,4 +60,12 @@ def select(outputs: Tensors, placement: Placement, spec: ModelSpec, threshold: f
     rows = rows[kept]
     shares = outputs["contributions"][0, rows] if "contributions" in outputs else None
     boxes, positions = boxes.take(inside[kept], axis=0), np.full((len(rows), 3), np.nan, np.float32)
-    return Detections(boxes, scores[rows], class_ids[rows], positions, spec.labels, contributions=shares)
+    return Detections(
+        boxes,
+        scores[rows],
+        class_ids[rows],
+        positions,
+        spec.labels,
+        contributions=shares,
+        truncated=truncated,
+    )

@@ -1,5 +1,6 @@
 """Boxes on a frame: those that a model found, and the true ones."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,6 +41,7 @@ class Detections:
         velocities_m_s: (n, 3) in `coordinate_frame`, NaN where unknown. Set by a tracker.
         coordinate_frame: The camera's optical frame (x right, y down, z forward), or the robot's.
         contributions: (n, 2) the shares of color and of depth in each score. Set by a gated model.
+        truncated: All of the model's K candidates passed the threshold, so it may have left objects out.
     """
 
     boxes: np.ndarray
@@ -53,6 +55,7 @@ class Detections:
     velocities_m_s: np.ndarray | None = None
     coordinate_frame: str = OPTICAL_FRAME
     contributions: np.ndarray | None = None
+    truncated: bool = False
 
     def __post_init__(self) -> None:
         own, rows = vars(self), np.shape(self.boxes)[:1] or (0,)
@@ -96,6 +99,23 @@ class Detections:
     def labels(self) -> list[str]:
         """The class name of each row."""
         return [self.class_names[class_id] for class_id in self.class_ids]
+
+    @property
+    def distances_m(self) -> np.ndarray:
+        """From the camera in a straight line, or from the robot along the floor. NaN where unknown."""
+        return np.linalg.norm(self.positions[:, : 3 if self.coordinate_frame == OPTICAL_FRAME else 2], axis=1)
+
+
+def class_list(classes: str | Iterable[str] | None) -> tuple[str, ...] | None:
+    """Labels from a list, or from text with commas between them. None stands for all."""
+    if classes is None:
+        return None
+    names = (
+        classes if isinstance(classes, Iterable) and not isinstance(classes, str) else str(classes).split(",")
+    )
+    if not (labels := tuple(dict.fromkeys(label for name in names if (label := str(name).strip())))):
+        raise InputError("`classes` names no class. Give at least one, or leave it out for all.")
+    return labels
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,11 +1,16 @@
 """From a frame to boxes with positions."""
 
+import logging
 import os
 import threading
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
 
 from rgbd_edge.core.backend import Backend
 from rgbd_edge.core.boxes import DEFAULT_THRESHOLD, select
-from rgbd_edge.core.detections import OPTICAL_FRAME, Detections
+from rgbd_edge.core.detections import OPTICAL_FRAME, Detections, class_list
 from rgbd_edge.core.errors import InputError, RgbdError, require_number
 from rgbd_edge.core.files import StrPath
 from rgbd_edge.core.frame import Frame
@@ -16,6 +21,10 @@ from rgbd_edge.runtime.backends import AUTO, open_backend
 from rgbd_edge.runtime.locate import measure_inside
 from rgbd_edge.runtime.mount import Mount
 
+logger = logging.getLogger(__name__)
+
+_NOISE_SCORE = 0.1  # a threshold below this lets every candidate through, which is no news
+
 
 class Detector:
     """Call it with a frame. Threads may share one, and take turns.
@@ -25,7 +34,12 @@ class Detector:
         backend: A name in `BACKENDS`, or "auto".
         threshold: The least score to report, in 0..1. It can be changed between frames.
         threads: For the network. The default suits the cores that this process may use.
-        mount: The camera's pose on the robot. With it, positions are in the robot's frame.
+        mount: The camera's pose on the robot, or what `Mount.parse` takes. With it, positions are in the
+            robot's frame.
+        classes: The labels to report. The default is all of the model's.
+
+    Attributes:
+        path: The model's file, if it was given as one.
     """
 
     def __init__(
@@ -34,20 +48,29 @@ class Detector:
         backend: str = AUTO,
         threshold: float = DEFAULT_THRESHOLD,
         threads: int | None = None,
-        mount: Mount | None = None,
+        mount: Mount | StrPath | None = None,
+        *,
+        classes: str | Iterable[str] | None = None,
     ) -> None:
-        require_number("threads", threads, 1, whole=True)
-        self.mount = mount
-        self.threshold = threshold
-        self.backend = (
-            open_backend(os.fspath(model), backend, threads)
-            if isinstance(model, str | os.PathLike)
-            else model
-        )
-        self.spec = self.backend.spec
+        self.mount, self.threshold, wanted = as_mount(mount), threshold, class_list(classes)
+        self.path: Path | None = None
+        if isinstance(model, str | os.PathLike):
+            self.path = None if model == STARTER else Path(model).expanduser()
+            model = open_backend(self.path or STARTER, backend, threads)
+        self.backend, self.spec = model, model.spec
+        if isinstance(classes, str) and classes in self.labels:  # a label may hold a comma
+            wanted = (classes,)
+        self.classes = wanted or self.labels
+        if absent := [label for label in self.classes if label not in self.labels]:
+            model.close()
+            raise InputError(
+                f"`classes` names {absent[0]!r}, which the model does not know. "
+                f"Choose from: {', '.join(self.labels)}."
+            )
+        self._wanted = np.isin(self.labels, wanted) if wanted else None
         self._writer = InputWriter(self.spec, self.backend.inputs)
         self._lock = threading.Lock()
-        self._closed = False
+        self._closed = self._told_full = False
 
     @property
     def threshold(self) -> float:
@@ -62,26 +85,36 @@ class Detector:
     def labels(self) -> tuple[str, ...]:
         return self.spec.labels
 
-    def __call__(self, frame: Frame) -> Detections:
-        """The objects in a frame, best score first."""
+    def __call__(self, frame: Frame, mount: Mount | None = None) -> Detections:
+        """The objects in a frame, best score first. `mount` is for a frame from another camera."""
         if not isinstance(frame, Frame):
             raise InputError(f"A detector takes Frame(color=..., depth=...), not {type(frame).__name__}.")
         with self._lock:
             if self._closed:
                 raise RgbdError("This detector is closed. Make a new one.")
+            mount = mount or self.mount
             with lap("resize"):
                 placement = self._writer.write(frame)
             with lap("network"):
                 outputs = self.backend.run()
             with lap("select"):
                 found = select(outputs, placement, self.spec, self._threshold)
+                if self._wanted is not None:
+                    found = found[self._wanted[found.class_ids]]
+        if found.truncated and not self._told_full and self._threshold >= _NOISE_SCORE:
+            self._told_full = True
+            logger.warning(
+                "All %d candidates of the model passed the threshold, so objects may be missing. "
+                "Export it with a larger `max_candidates` (its top K), or raise `threshold`.",
+                outputs["scores"].size,
+            )
         with lap("locate"):
             positions, sizes_m, depth_shares = measure_inside(frame, found.boxes)
             return found.replace(
-                positions=positions if self.mount is None else self.mount.apply(positions),
+                positions=positions if mount is None else mount.apply(positions),
                 sizes_m=sizes_m,
                 depth_shares=depth_shares,
-                coordinate_frame=OPTICAL_FRAME if self.mount is None else self.mount.frame_name,
+                coordinate_frame=OPTICAL_FRAME if mount is None else mount.frame_name,
             )
 
     def close(self) -> None:
@@ -94,3 +127,9 @@ class Detector:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def as_mount(mount: Mount | StrPath | None) -> Mount | None:
+    if mount is None or isinstance(mount, Mount):
+        return mount
+    return Mount.parse(mount if isinstance(mount, str) else Path(mount))

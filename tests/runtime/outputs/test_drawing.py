@@ -23,3 +23,13 @@ def test_a_caption_has_the_id_and_the_distance_where_they_are_known():
     positions = np.array([[3, 4, 0], [np.nan] * 3])
     found = replace(FOUND[[0, 0]], positions=positions, track_ids=np.array([7, 0]))
     assert captions(found) == ["#7 tasse à café 0.90 5.00 m", "tasse à café 0.90"]
+
+
+def test_with_a_mount_the_distance_is_along_the_floor():
+    found = FOUND.replace(positions=np.array([[1.2, 0, 1.18]]), coordinate_frame="base_link")
+    assert captions(found) == ["tasse à café 0.90 1.20 m"]
+
+
+def test_a_zones_state_is_drawn():
+    pictures = [annotate(SAMPLE.frame, FOUND, {"door": state}) for state in ("clear", "occupied", "unknown")]
+    assert len({picture.tobytes() for picture in pictures}) == 3

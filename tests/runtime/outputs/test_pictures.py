@@ -1,3 +1,4 @@
+import io
 import resource
 from contextlib import closing
 
@@ -66,7 +67,7 @@ def test_an_outage_lasts_a_second_and_a_clock_that_restarts_loses_nothing(tmp_pa
 
 
 def test_frames_with_no_time_play_at_30_hz(tmp_path):
-    assert played(tmp_path / "a.mp4", [0, 0, 0]) == (30, [0, 1, 2])
+    assert played(tmp_path / "a.mp4", [0, 0, 0]) == played(tmp_path / "b.mp4", [None] * 3) == (30, [0, 1, 2])
 
 
 def test_a_run_with_no_frames_leaves_an_earlier_video_alone(tmp_path):
@@ -76,15 +77,38 @@ def test_a_run_with_no_frames_leaves_an_earlier_video_alone(tmp_path):
     assert path.read_bytes() == b"earlier"
 
 
+@pytest.mark.parametrize("count", [8, 60])
 @pytest.mark.parametrize("suffix", VIDEO_CODECS)
-def test_a_full_disk_is_an_error_and_leaves_no_broken_file(tmp_path, suffix):
-    noise = np.random.default_rng(0).integers(0, 256, (60, 128, 128, 3), np.uint8)
+def test_a_full_disk_is_an_error_that_spares_the_earlier_video(tmp_path, suffix, count):
+    (path := tmp_path / f"a{suffix}").write_bytes(b"earlier")
+    noise = np.random.default_rng(0).integers(0, 256, (count, 192, 192, 3), np.uint8)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (44 * 1024, limits[1]))
     try:
-        with pytest.raises(RgbdError, match="free space"), closing(Video(tmp_path / f"a{suffix}")) as video:
+        with pytest.raises(RgbdError, match=f"a{suffix}.*free space") as error, closing(Video(path)) as video:
             for index, picture in enumerate(noise):
                 video.add(picture, index / 30)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert not list(tmp_path.iterdir())
+    assert path.read_bytes() == b"earlier"
+    kept = set(tmp_path.iterdir()) - {path}
+    assert len(kept) == (suffix != ".mp4")  # which does not play without its end
+    assert all(str(one) in str(error.value) and cv2.VideoCapture(str(one)).read()[0] for one in kept)
+
+
+def test_earlier_videos_and_pictures_are_kept(tmp_path):
+    (tmp_path / "a.mp4").write_bytes(b"earlier")
+    for name in ("a.mp4", "drawn") * 2:
+        with saved_pictures(tmp_path / name) as save:
+            save(Result(0, SAMPLE.frame, FOUND))
+    assert (tmp_path / "a.earlier-1.mp4").read_bytes() == b"earlier"
+    names = sorted(path.name for path in tmp_path.rglob("*.*"))
+    assert names == ["000000_cell10.jpg", "000001_cell10.jpg", "a.earlier-1.mp4", "a.earlier-2.mp4", "a.mp4"]
+
+
+@pytest.mark.parametrize("name", ["caf\udce9.mp4", "caf\udce9/a.avi"])
+def test_a_name_need_not_be_utf8(tmp_path, name):
+    with saved_pictures(tmp_path / name) as save:
+        save(Result(0, SAMPLE.frame, FOUND))
+    with (tmp_path / name).open("rb") as file, av.open(io.BytesIO(file.read())) as video:
+        assert len(list(video.decode(video=0))) == 1

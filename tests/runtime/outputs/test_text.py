@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from rgbd_edge import Detections, Frame
+from rgbd_edge import Detections, Frame, RgbdError
 from rgbd_edge.runtime.outputs.text import json_line, json_lines, print_detections
 from rgbd_edge.runtime.result import Result
 
@@ -35,6 +35,7 @@ def test_a_line_is_strict_json_with_null_for_unknown():
     )
     expected = {"frame": 7, "name": FRAME.name, "timestamp": 1.5, "detections": [first, second]}
     expected |= {"coordinate_frame": "base_link", "sensors": ["depth"], "dropped": 2, "gap": 1.25}
+    expected |= {"source": None, "zones": {}}
     assert json.loads(json_line(Result(7, FRAME, found, ("depth",), dropped=2, gap_s=1.25))) == expected
     assert json.loads(json_line(Result(7, FRAME, found[:0])))["detections"] == []
 
@@ -58,3 +59,46 @@ def test_pipes_and_links_are_written_through(kind, tmp_path):
         write(Result(3, FRAME, FOUND))
     with os.fdopen(reader) if kind == "pipe" else (tmp_path / "real").open() as stream:
         assert json.load(stream)["frame"] == 3
+
+
+def test_an_unknown_time_is_null():
+    assert json.loads(json_line(Result(0, replace(FRAME, timestamp_s=None), FOUND)))["timestamp"] is None
+
+
+@pytest.mark.parametrize("name", ["out.jsonl", "out.json"])
+def test_lines_survive_a_restart_even_after_a_torn_one(tmp_path, name):
+    for index in range(2):
+        with json_lines(tmp_path / name) as write:
+            write(Result(index, FRAME, FOUND))
+        with (tmp_path / name).open("a") as file:
+            file.write('{"fra')
+    lines = (tmp_path / name).read_text().splitlines()
+    assert [json.loads(line)["frame"] for line in lines[::2]] == [0, 1]
+
+
+def test_a_second_run_is_refused_by_any_name_of_the_file(tmp_path):
+    (tmp_path / "link").symlink_to(path := tmp_path / "out.jsonl")
+    with json_lines(path) as write:
+        with pytest.raises(RgbdError, match="Another run"), json_lines(tmp_path / "link"):
+            pytest.fail("opened")
+        write(Result(0, FRAME, FOUND))
+    assert json.loads(path.read_text())["frame"] == 0
+
+
+def test_a_file_that_holds_something_else_is_left_alone(tmp_path):
+    (path := tmp_path / "train.json").write_text('{"images": []}')
+    with pytest.raises(RgbdError, match="other than results"), json_lines(path):
+        pytest.fail("opened")
+    assert path.read_text() == '{"images": []}'
+
+
+def test_a_run_without_results_leaves_no_file(tmp_path):
+    with json_lines(tmp_path / "out.jsonl"):
+        pass
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("target", ["tcp://host:9000", "udp:/host", "http://host/log.jsonl"])
+def test_an_address_is_not_taken_for_a_folder(target):
+    with pytest.raises(RgbdError, match="/stream"):
+        json_lines(target)

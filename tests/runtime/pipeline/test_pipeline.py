@@ -8,12 +8,14 @@ import numpy as np
 import pytest
 from fake_live import Camera, Model, at_rate
 from soak import soak
-from toy_model import toy_sample, write_toy
+from toy_model import ToyDataset, toy_sample, write_toy
 
-from rgbd_edge import Detector, Pipeline, RgbdError, Tracker
+from rgbd_edge import Detector, Pipeline, RgbdError, Tracker, open_source
 from rgbd_edge.capture.source import Source
 from rgbd_edge.core.errors import CameraError, InputError
-from rgbd_edge.runtime.pipeline import Recovery
+from rgbd_edge.datasets.folder_writer import write_dataset
+from rgbd_edge.runtime.outputs.text import json_lines
+from rgbd_edge.runtime.pipeline import CameraConfig, Recovery
 
 QUICK = Recovery(0.001, 0.004)
 
@@ -104,7 +106,7 @@ def test_the_wait_doubles_and_the_loss_is_told_once(monkeypatch, caplog):
 
     camera, waits_s = Camera(before, 3), []
     pipeline = Pipeline(camera, Model())
-    monkeypatch.setattr(pipeline._capture.stopped, "wait", waits_s.append)
+    monkeypatch.setattr(pipeline._feeds[0].capture.stopped, "wait", waits_s.append)
     monkeypatch.setattr("rgbd_edge.runtime.pipeline.capture.logger.handlers", [caplog.handler])
     monkeypatch.setattr("rgbd_edge.runtime.pipeline.capture.logger.propagate", False)
     pipeline.run()
@@ -173,6 +175,7 @@ def test_detection_goes_on_with_one_sensor(tmp_path):
     sensors = [("color",), ("color",), ("color", "depth"), ("depth",), ()]
     assert [result.sensors for result in results] == sensors
     assert [bool(len(result.found)) for result in results] == [True] * 4 + [False]
+    assert (results[-1].found.sizes_m.shape, results[-1].found.depth_shares.shape) == ((0, 2), (0,))
 
 
 @pytest.mark.parametrize(
@@ -199,3 +202,120 @@ def test_a_long_run_with_faults_stays_flat():
     assert stats.reopens >= 20 and stats.output_drops > 2900
     assert last["mb"] - warm["mb"] < 5
     assert last["threads"] <= warm["threads"] and last["handles"] <= warm["handles"]
+
+
+def test_frames_without_times_are_paced_too():
+    frames = [replace(toy_sample(5).frame, timestamp_s=None)] * 7
+    results = collect(Pipeline(Listed(frames), Model(), pace=True))[1]
+    assert results[-1].arrived_s - results[0].arrived_s > 4 / 30
+
+
+def test_depth_is_registered_at_the_models_size_unless_it_is_recorded(monkeypatch, tmp_path):
+    asked = []
+    monkeypatch.setattr(
+        "rgbd_edge.runtime.pipeline.feeds.open_source",
+        lambda _, **options: asked.append(options) or Listed([]),
+    )
+    Pipeline("simulated", Model()).run()
+    Pipeline("simulated", Model(), record=tmp_path / "raw").run()
+    assert asked == [{"depth_detail_px": (32, 24)}, {}]
+
+
+@pytest.mark.parametrize(
+    "outputs",
+    [
+        {"jsonl": "data/test.json"},
+        {"jsonl": "link/color/../camera.json"},
+        {"save": "data/color"},
+        {"save": "link/color/cell5.png"},
+        {"record": "data/more"},
+        {"jsonl": "a.png", "save": "a.png"},
+        {"view": True, "view_address": "127.0.0.1:0", "clips": "link"},
+        {},
+    ],
+    ids=str,
+)
+def test_no_output_touches_an_input(outputs, tmp_path, monkeypatch):
+    def files():
+        return {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+
+    monkeypatch.chdir(tmp_path)
+    write_dataset(tmp_path / "data", {"test": ToyDataset()})
+    (tmp_path / "link").symlink_to("data")
+    before, pipeline = files(), Pipeline("data" if outputs else open_source("data"), Model(), **outputs)
+    if not outputs:
+        pipeline.add_output(json_lines("data/new.json"))
+    with pytest.raises(InputError, match="its own"):
+        pipeline.run()
+    assert files() == before
+
+
+def test_recordings_take_turns_with_their_own_names_and_ids(tmp_path):
+    cameras = [
+        Camera(live=False),
+        Camera(lambda number: time.sleep(0.002), live=False),
+        Camera(count=2, live=False),
+    ]
+    sources = [*cameras[:2], CameraConfig(cameras[2], "short")]
+    stats, results = collect(Pipeline(sources, Model(), Tracker(), frames=12, record=tmp_path))
+    pair = ["camera", "camera-2"]
+    assert [result.source for result in results] == [*pair, "short"] * 2 + pair * 3
+    assert {(result.source, *result.found.track_ids) for result in results} == {
+        ("camera", 1), ("camera-2", 2), ("short", 3)
+    }  # fmt: skip
+    assert [one.frames for one in stats.sources.values()] == [5, 5, 2]
+    assert len(list(tmp_path.glob("short/color/*"))) == 2
+
+
+def test_live_cameras_get_a_fair_share_whatever_their_rate():
+    def wait_for_all(frame):
+        seen = [camera.number for camera in cameras]
+        while any(camera.number < number + 2 for camera, number in zip(cameras, seen, strict=True)):
+            time.sleep(0.001)
+
+    cameras = [Camera(at_rate(rate_hz)) for rate_hz in (2000, 500, 300, 300)]
+    stats = Pipeline(cameras, Model(wait_for_all), frames=40).run()
+    assert [one.frames for one in stats.sources.values()] == [10] * 4
+
+
+def test_a_camera_that_is_absent_at_first_joins_later():
+    late = Camera(at_rate(500))
+    late.refusals = 3
+    with Pipeline([Camera(at_rate(500)), CameraConfig(late, "late")], Model(), recovery=QUICK) as pipeline:
+        assert any(result.source == "late" for result in pipeline)
+    cameras = [Camera(), Camera()]
+    for camera in cameras:
+        camera.refusals = 1
+    with pytest.raises(CameraError, match="no fake camera"):
+        Pipeline(cameras, Model()).run()
+
+
+def test_a_source_that_fails_for_good_leaves_the_others_running_and_is_reported():
+    def fail(number):
+        raise InputError("Damaged.")
+
+    results = []
+    pipeline = Pipeline([Camera(fail, live=False), Camera(count=9, live=False)], Model())
+    pipeline.add_output(results.append)
+    with pytest.raises(InputError, match="Damaged"):
+        pipeline.run()
+    assert numbers(results) == list(range(9))
+
+
+def test_two_cameras_cannot_share_a_name():
+    with pytest.raises(InputError, match="called a"):
+        Pipeline([CameraConfig("simulated", "a")] * 2, Model())
+
+
+def test_a_stop_while_the_camera_is_away_is_no_failure(release):
+    def unplug(number):
+        raise CameraError("Lost.")
+
+    def open_camera():
+        if camera.opened:
+            pipeline.stop()
+            release.wait()
+        return camera()
+
+    camera, pipeline = Camera(unplug), Pipeline(open_camera, Model(), recovery=QUICK)
+    assert pipeline.run().frames == 0

@@ -11,6 +11,7 @@ from rgbd_edge import Frame, Intrinsics
 from rgbd_edge.core.detections import Detections
 from rgbd_edge.runtime.result import Controls, Result, Stats
 from rgbd_edge.runtime.view import viewer
+from rgbd_edge.runtime.view.clips import Clips
 
 
 class View:
@@ -19,7 +20,7 @@ class View:
     def __init__(self, clips):
         self.clips, self.controls = clips, Controls(0.4)
         self.stats = Stats(frames=9, dropped=3, fps=29.5, stages_ms={"network": 12.0})
-        self.frames = []
+        self.frames, self.stopping = [], False
 
     def show(self, label="cup", name=None, position=(0.6, 0, 0.8), out=None, size_px=(64, 48), **more):
         index, (width, height) = len(self.frames), size_px
@@ -54,9 +55,8 @@ def open_view(tmp_path, caplog):
 
         def start(token=None, address="127.0.0.1:0"):
             view, own = View(tmp_path / "clips"), stack.enter_context(ExitStack())
-            view.sink = own.enter_context(
-                viewer(address, view.controls, lambda: view.stats, view.clips, token)
-            )
+            recent = Clips(view.clips, stopping=lambda: view.stopping)
+            view.sink = own.enter_context(viewer(address, view.controls, lambda: view.stats, recent, token))
             view.url, view.close = caplog.messages[-1].split()[-1], own.close
             view.address = ("127.0.0.1", urlsplit(view.url).port)
             return view

@@ -65,11 +65,14 @@ def test_a_nearly_full_disk_is_left_alone(view, monkeypatch):
     assert not any(view.clips.iterdir())
 
 
-def test_closing_ends_a_clip_early_on_a_whole_frame(view, caplog):
+@pytest.mark.parametrize("stopping", [False, True])
+def test_a_clip_outlasts_the_recording_but_not_a_stop(view, caplog, monkeypatch, stopping):
+    monkeypatch.setattr(clips, "_GRACE_S", 0.02)
     for _ in range(200):
         view.show(size_px=(320, 240))
     view.ask("/clips", "{}")
+    view.stopping = stopping
     view.close()
     color, depth = (len(list(view.clips.glob(f"*/{sensor}/*"))) for sensor in ("color", "depth"))
-    assert 0 < color == depth < 200
-    assert f"Saved {color} of" in caplog.text
+    assert color == depth and (color < 200) == stopping
+    assert f"Saved {color} {'of' if stopping else 'frames'}" in caplog.text

@@ -89,3 +89,14 @@ def test_missing_depth_is_black(view, missing):
     view.show()
     view.frames[0].depth[:, 32:] = missing
     assert picture(view.state()["scene"]["depth"])[:, 48:].max() < 8
+
+
+def test_zones_and_a_silent_camera_reach_health_and_metrics(view):
+    view.stats = Stats(5, zones={"door": "unknown"}, sources={"a": Stats(5), "b": Stats(2, silent_s=9)})
+    answer = view.ask("/health")
+    assert answer.status == 503
+    assert json.loads(answer.text).items() >= {"status": "degraded", "zones": {"door": "unknown"}}.items()
+    families = text_string_to_metric_families(view.ask("/metrics").text)
+    values = {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
+    assert [values["rgbd_zone_state", "door", state] for state in ("clear", "unknown")] == [0, 1]
+    assert values["rgbd_source_silent_seconds", "b"] == 9

@@ -1,9 +1,12 @@
+import json
 import shutil
 import socket
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
 
 import pytest
 
@@ -54,11 +57,11 @@ def test_weak_tokens_are_refused(open_view, token):
 OFF_LOOPBACK = """
 import fcntl, http.client, io, logging, pathlib, socket, struct
 from rgbd_edge.runtime.result import Controls, Stats
-from rgbd_edge.runtime.view import viewer
+from rgbd_edge.runtime.view import Clips, viewer
 
 fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 1))  # SIOCSIFFLAGS: up
 logging.basicConfig(stream=(log := io.StringIO()), level=logging.INFO)
-with viewer("0.0.0.0:8642", Controls(0.4), Stats, pathlib.Path("clips")):
+with viewer("0.0.0.0:8642", Controls(0.4), Stats, Clips(pathlib.Path("clips"))):
     token = {"Authorization": "Bearer " + log.getvalue().split("#token=")[1].strip()}
     for headers in ({}, token, token | {"Host": socket.gethostname()}, token | {"Host": "other.test"}):
         connection = http.client.HTTPConnection("127.0.0.1", 8642)
@@ -115,3 +118,45 @@ def test_a_trickle_of_bytes_does_not_keep_a_connection(view, monkeypatch):
         for _ in range(1000):
             client.sendall(b"G")
             threading.Event().wait(0.01)
+
+
+def test_an_empty_token_in_the_environment_is_refused(open_view, monkeypatch):
+    monkeypatch.setenv("RGBD_VIEW_TOKEN", "")
+    with pytest.raises(InputError, match="RGBD_VIEW_TOKEN"):
+        open_view()
+
+
+def test_the_stream_gives_every_line_to_the_end_under_the_same_rules(open_view):
+    view, key = open_view(TOKEN), {"Authorization": f"Bearer {TOKEN}"}
+    assert view.ask("/stream").status == 401
+    assert view.ask("/stream", Origin="http://other.test", **key).status == 403
+    with urlopen(Request(f"{view.url}stream", headers=key), timeout=10) as stream:
+        view.show()
+        assert json.loads(stream.readline())["detections"][0]["label"] == "cup"
+        for _ in range(50):
+            view.show()
+        view.close()
+        assert [json.loads(line)["frame"] for line in stream] == list(range(1, 51))
+
+
+def test_a_reader_that_falls_behind_loses_old_lines_and_holds_up_nobody(view):
+    with urlopen(f"{view.url}stream", timeout=10) as slow:
+        for _ in range(3000):
+            view.show(label="a" * 2000, size_px=(64, 48))
+        assert view.ask("/health").status == 200
+        numbers = [-1]
+        while numbers[-1] != 2999:
+            numbers.append(json.loads(slow.readline())["frame"])
+    assert numbers == sorted(numbers) and len(numbers) < 2000
+
+
+def test_streams_are_limited_and_one_that_leaves_frees_its_place(view):
+    with ExitStack() as stack:
+        for _ in range(server.MAX_STREAMS):
+            stack.enter_context(urlopen(f"{view.url}stream", timeout=10))
+        assert (view.ask("/stream").status, view.ask("/health").status) == (429, 200)
+    for _ in range(200):
+        with suppress(HTTPError), urlopen(f"{view.url}stream", timeout=10):
+            return
+        threading.Event().wait(0.05)
+    pytest.fail("no place became free")

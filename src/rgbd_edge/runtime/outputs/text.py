@@ -2,8 +2,9 @@
 
 import json
 import math
+import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from io import FileIO
 from pathlib import Path
 
@@ -12,8 +13,11 @@ import numpy as np
 from rgbd_edge.core.detections import Detections
 from rgbd_edge.core.errors import InputError, printable
 from rgbd_edge.core.files import StrPath
-from rgbd_edge.runtime.outputs import Sink
+from rgbd_edge.runtime.outputs import FileOutput, Sink, local_path
 from rgbd_edge.runtime.result import Result
+
+_LOG_SUFFIXES = (".jsonl", ".ndjson", ".log")
+_LINE_START = b'{"frame":'
 
 
 def json_rows(found: Detections) -> list[dict]:
@@ -39,45 +43,83 @@ def json_line(result: Result) -> str:
     line = {
         "frame": result.index,
         "name": result.frame.name,
-        "timestamp": float(result.frame.timestamp_s),
+        "timestamp": None if result.frame.timestamp_s is None else float(result.frame.timestamp_s),
         "detections": json_rows(found),
         "coordinate_frame": found.coordinate_frame,
         "sensors": result.sensors,
         "dropped": result.dropped,
         "gap": round(result.gap_s, 3),
+        "source": result.source,
+        "zones": result.zones,
     }
+    if found.truncated:
+        line["truncated"] = True
+    if result.silent:
+        line["silent"] = True
     return json.dumps(line)
 
 
-@contextmanager
-def json_lines(target: StrPath) -> Iterator[Sink]:
-    """Stream whole lines to a file, or to standard output for "-".
+def json_lines(target: StrPath) -> AbstractContextManager[Sink]:
+    """An output that adds whole lines to a file, or prints them for "-".
 
-    The file is opened at the first result, so a run that cannot start leaves an earlier log alone.
+    Earlier lines stay. A file that another run is writing, or that holds something else, is refused.
     """
-    if str(target) in ("-", "/dev/stdout"):  # the latter may lead to a file that is being appended to
-        yield lambda result: print(json_line(result) + "\n", end="", flush=True)
-        return
-    path = Path(target).expanduser()
+    if os.fspath(target) in ("-", "/dev/stdout"):  # the latter may lead to a file that is being appended to
+        return nullcontext(lambda result: print(json_line(result) + "\n", end="", flush=True))
+    path = local_path("jsonl", target)
     if path.suffix.lower() in (".onnx", ".safetensors"):  # taken for a switch, it swallows the next word
         raise InputError(f"`jsonl` would write over the model {path}. Give it a file of its own.")
-    with ExitStack() as stack:
-        stream: FileIO | None = None
+    return FileOutput(path, _appending(path))
 
-        def write(result: Result) -> None:
-            nonlocal stream
-            line = (json_line(result) + "\n").encode()
-            try:
-                if stream is None:
-                    path.parent.mkdir(parents=True, exist_ok=True)
-                    stream = stack.enter_context(FileIO(path, "w"))
-                _write_whole(stream, line)
-            except BrokenPipeError:
-                raise
-            except OSError as error:
-                raise InputError(f"Cannot write {path}: {error.strerror}. Give another file.") from error
 
+@contextmanager
+def _appending(path: Path) -> Iterator[Sink]:
+    from filelock import lock_descriptor
+
+    def write(result: Result) -> None:
+        nonlocal stream, lead
+        with _naming(path):
+            stream = stream or FileIO(path, "w")  # opening a pipe waits for its reader
+            _write_whole(stream, lead + (json_line(result) + "\n").encode())
+        lead = b""
+
+    stream, lead, made = None, b"", False
+    try:
+        with _naming(path):
+            if (is_new := not path.exists()) or path.is_file() or path.is_dir():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                stream = FileIO(path, "a+")
+                if not lock_descriptor(stream.fileno(), blocking=False):
+                    raise InputError(f"Another run is writing {path}. Stop it, or give `jsonl` another file.")
+                made, lead = is_new, _lead(stream, path)
         yield write
+    finally:
+        if stream:
+            unused = made and not os.fstat(stream.fileno()).st_size
+            stream.close()
+            if unused:
+                path.resolve().unlink(missing_ok=True)
+
+
+def _lead(stream: FileIO, path: Path) -> bytes:
+    """What the first new line needs before it: a power cut may have left the last one unfinished."""
+    stream.seek(0)
+    if not (start := stream.read(len(_LINE_START))):
+        return b""
+    if start != _LINE_START and path.suffix.lower() not in _LOG_SUFFIXES:
+        raise InputError(f"{path} holds something other than results. Give `jsonl` a file of its own.")
+    stream.seek(-1, os.SEEK_END)
+    return b"" if stream.read(1) == b"\n" else b"\n"
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Give another file.") from error
 
 
 def _write_whole(stream: FileIO, line: bytes) -> None:
@@ -95,9 +137,13 @@ def _write_whole(stream: FileIO, line: bytes) -> None:
 def print_detections(result: Result) -> None:
     frame, found = result.frame, result.found
     name = f" ({printable(frame.name)})" if frame.name else ""
+    name += f" of {printable(result.source)}" if result.source else ""
     sensors = "".join(f", no {one}" for one in ("color", "depth") if one not in result.sensors)
     gap = f", after a gap of {result.gap_s:.1f} s" if result.gap_s else ""
     lines = [f"frame {result.index}{name}: {len(found)} found{sensors}{gap}"]
+    if result.silent:
+        lines = [f"frame {result.index}{name}: the camera is silent"]
+    lines += [f"  zone {zone}: {state}" for zone, state in result.zones.items()]
     positions = _rounded(found.positions, len(found))
     for row, (label, position) in enumerate(zip(found.labels, positions, strict=True)):
         corners = " ".join(f"{corner:4.0f}" for corner in found.boxes[row])

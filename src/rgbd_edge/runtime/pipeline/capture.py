@@ -3,13 +3,23 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain, islice
+from typing import TYPE_CHECKING
 
 from rgbd_edge.capture.source import Source
 from rgbd_edge.capture.streams import GAP_S, STALL_S
 from rgbd_edge.core.errors import CameraError, RgbdError
+from rgbd_edge.core.files import StrPath
 from rgbd_edge.core.frame import Frame
+from rgbd_edge.runtime.mount import Mount
+from rgbd_edge.runtime.result import MAX_SILENCE_S, time_between
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from rgbd_edge.capture.options import SourceOptions
 
 logger = logging.getLogger(__name__)
 
@@ -17,6 +27,10 @@ _POLL_S = 0.05
 _READ_GRACE_S = 0.4  # for a read to return, before its camera is closed under it
 _MAX_HUNG_THREADS = 8
 _MAX_PAUSE_S = 0.5  # a longer pause in a recording is cut short
+_LEAST_SILENCE_S, _SILENT_PERIODS = 0.5, 3
+_SURVEY_FRAMES = 5
+
+AnySource = StrPath | Source | Callable[[], Source]
 
 
 @dataclass(frozen=True)
@@ -32,6 +46,29 @@ class Recovery:
     max_wait_s: float = 5.0
     hang_s: float = 2 * STALL_S
     open_s: float = 30.0
+
+
+class CameraConfig:
+    """One of a pipeline's several sources, with the settings that are its own.
+
+    Args:
+        source: What a `Pipeline` takes as its only source.
+        name: What results call it. The default is `source` as it was given.
+        mount: Its pose on the robot. The default is the detector's.
+        recovery: How it is opened again after a loss. The default is the pipeline's.
+        **source_options: They win over those that the pipeline gives to all its sources.
+    """
+
+    def __init__(
+        self,
+        source: AnySource,
+        name: str | None = None,
+        mount: Mount | StrPath | None = None,
+        recovery: Recovery | None = None,
+        **source_options: "Unpack[SourceOptions]",
+    ) -> None:
+        self.source, self.name, self.mount, self.recovery = source, name, mount, recovery
+        self.source_options = source_options
 
 
 @dataclass(frozen=True)
@@ -84,28 +121,50 @@ class _Session:
 
 
 class Capture:
-    """Hands each frame to `deliver`, which returns whether it wants another."""
+    """Hands each frame to `deliver`, which returns whether it wants another.
+
+    Attributes:
+        pace: Play files no faster than they were captured.
+        patient: Keep trying a camera that is absent at the start. `absent` then holds the reason.
+        survey: Gets the first few frames, before any is delivered.
+    """
 
     def __init__(
         self,
         opener: Callable[[], Source],
         deliver: Callable[[Captured], bool],
         recovery: Recovery | None,
-        pace: bool,
     ) -> None:
-        self._opener, self._deliver, self._recovery, self._pace = opener, deliver, recovery, pace
+        self._opener, self._deliver, self._recovery = opener, deliver, recovery
+        self.pace = self.patient = False
+        self.survey: Callable[[list[Frame]], None] | None = None
+        self.absent: BaseException | None = None
+        self.source: Source | None = None  # as it was first opened
+        self._period_s = MAX_SILENCE_S
         self.live, self.description = False, "The source"
         self.opened, self.wanted, self.stopped = threading.Event(), threading.Event(), threading.Event()
         self.reopens, self.down_s = 0, 0.0
-        self._count = self._unpaired_before = 0
+        self._count, self._skipped = 0, dict.fromkeys(("unpaired", "lost", "dropped"), 0)
         self._last_s: float | None = None
         self._session: _Session | None = None
         self._left_behind: list[threading.Thread] = []
 
-    @property
-    def unpaired(self) -> int:
+    def skipped(self) -> dict[str, int]:
+        """What the source counted as not given, over all its openings."""
         source = self._session and self._session.source
-        return self._unpaired_before + (source.unpaired if source else 0)
+        return {name: count + getattr(source, name, 0) for name, count in self._skipped.items()}
+
+    @property
+    def holds_camera(self) -> bool:
+        """False while it is being opened, when there is nothing to close."""
+        return self.live and bool(self._session and self._session.source)
+
+    @property
+    def silent(self) -> bool:
+        """A live camera that is lost, or whose next frame is overdue."""
+        limit_s = min(max(_SILENT_PERIODS * self._period_s, _LEAST_SILENCE_S), MAX_SILENCE_S)
+        lost = not (self._session and self._session.delivered and self._session.error is None)
+        return self.live and (lost or time.monotonic() - (self._last_s or 0) > limit_s)
 
     def stop(self) -> None:
         self.stopped.set()
@@ -118,18 +177,29 @@ class Capture:
     def run(self) -> None:
         wait_s, told = 0.0, ""
         while True:
-            self._unpaired_before, self._session = self.unpaired, None
+            self._skipped, self._session = self.skipped(), None
             session = self._session = _Session(self._read)
             error = self._watch(session)
             self._left_behind = [one for one in self._left_behind + session.threads if one.is_alive()]
             if self.stopped.is_set() or error is None:
                 for thread in session.threads:
-                    thread.join(STALL_S)
+                    thread.join(STALL_S if session.source else 0)
                 if session.close_error:
                     raise session.close_error
-                if self.live and any(thread.is_alive() for thread in session.threads):
+                if self.holds_camera and any(thread.is_alive() for thread in session.threads):
                     raise self.not_stopping()
                 return
+            if (
+                self.patient
+                and self._recovery
+                and isinstance(error, CameraError)
+                and not self.opened.is_set()
+            ):
+                self.live, self.absent = True, error
+                self.opened.set()
+                self.wanted.wait()
+                if self.stopped.is_set():
+                    return
             # A camera that is still coming back may refuse its mode, or its device file.
             curable = CameraError if session.source else (RgbdError, OSError)
             if not (self.live and self._recovery and isinstance(error, curable)):
@@ -165,14 +235,20 @@ class Capture:
     def _read(self, session: _Session) -> None:
         source = session.source = self._opener()
         session.waiting_since_s = None
-        if not self.opened.is_set():
-            self.live, self.description = source.live, source.description
+        if self.source is None:
+            self.source, self.live, self.description = source, source.live, source.description
             self.opened.set()
         self.wanted.wait()
-        due_s, stamp_s = 0.0, 0.0
+        frames: Iterator[Frame] = source
+        if self.survey and not self.stopped.is_set():
+            session.waiting_since_s = time.monotonic()
+            self.survey(first := list(islice(source, _SURVEY_FRAMES)))
+            self.survey, frames = None, source if self.live else chain(first, source)
+            del first
+        due_s, stamp_s = 0.0, None
         while not (session.given_up or self.stopped.is_set()):
             asked_s = session.waiting_since_s = time.monotonic()
-            frame = next(source, None)
+            frame = next(frames, None)
             session.waiting_since_s = None
             if frame is None or session.given_up:
                 return
@@ -183,8 +259,10 @@ class Capture:
                     logger.warning("%s is back after %.1f s.", self.description, now_s - self._last_s)
                 if not session.delivered or now_s - asked_s > GAP_S:
                     self.down_s += now_s - self._last_s
-            elif self._pace and not self.live:
-                step_s = min(max(frame.timestamp_s - stamp_s, 0), _MAX_PAUSE_S)
+                else:
+                    self._period_s = now_s - self._last_s
+            elif self.pace and not self.live:
+                step_s = min(time_between(stamp_s, frame.timestamp_s), _MAX_PAUSE_S)
                 due_s, stamp_s = max(due_s + step_s, now_s), frame.timestamp_s
                 self.stopped.wait(due_s - now_s)
             self._last_s, session.delivered = time.monotonic(), True

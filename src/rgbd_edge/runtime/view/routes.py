@@ -1,19 +1,26 @@
 """What each URL of the view answers: the page, its state and controls, and statistics for supervisors."""
 
 import json
-from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
 from http import HTTPStatus
 from importlib.resources import files
 from typing import Annotated, Any
+from urllib.parse import parse_qsl
 
 import msgspec
 
-from rgbd_edge.runtime.result import MAX_SILENCE_S, Controls, Stats
+from rgbd_edge.runtime.outputs.text import json_line
+from rgbd_edge.runtime.result import MAX_SILENCE_S, Controls, Result, Stats
 from rgbd_edge.runtime.view.clips import Clips
 from rgbd_edge.runtime.view.scene import Scene
-from rgbd_edge.runtime.view.server import Access, Refusal
+from rgbd_edge.runtime.view.server import MAX_STREAMS, Access, Refusal
 
+MAX_BACKLOG = 256  # lines that wait for each reader of the stream
+_FAREWELL_S = 0.3  # for readers to get the last lines, and for the page to learn that a clip is saved
 _JSON = "application/json"
 _PAGE_FILES = {
     "/": ("index.html", "text/html"),
@@ -36,6 +43,7 @@ _METRICS = (  # name, field of Stats, help
     ("frames_total", "frames", "Frames that went through the detector."),
     ("dropped_frames_total", "dropped", "Frames of a live source that were passed over."),
     ("unpaired_frames_total", "unpaired", "Images skipped for want of a partner."),
+    ("lost_images_total", "lost", "Images that a camera sent and that never arrived."),
     ("output_drops_total", "output_drops", "Results that a slow output did not get."),
     ("reopens_total", "reopens", "Times that the source was opened again."),
     ("frames_per_second", "fps", "Recent rate of results."),
@@ -52,18 +60,79 @@ class _Change(msgspec.Struct, forbid_unknown_fields=True):
     blank_depth: bool | None = None
 
 
-@dataclass(frozen=True)
+class _Stream:
+    """JSON lines for any who listen. A reader that falls behind loses its oldest, and holds up nobody."""
+
+    def __init__(self) -> None:
+        self._backlogs: dict[object, deque[bytes]] = {}
+        self._changed = threading.Condition()
+        self._closed = False
+
+    def add(self, result: Result) -> None:
+        if self._backlogs:
+            line = (json_line(result) + "\n").encode()
+            with self._changed:
+                for backlog in self._backlogs.values():
+                    backlog.append(line)
+                self._changed.notify_all()
+
+    def lines(self, start: Callable[[], None], has_left: Callable[[], bool]) -> Iterator[bytes]:
+        with self._changed:
+            if len(self._backlogs) >= MAX_STREAMS:
+                raise Refusal(HTTPStatus.TOO_MANY_REQUESTS, f"At most {MAX_STREAMS} may read the stream.")
+            backlog = self._backlogs[reader := object()] = deque(maxlen=MAX_BACKLOG)
+        try:
+            start()
+            while (backlog or not self._closed) and not has_left():
+                with self._changed:
+                    self._changed.wait_for(lambda: backlog or self._closed, 0.5)
+                    waiting = b"".join(backlog)
+                    backlog.clear()
+                yield waiting
+        finally:
+            with self._changed:
+                del self._backlogs[reader]
+
+    def close(self) -> bool:
+        """End each reader's stream after its backlog, and tell whether there are any."""
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+            return bool(self._backlogs)
+
+
 class Site:
     """A WSGI application."""
 
-    access: Access
-    scene: Scene
-    clips: Clips
-    controls: Controls
-    stats: Callable[[], Stats]
+    def __init__(self, access: Access, clips: Clips, controls: Controls, stats: Callable[[], Stats]) -> None:
+        self.access, self.clips, self.controls, self.stats = access, clips, controls, stats
+        self._scenes: dict[str | None, Scene] = {}  # by source
+        self._stream = _Stream()
 
-    def __call__(self, request: dict[str, Any], start_response: Callable) -> Iterable[bytes]:
+    def show(self, result: Result) -> None:
+        self._stream.add(result)
+        if not result.silent:
+            if result.source not in self._scenes:
+                self._scenes = self._scenes | {result.source: Scene()}  # other threads are reading the old
+            self._scenes[result.source].show(result)
+            self.clips.add(result.frame, result.source)
+
+    def close(self) -> None:
+        listened = self._stream.close()
+        if self.clips.close() or listened:
+            time.sleep(_FAREWELL_S)
+
+    def __call__(self, request: dict[str, Any], start_response: Callable) -> Iterator[bytes]:
+        def start_stream() -> None:
+            headers = _HEADERS | {"Content-Type": "application/x-ndjson"}
+            start_response("200 OK", list(headers.items()))(b"")  # the headers go out at once
+
         try:
+            self.access.require_own_site(request, is_page=request["PATH_INFO"] == "/")
+            if (request["REQUEST_METHOD"], request["PATH_INFO"]) == ("GET", "/stream"):
+                self.access.require_token(request)
+                yield from self._stream.lines(start_stream, request["waitress.client_disconnected"])
+                return
             status, kind, body = self._answer(request)
         except Refusal as refusal:
             status, kind, body = _json({"error": str(refusal)}, refusal.status)
@@ -71,17 +140,17 @@ class Site:
         if status == HTTPStatus.UNAUTHORIZED:
             headers["WWW-Authenticate"] = "Bearer"
         start_response(f"{status.value} {status.phrase}", list(headers.items()))
-        return [] if request["REQUEST_METHOD"] == "HEAD" else [body]
+        if request["REQUEST_METHOD"] != "HEAD":
+            yield body
 
     def _answer(self, request: dict[str, Any]) -> Answer:
         path, reads = request["PATH_INFO"], request["REQUEST_METHOD"] in ("GET", "HEAD")
-        self.access.require_own_site(request, is_page=path == "/")
         if reads and path in _PAGE_FILES:  # the same for everyone, so no token
             name, kind = _PAGE_FILES[path]
             return HTTPStatus.OK, kind, (files(__package__) / "page" / name).read_bytes()
         self.access.require_token(request)
         if reads:
-            return self._report(path, request["QUERY_STRING"])
+            return self._report(path, dict(parse_qsl(request["QUERY_STRING"])))
         if request["REQUEST_METHOD"] != "POST":
             raise Refusal(HTTPStatus.NOT_IMPLEMENTED, "Use GET or POST.")
         # A form on another site cannot send this type.
@@ -89,23 +158,30 @@ class Site:
             raise Refusal(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, f"Send 'Content-Type: {_JSON}'.")
         return self._change(path, request["wsgi.input"].read())
 
-    def _report(self, path: str, query: str) -> Answer:
-        stats = self.stats()
-        status, sensors = health(stats), self.scene.latest.sensors if self.scene.latest else ()
+    def _report(self, path: str, query: dict[str, str]) -> Answer:
+        stats, scenes = self.stats(), self._scenes
+        latest = [scene.latest.sensors for scene in scenes.values() if scene.latest]
+        sensors = tuple(name for name in ("color", "depth") if latest and all(name in one for one in latest))
+        status = health(stats)
         if path == "/health":
             code = HTTPStatus.OK if status == "ok" else HTTPStatus.SERVICE_UNAVAILABLE
             return _json({"status": status, "sensors": sensors, **asdict(stats)}, code)
         if path == "/metrics":
-            return HTTPStatus.OK, "text/plain; version=0.0.4", metrics(stats, sensors).encode()
+            return (
+                HTTPStatus.OK,
+                "text/plain; version=0.0.4",
+                metrics(stats, sensors).encode(errors="replace"),
+            )
         if path != "/state":
-            raise Refusal(HTTPStatus.NOT_FOUND, "Ask for /, /health or /metrics.")
-        scene = self.scene.describe()
+            raise Refusal(HTTPStatus.NOT_FOUND, "Ask for /, /health, /metrics or /stream.")
+        shown = scenes.get(query.get("source")) or next(iter(scenes.values()), None)
+        scene = shown and shown.describe()
         state = {
             "status": status,
             "stats": asdict(stats),
             "controls": asdict(self.controls),
             "clip": self.clips.status(),
-            "scene": None if scene and query == f"have={scene['key']}" else scene,
+            "scene": None if scene and query.get("have") == scene["key"] else scene,
         }
         return _json(state)
 
@@ -142,24 +218,42 @@ def _apply(body: bytes, controls: Controls) -> None:
 def health(stats: Stats) -> str:
     if not stats.frames:
         return "starting"
-    return "silent" if stats.silent_s > MAX_SILENCE_S else "ok"
+    if stats.silent_s > MAX_SILENCE_S:
+        return "silent"
+    return "ok" if all(health(one) == "ok" for one in stats.sources.values()) else "degraded"
 
 
 def metrics(stats: Stats, sensors: tuple[str, ...]) -> str:
     """Prometheus's text format."""
     families = [(name, text, {"": getattr(stats, field)}) for name, field, text in _METRICS]
-    stages = {
-        f'{{stage="{name.translate(_LABEL_ESCAPES)}"}}': ms / 1e3 for name, ms in stats.stages_ms.items()
+    stages = {_labels(stage=name): ms / 1e3 for name, ms in stats.stages_ms.items()}
+    used = {_labels(sensor=name): name in sensors for name in ("color", "depth")}
+    zones = {
+        _labels(zone=name, state=state): state == now
+        for name, now in stats.zones.items()
+        for state in ("clear", "occupied", "unknown")
     }
-    used = {f'{{sensor="{name}"}}': name in sensors for name in ("color", "depth")}
+    cameras = {_labels(source=name): one for name, one in stats.sources.items()}
     families += [
         ("stage_seconds", "Recent time for one frame in each stage.", stages),
         ("sensor_used", "Whether the last result came from this sensor.", used),
         ("healthy", "Whether /health answers 200.", {"": health(stats) == "ok"}),
+        ("zone_state", "Whether the zone is in this state.", zones),
+        ("source_frames_total", "Frames of this camera.", {key: one.frames for key, one in cameras.items()}),
+        (
+            "source_silent_seconds",
+            "Time since its last result.",
+            {key: one.silent_s for key, one in cameras.items()},
+        ),
     ]
     lines = []
-    for name, text, samples in families:
+    for name, text, samples in (family for family in families if family[2]):
         kind = "counter" if name.endswith("_total") else "gauge"
         lines += [f"# HELP rgbd_{name} {text}", f"# TYPE rgbd_{name} {kind}"]
         lines += [f"rgbd_{name}{labels} {float(value)}" for labels, value in samples.items()]
     return "\n".join(lines) + "\n"
+
+
+def _labels(**values: str) -> str:
+    pairs = (f'{name}="{value.translate(_LABEL_ESCAPES)}"' for name, value in values.items())
+    return "{" + ",".join(pairs) + "}"

@@ -19,7 +19,10 @@ MAX_CONNECTIONS = 16
 MAX_HEAD_BYTES = 32 * 1024  # a browser sends the cookies of every other server on localhost
 MAX_BODY_BYTES = 1024
 DEADLINE_S = 10.0  # for a whole request, so that a trickle of bytes does not keep it open
-_THREADS = 4
+_STUCK_S = 1.0
+MAX_STREAMS = 8
+_THREADS = MAX_STREAMS + 4  # each stream holds one
+_BUFFER_BYTES = 2**17  # of each connection, so that a slow reader of a stream does not fall far behind
 _ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9._-]+)):([0-9]{1,5})")
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::[0-9]{1,5})?")
 _TOKEN = re.compile(r"[A-Za-z0-9._~+/=-]{16,256}")
@@ -53,7 +56,8 @@ class _Server(TcpWSGIServer):
         """The longest wait gives way when all places are taken, so stuck clients cannot lock out /health."""
         channels = list(self.active_channels.values())
         for channel in channels:
-            if channel.requests or not hasattr(channel, "waiting_since_s"):
+            stuck = channel.total_outbufs_len and now > channel.last_activity + _STUCK_S
+            if (channel.requests and not stuck) or not hasattr(channel, "waiting_since_s"):
                 channel.waiting_since_s = time.monotonic()
         channels.sort(key=lambda channel: channel.waiting_since_s)
         for place, channel in enumerate(channels):
@@ -73,6 +77,7 @@ class _Server(TcpWSGIServer):
 def serving(application: Callable, listener: socket.socket) -> Iterator[None]:
     """Serve a WSGI application. One thread does all reading and writing, so a slow client costs no other."""
     logging.getLogger("waitress").setLevel(logging.ERROR)  # a queue that is briefly full is no news
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
     server = _Server(
         application,
         _sock=listener,
@@ -82,6 +87,8 @@ def serving(application: Callable, listener: socket.socket) -> Iterator[None]:
         ident="rgbd-edge",
         max_request_header_size=MAX_HEAD_BYTES,
         max_request_body_size=MAX_BODY_BYTES + 1,
+        outbuf_high_watermark=_BUFFER_BYTES,
+        channel_request_lookahead=1,  # so that a stream learns when its reader has left
         cleanup_interval=0,
         asyncore_use_poll=True,
         log_socket_errors=False,
@@ -106,7 +113,8 @@ class Access:
     def __init__(self, host: str, bound: tuple[str, int], token: str | None) -> None:
         if token is not None and not _TOKEN.fullmatch(token):
             raise InputError(
-                "The view's token must be 16 to 256 letters, digits or . _ ~ + / = - characters. "
+                "The view's token, from `view_token` or RGBD_VIEW_TOKEN, must be 16 to 256 letters, "
+                "digits or . _ ~ + / = - characters. "
                 "Make one with `openssl rand -hex 16`."
             )
         address = ip_address(bound[0])

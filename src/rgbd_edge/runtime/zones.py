@@ -1,0 +1,241 @@
+"""Zones on the floor, and whether each is clear, occupied or unknown."""
+
+import logging
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rgbd_edge.core.detections import class_list
+from rgbd_edge.core.errors import InputError, require_number
+from rgbd_edge.core.frame import Intrinsics
+from rgbd_edge.runtime.mount import Mount
+from rgbd_edge.runtime.result import Result, ZoneState
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_HOLD_S = 1.0
+MAX_ZONES, MAX_CORNERS, MAX_REACH_M = 64, 256, 200
+
+_GRID = 20  # columns of samples along each side of a zone
+_HEIGHTS_M = np.arange(0.1, 1.8, 0.2)
+_LOW_SAMPLES = 3  # of a column. Those above may look into a distance that no sensor reaches.
+_MARGIN = 0.08  # of the image on each side, where registered depth is often absent
+_MAX_BLIND_SHARE, _MAX_HIDDEN_SHARE = 0.25, 0.9
+_HIDING_M = 0.15  # a surface so far in front of a sample hides it
+_LOWEST_M = -0.5  # the floor may lie below the robot's origin
+_WIDEST = Intrinsics(35, 35, 49.5, 49.5), (100, 100)  # 110 degrees, for a camera that has not been seen yet
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Zone:
+    """An area of the floor, with everything above it.
+
+    Args:
+        name: What the outputs call it.
+        polygon: Its corners in order, as x and y in meters in the robot's frame.
+        classes: The labels that count. The default is all that the detector reports.
+        hold_s: It stays occupied for so long after the last object was seen in it.
+    """
+
+    name: str
+    polygon: np.ndarray
+    classes: tuple[str, ...] | None
+    hold_s: float
+
+    def __init__(
+        self,
+        name: str,
+        polygon: ArrayLike,
+        classes: str | Iterable[str] | None = None,
+        hold_s: float = DEFAULT_HOLD_S,
+    ) -> None:
+        if not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= 64):
+            raise InputError(f"A zone's name must be 1 to 64 printable characters, not {name!r}.")
+        require_number("hold_s", hold_s, 0, 3600)
+        corners = _checked_corners(name, polygon)
+        vars(self).update(name=name, polygon=corners, classes=class_list(classes), hold_s=hold_s)
+
+    @classmethod
+    def parse(
+        cls, text: str, classes: str | Iterable[str] | None = None, hold_s: float = DEFAULT_HOLD_S
+    ) -> "Zone":
+        """A rectangle from "NAME=X1,Y1,X2,Y2", which gives two opposite corners."""
+        name, _, numbers = text.rpartition("=")
+        try:
+            x1, y1, x2, y2 = map(float, numbers.split(","))
+        except ValueError:
+            name = ""
+        if not name.strip():
+            raise InputError(
+                f"{text!r} is not a zone. Give NAME=X1,Y1,X2,Y2 in meters with decimal points, "
+                "as in ahead=0,-0.4,2,0.4."
+            )
+        return cls(name.strip(), [(x1, y1), (x2, y1), (x2, y2), (x1, y2)], classes, hold_s)
+
+    def touches(self, outline_m: np.ndarray) -> bool:
+        """Whether any part of another polygon, (k, 2), lies in the zone."""
+        own, other = self.polygon, outline_m.astype(np.float32)
+        if (other.min(axis=0) > own.max(axis=0)).any() or (other.max(axis=0) < own.min(axis=0)).any():
+            return False
+        return _holds(own, other[0]) or _holds(other, own[0]) or _edges_cross(own, other, touching=True)
+
+
+def _checked_corners(name: str, polygon: ArrayLike) -> np.ndarray:
+    try:
+        corners = np.array(polygon, np.float32)
+    except (TypeError, ValueError):
+        corners = np.empty(0, np.float32)
+    if corners.shape[1:] != (2,) or not 3 <= len(corners) <= MAX_CORNERS:
+        raise InputError(f"The zone {name} needs 3 to {MAX_CORNERS} corners, each as [x, y].")
+    if not (np.abs(corners) <= MAX_REACH_M).all():
+        raise InputError(f"The zone {name} must lie within {MAX_REACH_M} m. Give its corners in meters.")
+    if _edges_cross(corners, corners, touching=False):
+        raise InputError(f"The sides of the zone {name} cross. Give its corners in order around it.")
+    if cv2.contourArea(corners) < 1e-6:
+        raise InputError(f"The zone {name} has no area. Check its corners.")
+    return corners
+
+
+def _holds(polygon: np.ndarray, point: np.ndarray) -> bool:
+    return cv2.pointPolygonTest(polygon, point.tolist(), False) >= 0
+
+
+def _edges_cross(first: np.ndarray, second: np.ndarray, touching: bool) -> bool:
+    def straddling(edges: np.ndarray, others: np.ndarray) -> np.ndarray:
+        along, offsets = (np.roll(edges, -1, axis=0) - edges)[:, None], others - edges[:, None]
+        sides = np.sign(along[..., 0] * offsets[..., 1] - along[..., 1] * offsets[..., 0])
+        return np.abs(sides - np.roll(sides, -1, axis=1)) >= (1 if touching else 2)
+
+    return bool((straddling(first, second) & straddling(second, first).T).any())
+
+
+class _Sight:
+    """Where a camera sees the space over a zone: columns of samples, by pixel and by depth."""
+
+    def __init__(self, zone: Zone, mount: Mount, camera: Intrinsics, size_px: tuple[int, int]) -> None:
+        low, high = zone.polygon.min(axis=0), zone.polygon.max(axis=0)
+        grid = low + (np.indices((_GRID, _GRID)).reshape(2, -1).T + 0.5) / _GRID * (high - low)
+        floor = np.array([point for point in grid if _holds(zone.polygon, point)] or zone.polygon)
+        points = np.dstack(np.broadcast_arrays(floor[:, :1], floor[:, 1:], _HEIGHTS_M))
+        optical = (points - mount.matrix[:3, 3]) @ mount.matrix[:3, :3]
+        pixels = _project(camera, optical.reshape(-1, 3)).reshape(len(floor), -1, 2)
+        seen = (np.abs((pixels + 0.5) / size_px - 0.5) < 0.5 - _MARGIN).all(axis=2)
+        self.share = float(seen.any(axis=1).mean())
+        self._low = (seen.cumsum(axis=1) <= _LOW_SAMPLES)[seen]
+        self._columns, self._rows = pixels[seen].round().astype(np.intp).T
+        self._depths_m = optical[seen][:, 2]
+
+    def is_measured(self, depth_m: np.ndarray) -> bool:
+        measured_m = depth_m[self._rows, self._columns]
+        known = (measured_m > 0) & (measured_m < np.inf)
+        hidden = ~known | (measured_m < self._depths_m - _HIDING_M)
+        return 1 - known[self._low].mean() <= _MAX_BLIND_SHARE and hidden.mean() <= _MAX_HIDDEN_SHARE
+
+
+class ZoneWatch:
+    """What one camera knows of the zones. It has no word on those that lie outside its view."""
+
+    def __init__(self, zones: Sequence[Zone], mount: Mount | None) -> None:
+        self._zones = zones
+        self._states: dict[str, ZoneState] = {
+            zone.name: "unknown" for zone in zones if not mount or _Sight(zone, mount, *_WIDEST).share
+        }
+        self._lens: tuple | None = None
+        self._sights: list[_Sight] = []
+        self._occupied_s = dict.fromkeys(zones, -math.inf)
+        self._doubted_s = dict.fromkeys(zones, -math.inf)
+
+    def update(self, result: Result, now_s: float) -> None:
+        frame, found, mount = result.frame, result.found, result.mount
+        if mount is None or frame.intrinsics is None:
+            self._states = dict.fromkeys(self._states, "unknown")
+            return
+        if self._lens != (frame.intrinsics, frame.size_px):
+            self._sights = [_Sight(zone, mount, frame.intrinsics, frame.size_px) for zone in self._zones]
+            if self._lens is None:
+                self._tell_view(result.source)
+            self._lens = frame.intrinsics, frame.size_px
+        depth_m = frame.depth if "depth" in result.sensors and result.complete else None
+        labels, states = found.labels, dict[str, ZoneState]()
+        for zone, sight in zip(self._zones, self._sights, strict=True):
+            rows = [row for row, label in enumerate(labels) if zone.classes is None or label in zone.classes]
+            footprints = {row: result.shapes[row].footprint_m for row in rows}
+            if any(one is not None and zone.touches(one) for one in footprints.values()):
+                self._occupied_s[zone] = self._doubted_s[zone] = now_s
+            blind = bool(sight.share) and (depth_m is None or not sight.is_measured(depth_m))
+            # What was there may still be, so the hold starts again for as long as nothing can be seen.
+            if (blind and now_s - self._doubted_s[zone] <= zone.hold_s) or any(
+                one is None and zone.touches(_direction(found.boxes[row], frame.intrinsics, mount))
+                for row, one in footprints.items()
+            ):
+                self._doubted_s[zone] = now_s
+            if now_s - self._occupied_s[zone] <= zone.hold_s:
+                states[zone.name] = "occupied"
+            elif blind or now_s - self._doubted_s[zone] <= zone.hold_s:
+                states[zone.name] = "unknown"
+            elif sight.share:
+                states[zone.name] = "clear"
+        self._states = states
+
+    def opinion(self, trusted: bool) -> dict[str, ZoneState]:
+        """`trusted` is whether the camera still gives frames."""
+        return self._states if trusted else dict.fromkeys(self._states, "unknown")
+
+    def _tell_view(self, source: str | None) -> None:
+        shares = zip(self._zones, self._sights, strict=True)
+        seen = ", ".join(f"{sight.share:.0%} of {zone.name}" for zone, sight in shares)
+        logger.info("Of the zones, %s sees %s.", source, seen)
+
+
+def _project(camera: Intrinsics, points_m: np.ndarray) -> np.ndarray:
+    """The pixels of (n, 3) points. NaN behind the camera, and where the lens model folds back on itself."""
+    slopes, lens = points_m[:, :2] / np.maximum(points_m[:, 2:], 1e-6), (camera.matrix, camera.coefficients)
+    if camera.model == "fisheye":
+        pixels = cv2.fisheye.distortPoints(slopes[:, None], *lens)[:, 0]
+    else:
+        pixels = cv2.projectPoints(np.insert(slopes, 2, 1, axis=1), np.zeros(3), np.zeros(3), *lens)[0][:, 0]
+    true = np.isclose(camera.rays(pixels), slopes, rtol=0.01, atol=0.01).all(axis=1) & (points_m[:, 2] > 0)
+    return np.where(true[:, None], pixels, np.nan)
+
+
+def _direction(box: np.ndarray, camera: Intrinsics, mount: Mount) -> np.ndarray:
+    """The part of the floor over which the object in a box may be, when its distance is not known."""
+    slopes = camera.rays(box[[0, 1, 2, 1, 2, 3, 0, 3]].reshape(4, 2) - 0.5)
+    if not np.isfinite(slopes).all():
+        return 2 * MAX_REACH_M * np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
+    origin, rays = mount.matrix[:3, 3], np.c_[slopes, np.ones(4)] @ mount.matrix[:3, :3].T
+    lengths = np.full(4, 4.0 * MAX_REACH_M)
+    if origin[2] > _LOWEST_M:
+        lengths = np.minimum(lengths, (origin[2] - _LOWEST_M) / np.maximum(-rays[:, 2], 1e-9))
+    ends = np.vstack([origin, origin + rays * lengths[:, None]])[:, :2]
+    return cv2.convexHull(ends.astype(np.float32)).reshape(-1, 2)
+
+
+def combined(zones: Sequence[Zone], opinions: Sequence[dict[str, ZoneState]]) -> dict[str, ZoneState]:
+    """The worst that any camera says of each zone. One that no camera sees is unknown."""
+    order: list[ZoneState] = ["clear", "unknown", "occupied"]
+    return {
+        zone.name: max(
+            (one[zone.name] for one in opinions if zone.name in one), key=order.index, default="unknown"
+        )
+        for zone in zones
+    }
+
+
+def check_zones(zones: Sequence[Zone], reported: Sequence[str]) -> None:
+    """`reported` is the labels that the detector can give."""
+    if len(zones) > MAX_ZONES:
+        raise InputError(f"{len(zones)} zones are over the limit of {MAX_ZONES}.")
+    names = [zone.name for zone in zones]
+    for zone in zones:
+        if names.count(zone.name) > 1:
+            raise InputError(f"Two zones are called {zone.name}. Give each its own name.")
+        if absent := [label for label in zone.classes or () if label not in reported]:
+            raise InputError(
+                f"The zone {zone.name} watches for {absent[0]!r}, which the detector does not report. "
+                f"Choose from: {', '.join(reported)}."
+            )
