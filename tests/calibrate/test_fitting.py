@@ -3,8 +3,7 @@ import pytest
 from board_scenes import BASELINE_M, DISTORTION, MATRIX, POSES, picture, shots
 
 from rgbd_edge.calibrate.boards import Charuco, Chessboard, Corners
-from rgbd_edge.calibrate.fitting import View, collect_views, fit_rig
-from rgbd_edge.calibrate.previews import covered_cells
+from rgbd_edge.calibrate.fitting import View, collect_views, covered_cells, fit_rig
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.runtime.edges import depth_edges_picture
 

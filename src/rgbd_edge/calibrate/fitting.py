@@ -134,8 +134,8 @@ def _fault(board: Chessboard, view: View, previous: View | None, views: Views, m
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
-    """A rig, and how well it explains its views.
+class Calibration:
+    """A fitted camera or pair, and how well it explains its views. Print it for a summary.
 
     Attributes:
         error_px: The root mean square distance from each corner to its reprojection.
@@ -153,8 +153,45 @@ class Fit:
     focal_doubt: float
     dropped: dict[str, str]
 
+    @property
+    def coverage(self) -> list[float]:
+        """For each camera, the share of its picture in which corners were seen."""
+        cameras = enumerate(filter(None, (self.rig.first, self.rig.second)))
+        return [covered_cells(self.views, side, one.size_px or (1, 1)).mean() for side, one in cameras]
 
-def fit_rig(board: Chessboard, views: Views) -> Fit:
+    @property
+    def row_errors_px(self) -> np.ndarray | None:
+        """For a pair, how far apart the rows of each corner are after rectification."""
+        if not (self.rig.second and self.rig.second.size_px):
+            return None
+        view, rows = Rectification(self.rig, self.rig.second.size_px), []
+        for side, turn in enumerate((view.rotation, view.rotation @ self.rig.rotation.T)):
+            seen_px = np.concatenate([one.corners[side].points_px for one in self.views])
+            rays = np.insert(self.rig.pair()[side].rays(seen_px), 2, 1, axis=1) @ turn.T
+            rows.append(view.intrinsics.fy * rays[:, 1] / rays[:, 2])
+        return np.abs(rows[0] - rows[1])
+
+    def __str__(self) -> str:
+        lines = [
+            f"Views: {len(self.views)} used, {len(self.dropped)} dropped",
+            f"Reprojection error: {self.error_px:.3f} px RMS, worst view {self.view_errors_px.max():.3f} px",
+        ]
+        if (rows_px := self.row_errors_px) is not None:
+            lines += [
+                f"Row error after rectification: {rows_px.mean():.3f} px mean, worst {rows_px.max():.3f} px",
+                f"Baseline: {1000 * np.linalg.norm(self.rig.translation_m):.1f} mm",
+            ]
+        names = ("Left", "Right") if self.rig.second else ("Camera",)
+        cameras = filter(None, (self.rig.first, self.rig.second))
+        lines += [
+            f"{name}: fx {one.fx:.1f}, fy {one.fy:.1f}, cx {one.cx:.1f}, cy {one.cy:.1f}, "
+            f"coverage {share:.0%}"
+            for name, one, share in zip(names, cameras, self.coverage, strict=True)
+        ]
+        return "\n".join(lines)
+
+
+def fit_rig(board: Chessboard, views: Views) -> Calibration:
     """Fit, leaving out views that disagree with the rest. A fit that cannot be trusted is refused."""
     kept, dropped = list(views.taken), dict(views.dropped)
     while True:
@@ -174,20 +211,13 @@ def fit_rig(board: Chessboard, views: Views) -> Fit:
     return replace(fit, dropped=dropped)
 
 
-def row_errors_px(fit: Fit, rectification: Rectification) -> np.ndarray:
-    """For each corner of a stereo fit, how far apart its rows are in the two rectified pictures."""
-    matrix, turns = rectification.intrinsics.matrix, (np.eye(3), fit.rig.rotation.T)
-    rows = []
-    for side, (lens, turn) in enumerate(zip(fit.rig.pair(), turns, strict=True)):
-        seen_px = np.concatenate([view.corners[side].points_px for view in fit.views])[:, None]
-        moved_px = cv2.undistortPoints(
-            seen_px, lens.matrix, lens.coefficients, R=rectification.rotation @ turn, P=matrix
-        )
-        rows.append(moved_px.reshape(-1, 2)[:, 1])
-    return np.abs(rows[0] - rows[1])
+def covered_cells(views: Sequence[View], side: int, size_px: tuple[int, int]) -> np.ndarray:
+    """Which cells of an 8x6 grid over one camera's picture held a corner."""
+    x, y = np.concatenate([view.corners[side].points_px for view in views]).T
+    return np.histogram2d(y, x, (6, 8), [(0, size_px[1]), (0, size_px[0])])[0] > 0
 
 
-def _fit_once(board: Chessboard, views: list[View], size_px: tuple[int, int]) -> Fit:
+def _fit_once(board: Chessboard, views: list[View], size_px: tuple[int, int]) -> Calibration:
     points_m = [board.points_m(view.corners[0].ids) for view in views]
     seen = [[view.corners[side].points_px for view in views] for side in range(len(views[0].corners))]
     flags = 0
@@ -207,7 +237,9 @@ def _fit_once(board: Chessboard, views: list[View], size_px: tuple[int, int]) ->
         )  # fmt: skip
         left, right = _lens(lenses[0], lenses[1], size_px), _lens(lenses[2], lenses[3], size_px)
         rig = Rig(left, right, rotation, translation_m.ravel())
-    return Fit(rig, list(views), error_px, errors_px.reshape(len(views), -1).max(axis=1), tilt_deg, doubt, {})
+    return Calibration(
+        rig, list(views), error_px, errors_px.reshape(len(views), -1).max(axis=1), tilt_deg, doubt, {}
+    )
 
 
 def _fit_camera(points_m: list, points_px: list, size_px: tuple[int, int], flags: int) -> Any:
@@ -241,7 +273,7 @@ def _check_count(kept: list[View], dropped: dict[str, str]) -> None:
         )
 
 
-def _check_fit(fit: Fit, size_px: tuple[int, int]) -> None:
+def _check_fit(fit: Calibration, size_px: tuple[int, int]) -> None:
     limit_px = _MAX_ERROR_PX * max(1.0, size_px[0] / 1280)
     if not fit.error_px <= limit_px:
         raise InputError(

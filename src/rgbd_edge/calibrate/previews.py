@@ -6,19 +6,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from rgbd_edge.calibrate.fitting import View
+from rgbd_edge.calibrate.fitting import View, covered_cells
 from rgbd_edge.calibrate.rectification import Rectification
+from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.core.files import write_atomic
-from rgbd_edge.core.frame import Intrinsics
 
-_GRID = (8, 6)  # columns and rows of the cells that coverage counts
 _GREEN = (40, 220, 90)
-
-
-def covered_cells(views: Sequence[View], side: int, size_px: tuple[int, int]) -> np.ndarray:
-    """Which cells of a grid over one camera's picture held a corner."""
-    x, y = np.concatenate([view.corners[side].points_px for view in views]).T
-    return np.histogram2d(y, x, _GRID[::-1], [(0, size_px[1]), (0, size_px[0])])[0] > 0
 
 
 def coverage_picture(views: Sequence[View], pictures: Sequence[np.ndarray]) -> np.ndarray:
@@ -36,14 +29,11 @@ def coverage_picture(views: Sequence[View], pictures: Sequence[np.ndarray]) -> n
     return np.hstack(panels)
 
 
-def undistorted_picture(lens: Intrinsics, picture: np.ndarray) -> np.ndarray:
-    """Before and after, side by side."""
-    return np.hstack([picture, cv2.undistort(picture, lens.matrix, lens.coefficients)])
-
-
-def rectified_picture(rectification: Rectification, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """The pair side by side under level lines, which should cross the same things in both."""
-    picture = np.hstack(rectification.rectify(left, right))
+def rectified_picture(rig: Rig, pictures: Sequence[np.ndarray]) -> np.ndarray:
+    """A pair under level lines, which should cross the same things in both; or one before and after."""
+    if rig.first and not rig.second:
+        return np.hstack([pictures[0], cv2.undistort(pictures[0], rig.first.matrix, rig.first.coefficients)])
+    picture = np.hstack(Rectification(rig, pictures[0].shape[1::-1]).rectify(*pictures))
     gap = max(1, len(picture) // 16)
     picture[gap // 2 :: gap] = _GREEN
     return picture

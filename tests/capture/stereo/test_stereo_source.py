@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rgbd_edge.capture import video
-from rgbd_edge.capture.stereo.pairs import kitti_pairs, open_pairs
+from rgbd_edge.capture.stereo.pairs import Pairs, kitti_pairs
 from rgbd_edge.core.errors import CameraError, InputError
 from rgbd_edge.core.progress import collecting_laps
 from rgbd_edge.sources import open_source
@@ -36,7 +36,7 @@ def test_a_folder_gives_rgb_and_meters_and_counts_lone_images(stereo_folder, ste
 def test_pairs_by_name_need_no_calibration_but_depth_does(tmp_path, stereo_wall):
     for name in ("left10", "right10", "left2", "right2"):
         cv2.imwrite(str(tmp_path / f"{name}.png"), stereo_wall[0])
-    assert [pair[1] for pair in open_pairs(tmp_path)] == ["left2", "left10"]
+    assert [pair[1] for pair in Pairs(str(tmp_path), {})] == ["left2", "left10"]
     with pytest.raises(InputError, match="`calibration`"):
         open_source(tmp_path)
 
@@ -155,7 +155,7 @@ def test_cameras_are_live_and_released(cameras, stereo_folder, stereo_wall, name
 @pytest.mark.parametrize("fault", ["was lost", "sent nothing"])
 def test_a_failing_camera_is_a_camera_error(cameras, monkeypatch, fault):
     monkeypatch.setattr(video, "STALL_S", 0.4)
-    with open_pairs("stereo:0,1") as pairs:
+    with Pairs("stereo:0,1", {}) as pairs:
         next(pairs)
         cameras[1].fault = fault
         with pytest.raises(CameraError, match=f"Camera 1 {fault}"):

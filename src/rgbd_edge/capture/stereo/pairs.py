@@ -132,11 +132,6 @@ class Pairs(Reader[RawPair]):
         self._open.close()
 
 
-def open_pairs(source: str | Path, options: SourceOptions | None = None) -> Pairs:
-    """`source` is a stereo source as on the command line, where the prefix "stereo:" is optional."""
-    return Pairs(str(source), options or {})
-
-
 def stereo_inputs(source: str) -> list[str]:
     """The one or two cameras, files or folders that `source` names."""
     text = source.removeprefix(PREFIX)

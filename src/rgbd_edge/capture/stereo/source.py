@@ -7,12 +7,13 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from rgbd_edge.calibrate.fields import naming
 from rgbd_edge.calibrate.rectification import Rectification
 from rgbd_edge.calibrate.rig_files import read_rig
 from rgbd_edge.capture.options import SourceOptions
 from rgbd_edge.capture.source import Source
 from rgbd_edge.capture.stereo.matching import StereoDepth, check_settings, to_gray
-from rgbd_edge.capture.stereo.pairs import open_pairs, stereo_paths
+from rgbd_edge.capture.stereo.pairs import Pairs, stereo_paths
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.progress import SETUP, lap
@@ -30,7 +31,7 @@ class StereoSource(Source):
         self._quality, self._nearest_m = options.get("stereo_quality") or "default", options.get("nearest_m")
         check_settings(self._quality, self._nearest_m)
         self._options = options
-        self._pairs = open_pairs(source, options)
+        self._pairs = Pairs(source, options)
         try:
             self._rig_path = self._calibration()
             self._rig = read_rig(self._rig_path)
@@ -56,10 +57,8 @@ class StereoSource(Source):
     def _prepare(self, path: Path, size_px: tuple[int, int]) -> tuple[Rectification, StereoDepth]:
         if path != self._rig_path:
             self._rig_path, self._rig = path, read_rig(path)
-        try:
+        with naming(path):
             view = Rectification(self._rig, size_px)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from error
         return view, StereoDepth(view.intrinsics, view.baseline_m, size_px, self._quality, self._nearest_m)
 
     def _frames(self) -> Iterator[Frame]:
