@@ -120,7 +120,7 @@ class Frame:
         depth: (H, W) float32, meters along the optical axis, aligned to `color`. Zero marks a missing
             value; negative, NaN and infinite values count as missing too.
         intrinsics: Of the color camera. Without them, detections have no position.
-        timestamp_s: Capture time on the source's clock.
+        timestamp_s: Capture time on the source's clock, or None where no real time is known.
         name: The file's stem, for frames that came from a file.
         frame_id: What ROS calls the color camera's optical frame, for frames that came from ROS.
         stamp_ns: Their header's exact stamp, which a float cannot hold.
@@ -129,7 +129,7 @@ class Frame:
     color: np.ndarray | None = None
     depth: np.ndarray | None = None
     intrinsics: Intrinsics | None = None
-    timestamp_s: float = 0.0
+    timestamp_s: float | None = None
     name: str | None = None
     frame_id: str | None = None
     stamp_ns: int | None = None
