@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import TYPE_CHECKING
@@ -126,6 +127,7 @@ class Capture:
     Attributes:
         pace: Play files no faster than they were captured.
         patient: Keep trying a camera that is absent at the start. `absent` then holds the reason.
+        decoder: Runs the reads, in place of this source's own thread.
         survey: Gets the first few frames, before any is delivered.
     """
 
@@ -138,6 +140,7 @@ class Capture:
         self._opener, self._deliver, self._recovery = opener, deliver, recovery
         self.pace = self.patient = False
         self.survey: Callable[[list[Frame]], None] | None = None
+        self.decoder: Executor | None = None
         self.absent: BaseException | None = None
         self.source: Source | None = None  # as it was first opened
         self._period_s = MAX_SILENCE_S
@@ -248,7 +251,7 @@ class Capture:
         due_s, stamp_s = 0.0, None
         while not (session.given_up or self.stopped.is_set()):
             asked_s = session.waiting_since_s = time.monotonic()
-            frame = next(frames, None)
+            frame = self.decoder.submit(next, frames, None).result() if self.decoder else next(frames, None)
             session.waiting_since_s = None
             if frame is None or session.given_up:
                 return

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -233,6 +234,9 @@ class Pipeline:
                 outlet.channel.close(discard or outlet.newest_only)
             join(writers, by_s)
         join([*self._readers, self._worker], _CLOSED_S)
+        for feed in self._feeds:
+            if feed.capture.decoder:
+                feed.capture.decoder.shutdown(wait=False)
         if failures := self._failures + self._lost:
             raise failures[0]
         for outlet in self._all_outlets:
@@ -321,6 +325,11 @@ class Pipeline:
         self._check_outputs()
         live = any(capture.live for capture in captures)
         self._turns.strict = not (live or self._pace)
+        if len(files := [capture for capture in captures if not capture.live]) > 1:
+            # Each thread that decodes keeps its own scratch memory, so recordings share one.
+            decoder = ThreadPoolExecutor(1, "rgbd-decode")
+            for capture in files:
+                capture.decoder = decoder
         for feed in self._feeds:
             feed.capture.pace = self._pace or live  # files beside a camera must not crowd it out
             if feed.capture.live and self._detector:
