@@ -39,10 +39,13 @@ from .runtime.edges import draw_depth_edges as draw_depth_edges
 from .runtime.locate import locate as locate
 from .runtime.locate import measure as measure
 from .runtime.mount import Mount as Mount
+from .runtime.pipeline import CameraConfig as CameraConfig
 from .runtime.pipeline import Pipeline as Pipeline
+from .runtime.pipeline import Recovery as Recovery
 from .runtime.result import Result as Result
 from .runtime.result import Stats as Stats
 from .runtime.tracker import Tracker as Tracker
+from .runtime.zones import Zone as Zone
 from .sources import list_cameras as list_cameras
 from .sources import open_source as open_source
 from .train.fit import fit as fit

@@ -53,6 +53,10 @@ def atomic_path(path: Path) -> Iterator[Path]:
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
         scratch.replace(path)
+    except OSError as error:
+        if error.errno and error.filename in (None, scratch, str(scratch)):  # a full disk names no file
+            error.filename = str(path)
+        raise
     finally:
         scratch.unlink(missing_ok=True)
 
