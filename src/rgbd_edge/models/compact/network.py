@@ -24,6 +24,7 @@ _DEPTH_CHANNELS = (16, 32, 64)  # after stages 2 to 4; before them, depth is onl
 _COLOR_SCALE = 1 / 255
 _GENERIC_STAGES = 2
 _FINE_STAGE = 3
+_MOST_BLOCKS = 8
 LEVELS = range(len(_COLOR_CHANNELS))
 _BLUE_M, _RED_M = 0.25, 64.0  # from a wrist camera to a street
 _SLOPE_GAIN = 40.0  # a 45 degree surface comes to about 0.3, and a 5% step to 0.96
@@ -39,6 +40,7 @@ class Options(msgspec.Struct, forbid_unknown_fields=True):
     width: float = 1.0  # the share of the backbone's hidden channels
     fuse_activation: bool = False
     depth_colors: bool = False
+    blocks: int = 0  # residual blocks in the pyramid, at each of the strides 16 and 32
 
 
 class Compact(Network):
@@ -60,6 +62,8 @@ class Compact(Network):
             raise InputError(f"compact needs sides that are multiples of 32, not {spec.size_px}.")
         if not 0 < options.width <= 1:
             raise InputError(f"compact's width must be above 0 and at most 1, not {options.width:g}.")
+        if not 0 <= options.blocks <= _MOST_BLOCKS:
+            raise InputError(f"compact has from 0 to {_MOST_BLOCKS} blocks, not {options.blocks}.")
         stages = {str(n): stage for n, stage in enumerate(_color_stages(pretrained), 1)}
         for hidden in hidden_channels(stages):
             keep_channels(hidden, torch.arange(scaled_channels(hidden.reader.in_channels, options.width)))
@@ -81,7 +85,7 @@ class Compact(Network):
                     if spec.uses_color
                     else conv_block(depth, color, 1)
                 )
-        self.pyramid = Pyramid(*_COLOR_CHANNELS[_FINE_STAGE:])
+        self.pyramid = Pyramid(_COLOR_CHANNELS[_FINE_STAGE], _COLOR_CHANNELS[-1], options.blocks)
         self.decode = Decoder(len(spec.labels))
 
     def generic_layers(self) -> list[nn.Module]:
@@ -209,12 +213,26 @@ class LogColors(nn.Module):
         return jet(share, depth_m)
 
 
+class _Residual(nn.Module):
+    """It starts as the identity, so that it can be added to a trained network."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        last_norm = nn.BatchNorm2d(channels)
+        nn.init.zeros_(last_norm.weight)
+        last = nn.Conv2d(channels, channels, 3, padding=1, bias=False)
+        self.branch = nn.Sequential(conv_block(channels, channels), last, last_norm)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return F.relu(features + self.branch(features), inplace=True)
+
+
 class Pyramid(nn.Module):
     """Features at strides 8 and 16 to one map for each of `STRIDES_PX`."""
 
     widths = (_FINE_WIDTH, _WIDTH, _WIDTH)
 
-    def __init__(self, fine_channels: int, coarse_channels: int) -> None:
+    def __init__(self, fine_channels: int, coarse_channels: int, blocks: int) -> None:
         super().__init__()
         self.context = nn.Sequential(
             conv_block(coarse_channels, _WIDTH, stride=2), conv_block(_WIDTH, _WIDTH)
@@ -226,10 +244,12 @@ class Pyramid(nn.Module):
         self.tower8 = separable_block(_FINE_WIDTH)
         self.tower16 = conv_block(_WIDTH, _WIDTH)
         self.tower32 = conv_block(_WIDTH, _WIDTH)
+        self.blocks16 = nn.Sequential(*(_Residual(_WIDTH) for _ in range(blocks)))
+        self.blocks32 = nn.Sequential(*(_Residual(_WIDTH) for _ in range(blocks)))
 
     def forward(self, fine: Tensor, coarse: Tensor) -> list[Tensor]:
-        at32 = self.context(coarse)
-        at16 = self.merge16(self.lateral16(coarse) + F.interpolate(at32, scale_factor=2.0))
+        at32 = self.blocks32(self.context(coarse))
+        at16 = self.blocks16(self.merge16(self.lateral16(coarse) + F.interpolate(at32, scale_factor=2.0)))
         at8 = self.lateral8(fine) + F.interpolate(self.narrow16(at16), scale_factor=2.0)
         return [self.tower8(at8), self.tower16(at16), self.tower32(at32)]
 
