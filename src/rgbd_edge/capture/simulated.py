@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import count
 
 from rgbd_edge.capture.options import SourceOptions
-from rgbd_edge.capture.simulation import render_scene
+from rgbd_edge.capture.simulation import render_any
 from rgbd_edge.capture.simulation.clip import render_clip
 from rgbd_edge.capture.source import NOMINAL_RATE_HZ, Source
 from rgbd_edge.core.errors import InputError
@@ -13,7 +13,7 @@ from rgbd_edge.core.frame import Frame
 
 FIRST_SEED = 3_000_000_000  # datasets draw from below, so no model has seen these scenes
 SIZE_PX = (640, 480)
-FIRST_CLIP_SEED = FIRST_SEED + 1  # its objects stand apart, which reads well in a demo
+FIRST_CLIP_SEED = FIRST_SEED + 52  # all that is in it stands apart, which reads well in a demo
 CLIP_FRAMES = 120
 CLIP_GAP_S = 1.5  # longer than a track lasts unseen
 
@@ -42,7 +42,7 @@ def _clips() -> Iterator[Frame]:
 
 
 def _stills() -> Iterator[Frame]:
-    scenes = (render_scene(seed, SIZE_PX) for seed in count(FIRST_SEED))
+    scenes = (render_any(seed, SIZE_PX) for seed in count(FIRST_SEED))
     # Empty scenes teach a model, but in a demo they look like a fault.
     for index, scene in enumerate(scene for scene in scenes if len(scene.boxes)):
         yield replace(scene.frame, timestamp_s=index / NOMINAL_RATE_HZ)

@@ -7,11 +7,12 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from rgbd_edge.capture.simulation.camera import draw_camera
+from rgbd_edge.capture.simulation.camera import across_table_camera
 from rgbd_edge.capture.simulation.geometry import turn
-from rgbd_edge.capture.simulation.layout import arrange
-from rgbd_edge.capture.simulation.room import furnish
+from rgbd_edge.capture.simulation.objects import PERSON
 from rgbd_edge.capture.simulation.scene import photograph
+from rgbd_edge.capture.simulation.table_layout import arrange
+from rgbd_edge.capture.simulation.table_room import surround
 from rgbd_edge.core.frame import Frame, Intrinsics
 
 MIN_OBJECTS, MAX_OBJECTS = 4, 9
@@ -20,16 +21,19 @@ _PAN, _TILT = 0.085, 0.025  # how far the middle of the view swings, in frame wi
 
 
 def render_clip(seed: int, size_px: tuple[int, int], frames: int) -> Iterator[Frame]:
-    """One figure of eight, with no timestamps. Empty where the seed's scene has too few or many objects."""
+    """One figure of eight, with no timestamps. Empty unless it shows a few objects and a person."""
     rng = np.random.default_rng([1, seed])
-    camera = draw_camera(rng)
+    camera = across_table_camera(rng)
     objects = arrange(rng, float(np.linalg.norm(camera.position_m)) / camera.focal)
-    if not (MIN_OBJECTS <= len(objects) <= MAX_OBJECTS and camera.focal >= 0.75):  # wider would see the edge
+    if not MIN_OBJECTS <= len(objects) <= MAX_OBJECTS:
         return
     wide_px = round(size_px[0] * _WIDER), round(size_px[1] * _TALLER)
     wide = replace(camera, focal=camera.focal * size_px[0] / wide_px[0])
-    scene = photograph(rng, wide, objects, furnish(rng, objects, camera.position_m), wide_px)
-    if np.count_nonzero(~scene.ignored) < MIN_OBJECTS:
+    room, _ = surround(rng, objects, camera.position_m, visited=True)
+    scene = photograph(rng, wide, objects, room, wide_px)
+    people = scene.kinds == PERSON
+    person_share = np.isin(scene.instances, np.flatnonzero(people) + 1).mean()
+    if np.count_nonzero(~scene.ignored & ~people) < MIN_OBJECTS or person_share < 0.015:
         return
     for index in range(frames):
         phase = 2 * math.pi * index / frames

@@ -7,14 +7,18 @@ from dataclasses import replace
 import numpy as np
 
 from rgbd_edge.capture.simulation.chance import Rng, log_uniform, pick
-from rgbd_edge.capture.simulation.geometry import Body, Part, cuboid, turn
-from rgbd_edge.capture.simulation.materials import Material, pale_color, plain, printed
+from rgbd_edge.capture.simulation.geometry import SAME, Body, Part, circle, cuboid, cushion, lathe, tube, turn
+from rgbd_edge.capture.simulation.materials import (
+    Material,
+    dark_color,
+    fabric,
+    glass,
+    pale_color,
+    plain,
+    printed,
+)
 
 QUARTER = math.pi / 2
-
-
-def _lathe(material: Material, *profile: tuple[float, float], bulge: float = 0.0) -> Part:
-    return Part(material, np.zeros(3), profile=profile, bulge=bulge)
 
 
 def _finish(rng: Rng, print_share: float) -> Material:
@@ -30,6 +34,8 @@ def _box(rng: Rng) -> list[Part]:
 
 def _book(rng: Rng) -> list[Part]:
     width, thickness, height = rng.uniform((0.11, 0.014, 0.17), (0.2, 0.05, 0.28))
+    if rng.random() < 0.25:  # a magazine, too flat for depth to show
+        thickness = 0.005
     cover = _finish(rng, 0.8)
     pages = cuboid(plain(rng, pale_color(rng)), (width, thickness - 0.004, height + 0.001), (0.001, 0, 0))
     return [cuboid(cover, (width, thickness, height)), pages]
@@ -42,22 +48,22 @@ def _can(rng: Rng) -> list[Part]:
     label = _finish(rng, 0.85)
     lid, rim, seam = label if tin else plain(rng), radius * 1.03, height - rng.uniform(0.003, 0.02)
     return [
-        _lathe(label, (0, 0), (radius, 0), (radius, seam)),
-        _lathe(lid, (rim, seam), (rim, height), (0, height)),
+        lathe(label, (0, 0), (radius, 0), (radius, seam)),
+        lathe(lid, (rim, seam), (rim, height), (0, height)),
     ]
 
 
 def _bottle(rng: Rng) -> list[Part]:
     radius, waist, shoulder, neck = rng.uniform((0.025, 0.08, 0.015, 0.011), (0.048, 0.2, 0.08, 0.022))
-    glass, top = plain(rng), waist + shoulder
+    shell, top = plain(rng), waist + shoulder
     cap = top + rng.uniform(0.015, 0.05)
     parts = [
-        _lathe(printed(rng) if rng.random() < 0.8 else glass, (0, 0), (radius, 0), (radius, waist)),
-        _lathe(glass, (radius, waist), (neck, top), bulge=0.3),
-        _lathe(plain(rng), (neck, top), (neck, cap), (0, cap)),
+        lathe(printed(rng) if rng.random() < 0.8 else shell, (0, 0), (radius, 0), (radius, waist)),
+        lathe(shell, (radius, waist), (neck, top), bulge=0.3),
+        lathe(plain(rng), (neck, top), (neck, cap), (0, cap)),
     ]
     squeeze = np.diag([1, pick(rng, (1, 1, 0.6)), 1])
-    return [replace(part, axes=squeeze) for part in parts]
+    return [part.moved(squeeze) for part in parts]
 
 
 def _vessel(rng: Rng, outside: Material, foot: float, rim: float, height: float, bulge: float) -> list[Part]:
@@ -65,15 +71,15 @@ def _vessel(rng: Rng, outside: Material, foot: float, rim: float, height: float,
     inside = outside if not outside.palette and rng.random() < 0.7 else plain(rng, pale_color(rng))
     hollow = ((rim, height), (rim - wall, height), (foot - wall, wall), (0, wall))
     return [
-        _lathe(outside, (0, 0), (foot, 0), (rim, height), bulge=bulge),
-        _lathe(inside, *hollow, bulge=bulge),
+        lathe(outside, (0, 0), (foot, 0), (rim, height), bulge=bulge),
+        lathe(inside, *hollow, bulge=bulge),
     ]
 
 
 def _handle(material: Material, reach: float, center_m: tuple[float, ...], axes: np.ndarray) -> Part:
-    inner = reach - 0.008
-    band = ((inner, -0.006), (reach, -0.006), (reach, 0.006), (inner, 0.006), (inner, -0.006))
-    return Part(material, np.array(center_m), profile=band, halved=True, axes=axes)
+    section = circle(6)[:, [0, 2, 1]] * (0.005, 0, -0.007) + (reach - 0.004, 0, 0)
+    rings = np.array([section @ turn(2, angle).T for angle in np.linspace(-QUARTER, QUARTER, 9)])
+    return tube(material, rings).moved(axes, center_m)
 
 
 def _mug(rng: Rng) -> list[Part]:
@@ -100,16 +106,16 @@ def _pot(rng: Rng) -> list[Part]:
     if rng.random() < 0.6:
         lip = rim + rng.uniform(0.003, 0.01)
         parts.append(
-            _lathe(outside, (rim, height - 0.008), (lip, height - 0.008), (lip, height), (rim, height))
+            lathe(outside, (rim, height - 0.008), (lip, height - 0.008), (lip, height), (rim, height))
         )
     for side in pick(rng, ((), (1, -1), (1, -1))):
         center = (side * (rim - 0.003), 0, height - 0.008)
-        parts.append(_handle(outside, 0.028, center, np.diag([side, 1.0, 1])))
+        parts.append(_handle(outside, 0.028, center, np.diag([side, side, 1.0])))
     return parts
 
 
 def _blob(material: Material, radius: float, stretch: np.ndarray) -> Part:
-    return replace(_lathe(material, (0, -radius), (0, radius), bulge=1), axes=np.diag(stretch))
+    return lathe(material, (0, -radius), (0, radius), bulge=1).moved(np.diag(stretch))
 
 
 def _ball(rng: Rng) -> list[Part]:
@@ -120,19 +126,21 @@ def _ball(rng: Rng) -> list[Part]:
 def _compound(rng: Rng) -> list[Part]:
     """Tools, toys and bags: lumps and bars that grow out of one another."""
     material, size = _finish(rng, 0.45), rng.uniform(0.035, 0.075)
+    if rng.random() < 0.25:
+        return [cushion(rng, pick(rng, (material, fabric(rng))), rng.uniform(0.06, 0.22, 3), lumps=0.07)]
     parts, center = [], np.zeros(3)
     for index in range(rng.integers(2, 5)):
         stretch = rng.uniform((0.9, 0.4, 0.35), (1.7, 1, 0.9))
         skin = material if rng.random() < 0.75 else plain(rng)
-        part = _blob(skin, size, stretch) if rng.random() < 0.6 else cuboid(skin, tuple(stretch * size * 1.6))
+        part = _blob(skin, size, stretch) if rng.random() < 0.6 else cuboid(skin, stretch * size * 1.6)
         pose = turn(2, rng.uniform(0, 6.3)) @ turn(1, rng.normal(0, 0.7) if index else 0)
-        parts.append(replace(part, axes=pose @ part.axes, center_m=center))
+        parts.append(part.moved(pose, center))
         center = center + pose[:, 0] * size * stretch[0] * 0.7
         size *= rng.uniform(0.65, 0.95)
     return parts
 
 
-_UP, _FLAT, _SIDE, _OVER = np.eye(3), turn(0, -QUARTER), turn(1, QUARTER), turn(0, math.pi)
+_UP, _FLAT, _SIDE, _OVER = SAME, turn(0, -QUARTER), turn(1, QUARTER), turn(0, math.pi)
 _FAMILIES: dict[str, tuple[Callable[[Rng], list[Part]], tuple[np.ndarray, ...]]] = {
     "box": (_box, (_UP, _UP, _SIDE, _SIDE, _FLAT, _FLAT)),
     "book": (_book, (_FLAT, _FLAT, _UP)),
@@ -144,23 +152,20 @@ _FAMILIES: dict[str, tuple[Callable[[Rng], list[Part]], tuple[np.ndarray, ...]]]
     "ball": (_ball, (_UP, _FLAT)),
     "compound": (_compound, (_UP, _UP, _SIDE)),
 }
-KINDS = tuple(_FAMILIES)
+OBJECT_KINDS = tuple(_FAMILIES)
+KINDS = (*OBJECT_KINDS, "person")
+PERSON = KINDS.index("person")
 
 
 def draw_object(rng: Rng, name: str, scale: float, upright: bool = False) -> Body:
     """An object of the family `name`, at rest on the origin."""
     build, poses = _FAMILIES[name]
-    body = Body.of(build(rng), KINDS.index(name))
-    pose = _UP if upright else pick(rng, poses)
-    if scale != 1:
-        parts = [
-            replace(
-                part,
-                center_m=part.center_m * scale,
-                half_m=part.half_m * scale,
-                profile=tuple((r * scale, z * scale) for r, z in part.profile),
-            )
-            for part in body.parts
-        ]
-        body = Body(tuple(parts), body.hull_m * scale, body.kind)
-    return body.resting(pose)
+    parts = [part.moved(SAME * scale) for part in build(rng)]
+    # What a depth camera misses, so that only color shows it.
+    if name in ("bottle", "mug", "bowl") and rng.random() < 0.05:
+        clear = glass(rng)
+        parts = [replace(part, material=clear) for part in parts]
+    elif rng.random() < 0.02:
+        black = replace(plain(rng, dark_color(rng)), echo=rng.uniform(0, 0.3))
+        parts = [replace(part, material=black) for part in parts]
+    return Body.of(parts, KINDS.index(name)).resting(_UP if upright else pick(rng, poses))

@@ -7,11 +7,11 @@ import numpy as np
 
 from rgbd_edge.capture.simulation.chance import Rng, log_uniform, pick, smooth_noise
 
-DESIGNS, PHOTOS, GRAINS = 512, 256, 96
+DESIGNS, PHOTOS, COLLAGES, GRAINS = 512, 256, 512, 224
 DESIGN_PX, STRIP_PX, GRAIN_PX = 128, 48, 256
 PHOTO, BASE, ACCENT, INK, WHITE, BLACK, SPOT = range(7)
-WOOD, PLAIN, TILES, CLOTH, PLANKS, STONE = range(6)
-GRAIN_STYLES = 6
+WOOD, PLAIN, TILES, CLOTH, PLANKS, STONE, FOLDS = range(7)
+GRAIN_STYLES = 7
 
 
 def _words(rng: Rng, count: int) -> str:
@@ -123,10 +123,29 @@ def grain(index: int) -> np.ndarray:
             value += np.sign(np.sin(axis * np.pi / pick(rng, (2, 4, 8, 16, 32)) + 0.1)) * rng.uniform(0.2, 1)
     elif style == STONE:
         value += sum(rng.uniform(0.1, 0.7) * noise(n, n) for n in (8, 20, 50, 128))
+    elif style == FOLDS:
+        for cells in ((9, 3), (4, 10), (14, 12)):
+            value += (np.sqrt(np.abs(noise(*cells))) - 0.8) * rng.uniform(0.3, 1.6)
     return np.clip(128 + 36 * value, 0, 255).astype(np.uint8)
 
 
 @cache
-def white_noise() -> np.ndarray:
-    """Unit Gaussian noise to cut windows from, which is far faster than drawing it anew."""
-    return np.random.default_rng(4).standard_normal((512, 512), np.float32)
+def collage(index: int) -> np.ndarray:
+    """Bars, blobs and lines of all sizes and colors, as on shelves, pin boards, rugs and printed cloth."""
+    rng = np.random.default_rng([5, index])
+    colors = rng.uniform(0, 1, (pick(rng, (3, 5, 30)), 1)) ** 1.3 * 255
+    colors = colors * np.exp(rng.normal(0, rng.uniform(0.05, 0.5), (len(colors), 3)))
+    image = np.full((DESIGN_PX, DESIGN_PX, 3), colors[0].clip(0, 255), np.uint8)
+    roundness, tilt, largest_px = rng.random(), pick(rng, (0, 5, 90)), rng.uniform(10, 60)
+    for side_px in np.sort(3 * (largest_px / 3) ** rng.random(150) ** 1.5)[::-1]:
+        x, y, stretch, shape = rng.random(4).tolist()
+        sides = side_px * 4 ** (stretch - 0.5), side_px / 4 ** (stretch - 0.5)
+        patch, color = (
+            ((x * DESIGN_PX, y * DESIGN_PX), sides, rng.normal(0, tilt)),
+            pick(rng, colors).tolist(),
+        )
+        if shape < roundness:
+            cv2.ellipse(image, patch, color, -1)
+        else:
+            cv2.fillConvexPoly(image, cv2.boxPoints(patch).astype(np.int32), color)
+    return image

@@ -7,13 +7,19 @@ import cv2
 import numpy as np
 
 from rgbd_edge.capture.simulation.chance import Rng, log_uniform, pick
-from rgbd_edge.capture.simulation.geometry import Body, turn
-from rgbd_edge.capture.simulation.objects import KINDS, draw_object
+from rgbd_edge.capture.simulation.geometry import SAME, Body, turn
+from rgbd_edge.capture.simulation.objects import KINDS, OBJECT_KINDS, draw_object
 
 _BOXES = ("box",) * 12 + ("book",)
 _ROUND = ("can", "can", "can", "mug", "mug", "mug", "bowl", "bowl", "pot", "pot", "bottle")
-_THEMES = (_BOXES, _BOXES, _ROUND, _BOXES + _ROUND, _BOXES + _ROUND + KINDS, (*KINDS, "compound", "box"))
-_SAME = np.eye(3)
+_THEMES = (
+    _BOXES,
+    _BOXES,
+    _ROUND,
+    _BOXES + _ROUND,
+    _BOXES + _ROUND + OBJECT_KINDS,
+    (*OBJECT_KINDS, "compound", "box"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +33,7 @@ class _Placed:
 
 
 def _footprint(body: Body) -> np.ndarray:
-    return cv2.convexHull(body.hull_m[:, :2].astype(np.float32))[:, 0]
+    return cv2.convexHull(body.vertices_m[:, :2].astype(np.float32))[:, 0]
 
 
 def _under(footprint_m: np.ndarray, placed: list[_Placed]) -> list[_Placed]:
@@ -56,7 +62,7 @@ def _beside(rng: Rng, body: Body, anchor: _Placed, placed: list[_Placed], angle:
         if not _under(footprint + spot - way * step_m, placed):
             spot = spot - way * step_m
     gapped = spot + way * pick(rng, (0.0, 0.0, 0.02, rng.uniform(0, 0.12)))
-    return body.moved(_SAME, np.array([*(spot if _under(footprint + gapped, placed) else gapped), 0]))
+    return body.moved(SAME, np.array([*(spot if _under(footprint + gapped, placed) else gapped), 0]))
 
 
 def _stacked(rng: Rng, body: Body, anchor: _Placed, placed: list[_Placed]) -> Body | None:
@@ -64,32 +70,34 @@ def _stacked(rng: Rng, body: Body, anchor: _Placed, placed: list[_Placed]) -> Bo
     base = max(_under(_footprint(body) + spot, placed), key=lambda other: other.top_m, default=anchor)
     steady = cv2.pointPolygonTest(base.footprint_m, spot.tolist(), False) > 0
     steady &= cv2.contourArea(_footprint(body)) < 3.5 * cv2.contourArea(base.footprint_m)
-    if not (base.bears and steady) or base.top_m + body.hull_m[:, 2].max() > 0.42:
+    if not (base.bears and steady) or base.top_m + body.vertices_m[:, 2].max() > 0.42:
         return None
-    return body.moved(_SAME, np.array([*spot, base.top_m]))
+    return body.moved(SAME, np.array([*spot, base.top_m]))
 
 
 def _leaning(rng: Rng, body: Body, anchor: _Placed, placed: list[_Placed], angle: float) -> Body | None:
     """Tips the object towards the anchor and pushes it up against the anchor's side."""
-    length_m, tilt = body.hull_m[:, 2].max(), rng.uniform(0.25, 1.25)
+    length_m, tilt = body.vertices_m[:, 2].max(), rng.uniform(0.25, 1.25)
     way = np.array([math.cos(angle), math.sin(angle), 0])
     body = body.resting(turn(2, angle + math.pi / 2) @ turn(0, -tilt))
-    foot_m = body.hull_m[body.hull_m[:, 2].argmin()] @ way
-    side_m = (anchor.body.hull_m @ way).max() - anchor.center_m @ way[:2]
+    foot_m = body.vertices_m[body.vertices_m[:, 2].argmin()] @ way
+    side_m = (anchor.body.vertices_m @ way).max() - anchor.center_m @ way[:2]
     reach_m = min(anchor.top_m, length_m * math.cos(tilt)) * math.tan(tilt)
-    body = body.moved(_SAME, np.array([*anchor.center_m, 0]) + way * (side_m + reach_m - foot_m))
+    body = body.moved(SAME, np.array([*anchor.center_m, 0]) + way * (side_m + reach_m - foot_m))
     return None if any(other is not anchor for other in _under(_footprint(body), placed)) else body
 
 
 def _nested(body: Body, anchor: _Placed, placed: list[_Placed]) -> Body | None:
     """Stands the object on the bottom of an open vessel, if it fits."""
-    shell = anchor.body.parts[0]
-    if KINDS[anchor.body.kind or 0] not in ("bowl", "pot") or shell.axes[2, 2] < 0.99:
+    if KINDS[anchor.body.kind or 0] not in ("bowl", "pot") or anchor.body.axes[2, 2] < 0.99:
         return None
-    (foot_m, _), (rim_m, height_m) = shell.profile[1:]
-    radii_m, heights_m = np.hypot(*body.hull_m[:, :2].T), body.hull_m[:, 2]
+    shell_m = anchor.body.parts[0].vertices_m
+    middle_m = shell_m[0]  # where its profile starts
+    spread_m, height_m = np.hypot(*(shell_m - middle_m)[:, :2].T), np.ptp(shell_m[:, 2])
+    foot_m, rim_m = spread_m[shell_m[:, 2] < middle_m[2] + 1e-6].max(), spread_m.max()
+    radii_m, heights_m = np.hypot(*body.vertices_m[:, :2].T), body.vertices_m[:, 2]
     room_m = np.interp(heights_m, (0, height_m, height_m + 0.001), (foot_m, rim_m, 1))
-    body = body.moved(_SAME, shell.center_m + np.array([0, 0, 0.008]))
+    body = body.moved(SAME, middle_m + np.array([0, 0, 0.008]))
     fits = (radii_m < room_m).all() and _under(_footprint(body), placed) == [anchor]
     return body if fits else None
 
@@ -120,7 +128,7 @@ def arrange(rng: Rng, view_m: float) -> list[Body]:
             angle = rng.uniform(0, 2 * math.pi)
         body = _leaning(rng, loose, anchor, placed, angle) if anchor and lean else None
         bears = body is None and name not in ("ball", "compound", "bottle")
-        loose = loose.moved(turn(2, _heading(rng, facing, rng.random() < tidiness)), np.zeros(3))
+        loose = loose.moved(turn(2, _heading(rng, facing, rng.random() < tidiness)))
         if anchor and body is None and way < 0.5:
             body = _nested(loose, anchor, placed) or _stacked(rng, loose, anchor, placed)
         if body is None and anchor:
@@ -131,9 +139,8 @@ def arrange(rng: Rng, view_m: float) -> list[Body]:
             body = _beside(rng, loose, _Placed(loose, spot, spot, 0, 0, False), placed, angle)
         footprint = _footprint(body)
         center = (footprint.min(0) + footprint.max(0)) / 2
-        first = body.parts[0]
-        bears = bears and (not first.profile or abs(first.axes[2, 2]) > 0.99)
+        bears = bears and (name in _BOXES or abs(body.axes[2, 2]) > 0.99)
         radius_m = float(np.hypot(*(footprint - center).T).max())
-        placed.append(_Placed(body, footprint, center, radius_m, body.hull_m[:, 2].max(), bears))
+        placed.append(_Placed(body, footprint, center, radius_m, body.vertices_m[:, 2].max(), bears))
     middle = np.mean([other.center_m for other in placed], 0)
-    return [other.body.moved(_SAME, np.array([*-0.7 * middle, 0])) for other in placed]
+    return [other.body.moved(SAME, np.array([*-0.7 * middle, 0])) for other in placed]

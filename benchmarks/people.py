@@ -1,0 +1,206 @@
+"""The starter's figures on real frames, beside those of YOLOX-nano, which sees only color.
+
+    rgbd-export facebook/detr-resnet-50 --size 640x480 -o detr.onnx
+    python benchmarks/people.py DATA --teacher detr.onnx --peer yolox_nano.onnx
+
+DATA holds the sets `people`, `rooms`, `tabletop` and `table` that docs/results.md describes. `people` has no
+labels, so the teacher labels it, once, into a file beside itself. The peer is YOLOX's published 416x416 file.
+With --development, only frames that may guide a design are read.
+"""
+
+import argparse
+import json
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from rgbd_edge import Detections, Detector, Frame, open_source
+from rgbd_edge.bench.accuracy import evaluate
+from rgbd_edge.core.boxes import EVALUATION_THRESHOLD, box_iou, suppress
+from rgbd_edge.core.detections import LabelledFrame, Truth
+from rgbd_edge.datasets.formats import open_dataset
+
+Model = Callable[[Frame], Detections]
+THRESHOLD = 0.4  # the default of Detector
+RANGES_M = ((0, 2), (2, 4), (4, 99))
+TEACHER_SURE, TEACHER_UNSURE = 0.9, 0.6  # between these scores, a box is an ignore region
+DEVELOPMENT_FRAMES = 74  # the first third of `people`
+
+
+class Yolox:
+    """Finds people as YOLOX's own demo does, on one thread."""
+
+    SIDE_PX = 416
+
+    def __init__(self, path: Path, backend: str) -> None:
+        self.threshold = EVALUATION_THRESHOLD
+        if backend == "openvino":
+            import openvino
+
+            settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
+            compiled = openvino.Core().compile_model(path, "CPU", settings)
+            self._run = lambda image: compiled(image)[0]
+        else:
+            import onnxruntime
+
+            options = onnxruntime.SessionOptions()
+            options.intra_op_num_threads = 1
+            session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+            self._run = lambda image: session.run(None, {session.get_inputs()[0].name: image})[0]
+        cells = [(x, y, step) for step in (8, 16, 32) for y, x in np.ndindex(*[self.SIDE_PX // step] * 2)]
+        self._cells = np.array(cells, np.float32)
+
+    def __call__(self, frame: Frame) -> Detections:
+        scale = self.SIDE_PX / max(frame.size_px)
+        shrunk = cv2.resize(frame.color, None, fx=scale, fy=scale)
+        image = np.full((1, 3, self.SIDE_PX, self.SIDE_PX), 114, np.float32)
+        image[0, :, : len(shrunk), : shrunk.shape[1]] = shrunk.transpose(2, 0, 1)[::-1]
+        raw = self._run(image)[0]
+        scores = raw[:, 4] * raw[:, 5]
+        raw, cells, scores = (rows[scores >= self.threshold] for rows in (raw, self._cells, scores))
+        centers, halves = (raw[:, :2] + cells[:, :2]) * cells[:, 2:], np.exp(raw[:, 2:4]) * cells[:, 2:] / 2
+        boxes = (np.c_[centers - halves, centers + halves] / scale).clip(0, frame.size_px * 2)
+        ids = np.zeros(len(boxes), np.int64)
+        found = Detections(boxes.astype(np.float32), scores, ids, np.zeros((len(ids), 3)), ("person",))
+        return found[suppress(boxes, scores, ids, 0.45)]
+
+
+def only(found: Detections, label: str, threshold: float = 0.0) -> Detections:
+    return found[(np.array(found.labels, str) == label) & (found.scores >= threshold)]
+
+
+def one_class(boxes: np.ndarray, ignored: np.ndarray) -> Truth:
+    return Truth(boxes, np.zeros(len(boxes), np.int64), ignored)
+
+
+def read_people(folder: Path, teacher: Path, development: bool) -> list[LabelledFrame]:
+    """Every second frame."""
+    with open_source(str(folder)) as source:
+        frames = list(islice(source, 0, None, 2))
+    kept = teacher.with_suffix(".people.json")
+    if not kept.exists():
+        with Detector(teacher, threshold=TEACHER_UNSURE) as detector:
+            found = [only(detector(frame), "person") for frame in frames]
+        kept.write_text(json.dumps([np.c_[one.boxes, one.scores].tolist() for one in found]))
+    tables = [np.array(rows, np.float32).reshape(-1, 5) for rows in json.loads(kept.read_text())]
+    truths = [one_class(table[:, :4], table[:, 4] < TEACHER_SURE) for table in tables]
+    return list(map(LabelledFrame, frames, truths))[: DEVELOPMENT_FRAMES // 2 if development else None]
+
+
+def read_split(folder: Path, split: str, label: str | None = None) -> list[LabelledFrame]:
+    """With the boxes of one label, or with all boxes as one class."""
+    dataset, samples = open_dataset(str(folder), split), []
+    for sample in map(dataset.__getitem__, range(len(dataset))):
+        truth = sample.truth
+        rows = truth.class_ids == dataset.labels.index(label) if label else slice(None)
+        samples.append(LabelledFrame(sample.frame, one_class(truth.boxes[rows], truth.ignored[rows])))
+    return samples
+
+
+def with_some_empty(samples: list[LabelledFrame]) -> list[LabelledFrame]:
+    """Each frame with a person, and every eighth of the rest."""
+    empty = [sample for sample in samples if not len(sample.truth.boxes)]
+    return [sample for sample in samples if len(sample.truth.boxes)] + empty[::8]
+
+
+def changed(samples: list[LabelledFrame], condition: str) -> list[Frame]:
+    rng = np.random.default_rng(0)
+
+    def dark(color: np.ndarray) -> np.ndarray:
+        return (color * 0.04 + 2 * rng.standard_normal(color.shape)).round().clip(0, 255).astype(np.uint8)
+
+    change = {
+        "lit": lambda frame: frame,
+        "dark": lambda frame: replace(frame, color=dark(frame.color)),
+        "no color": lambda frame: replace(frame, color=np.zeros_like(frame.color)),
+        "no depth": lambda frame: replace(frame, depth=np.zeros_like(frame.depth)),
+    }[condition]
+    return [change(sample.frame) for sample in samples]
+
+
+def was_found(truth: Truth, found: Detections) -> np.ndarray:
+    return (box_iou(truth.boxes, found.boxes) >= 0.5).any(axis=1)[~truth.ignored]
+
+
+def ranges_m(sample: LabelledFrame) -> list[float]:
+    """The lower quartile of the depth in each box, since most of the rest is behind the person."""
+    boxes = sample.truth.boxes[~sample.truth.ignored].round().astype(int)
+    windows = (sample.frame.depth[y1:y2, x1:x2] for x1, y1, x2, y2 in boxes)
+    return [np.percentile(window[window > 0], 25) if window.any() else np.nan for window in windows]
+
+
+def report(name: str, model: Model, samples: list[LabelledFrame], label: str, *conditions: str) -> None:
+    truths = [sample.truth for sample in samples]
+    away_m = np.concatenate([ranges_m(sample) for sample in samples])
+    for condition in conditions:
+        found = [model(frame) for frame in changed(samples, condition)]
+        accuracy = evaluate(found, truths, (label,))
+        hits = np.concatenate(
+            [was_found(t, only(f, label, THRESHOLD)) for t, f in zip(truths, found, strict=True)]
+        )
+        bands = {f"from {near} m": hits[(away_m >= near) & (away_m < far)] for near, far in RANGES_M}
+        by_range = ", ".join(f"{band} {some.sum()}/{len(some)}" for band, some in bands.items() if len(some))
+        scores = f"AP {accuracy.ap:.3f}  AP50 {accuracy.ap50:.3f}"
+        print(f"  {name:15}{condition:10}{scores}  found {hits.sum()}/{len(hits)} ({by_range})")
+
+
+def report_false_people(model: Model, samples: list[LabelledFrame]) -> None:
+    empty = [sample.frame for sample in samples if not len(sample.truth.boxes)]
+    false = sum(len(only(model(frame), "person", THRESHOLD)) > 0 for frame in empty)
+    print(f"  a false person in {false} of {len(empty)} empty frames ({false / len(empty):.1%})")
+
+
+def report_speed(ours: Detector, peer: Yolox, frames: list[Frame]) -> None:
+    """Processor time from a frame to its boxes, taking turns so that both meet the same machine."""
+    ours.threshold = peer.threshold = THRESHOLD
+    spent_s = np.zeros((len(frames), 2))
+    for row, frame in enumerate(frames):
+        for column, model in enumerate((ours, peer)):
+            model(frame)  # brings the model back into the processor's cache
+            started_s = time.thread_time()
+            model(frame)
+            spent_s[row, column] = time.thread_time() - started_s
+    our_ms, peer_ms = 1000 * np.median(spent_s, axis=0)
+    print(f"Frame to boxes: {our_ms:.2f} ms against {peer_ms:.2f} ms, {peer_ms / our_ms:.1f} times as fast")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--teacher", type=Path, required=True)
+    parser.add_argument("--peer", type=Path)
+    parser.add_argument("--model", default="starter")
+    parser.add_argument("--backend", default="openvino")
+    parser.add_argument("--development", action="store_true")
+    options = parser.parse_args()
+    cv2.setNumThreads(1)
+
+    data, development = options.data, options.development
+    people = read_people(data / "people", options.teacher, development)
+    rooms = [one for split in ("train", "val") for one in read_split(data / "rooms", split, "person")]
+    unseen_rooms = [] if development else read_split(data / "rooms", "test", "person")
+    ours = Detector(options.model, options.backend, EVALUATION_THRESHOLD, threads=1)
+    peer = Yolox(options.peer, options.backend) if options.peer else None
+    places = {"people": people, "rooms": with_some_empty(rooms + unseen_rooms), "rooms, test": unseen_rooms}
+    for name, model in (("YOLOX-nano", peer), (options.model, ours))[peer is None :]:
+        print(name)
+        for place, samples in places.items():
+            if samples:
+                report(place, model, samples, "person", "lit", "dark", *["no depth"] * (model is ours))
+        report_false_people(model, unseen_rooms or rooms[::3])
+    splits = ("train", "val") if development else ("test",)
+    tabletop = [one for split in splits for one in read_split(data / "tabletop", split)]
+    report("tabletop", ours, tabletop, "object", "lit", "no color", "no depth")
+    if not development:
+        report("table", ours, read_split(data / "table", "test"), "object", "lit")
+    if peer:
+        report_speed(ours, peer, [sample.frame for sample in people])
+
+
+if __name__ == "__main__":
+    main()

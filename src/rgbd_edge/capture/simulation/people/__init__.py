@@ -1,0 +1,1 @@
+"""People: a body of any build, in a pose, in clothes."""
