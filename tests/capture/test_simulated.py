@@ -8,6 +8,7 @@ from rgbd_edge.capture import simulated
 from rgbd_edge.capture.simulation.clip import turned
 from rgbd_edge.capture.simulation.geometry import turn
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.datasets.formats import open_dataset
 
 
 def change(first, second):
@@ -37,3 +38,11 @@ def test_a_turned_camera_sees_a_wall_at_its_true_depth():
     seen = turned(wall, turn(1, 0.3), Intrinsics(40, 40, 10, 10), (21, 21))
     slopes = (np.arange(21) - 10) / 40
     assert seen.depth[10] == pytest.approx(2 / (np.cos(0.3) - slopes * np.sin(0.3)), rel=1e-5)
+
+
+def test_stills_open_as_a_dataset_that_labels_people_too():
+    stills, tables = open_dataset("simulated:stills:7", "train"), open_dataset("simulated:7", "train")
+    assert (len(stills), stills.labels, tables.labels) == (7, ("object", "person"), ("object",))
+    assert {int(class_id) for index in range(5) for class_id in stills[index].truth.class_ids} == {0, 1}
+    with pytest.raises(InputError, match="number of scenes"):
+        open_dataset("simulated:stills7", "train")

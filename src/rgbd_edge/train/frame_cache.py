@@ -1,18 +1,27 @@
 """Decoded frames, kept in memory while they fit. The rest are read each time."""
 
-import os
+from pathlib import Path
 
 import cv2
 import numpy as np
+import psutil
 
 from rgbd_edge.core.detections import LabelledFrame, Truth
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.resize import place, resize_depth
 from rgbd_edge.core.spec import ModelSpec
+from rgbd_edge.core.system import ROOT, read_system_file
 from rgbd_edge.datasets.dataset import Dataset
 
 MEMORY_SHARE = 0.35
 _DETAIL = 2  # frames are kept at up to this many times the model's scale, for zooming in
+_LIMIT_FILES = ("memory.max", "memory/memory.limit_in_bytes")  # of control groups, versions 2 and 1
+
+
+def usable_memory_bytes(root: Path = ROOT) -> int:
+    """The memory that this process may use, which in a container is less than the machine's."""
+    limits = (read_system_file(root / "sys/fs/cgroup" / name) for name in _LIMIT_FILES)
+    return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdecimal())])
 
 
 class FrameCache:
@@ -22,7 +31,7 @@ class FrameCache:
         self.labels = dataset.labels
         self._dataset, self._spec = dataset, spec
         self._kept: dict[int, LabelledFrame] = {}
-        self._room_bytes = int(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") * memory_share)
+        self._room_bytes = int(usable_memory_bytes() * memory_share)
 
     def __len__(self) -> int:
         return len(self._dataset)
