@@ -44,7 +44,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 docs: .venv/installed
-	$(BIN)/mkdocs build
+	$(BIN)/zensical build --strict --clean
 
 # With DATA=folder, the frames are that dataset's, and training is raced on it too.
 bench: .venv/installed .venv-peer/installed

@@ -1,6 +1,5 @@
 site_name: rgbd-edge
 site_dir: out/site
-strict: true
 use_directory_urls: false  # so that the pages open from a folder
 validation:
   omitted_files: warn
