@@ -131,3 +131,11 @@ def test_no_shared_class_is_an_error():
 def test_no_objects_is_an_error():
     with pytest.raises(InputError, match="no labelled object"):
         evaluate([detections([], [], [])], [Truth(ONE_BOX.boxes, np.array([1]), np.array([True]))], LABELS)
+
+
+def test_a_video_of_few_scenes_is_no_surer_than_those_scenes():
+    found, truths = random_frames(0, 30)
+    scenes = evaluate(found, truths, LABELS)
+    video = evaluate(*([one for one in side for _ in range(10)] for side in (found, truths)), LABELS)
+    widths = [ap.high - ap.low for ap, _ in (scenes.intervals(), video.intervals())]
+    assert widths[1] == pytest.approx(widths[0], rel=0.1)

@@ -27,7 +27,7 @@ def score(tmp_path):
             (tmp_path / folder).mkdir(exist_ok=True)
             for index in range(41):
                 (tmp_path / folder / f"{index:06}.txt").write_text(text)
-        return score_saved(tmp_path / "found", str(tmp_path), split, "kitti")
+        return score_saved(tmp_path / "found", str(tmp_path), split, None, "kitti")
 
     return run
 
@@ -55,9 +55,9 @@ def test_a_named_split_needs_all_its_results(score, tmp_path):
     (tmp_path / "ImageSets/val.txt").write_text("000001\n000002\n")
     assert (score().frames, score(split="val").frames) == (41, 2)
     (tmp_path / "found/000002.txt").unlink()
-    assert score_saved(tmp_path / "found", str(tmp_path / "label_2"), None, "voc").frames == 40
+    assert score_saved(tmp_path / "found", str(tmp_path / "label_2"), None, None, "voc").frames == 40
     with pytest.raises(InputError, match="such as 000002"):
-        score_saved(tmp_path / "found", str(tmp_path), "val", "kitti")
+        score_saved(tmp_path / "found", str(tmp_path), "val", None, "kitti")
 
 
 def test_mistakes_are_named(score):

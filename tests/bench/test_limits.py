@@ -74,3 +74,9 @@ def test_another_file_is_no_baseline(content, message, tmp_path):
     (tmp_path / "old.json").write_bytes(msgspec.json.encode(content))
     with pytest.raises(InputError, match=message):
         read_report(tmp_path / "old.json")
+
+
+def test_a_baseline_with_nothing_to_compare_does_not_pass():
+    unscored = report(model(ap=None))
+    (finding,) = failures(unscored, unscored, max_slowdown_percent=math.inf)
+    assert "nothing was compared" in finding

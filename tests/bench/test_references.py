@@ -26,7 +26,7 @@ def save(path, frames=FRAMES, threshold=0.4, **change):
 def faults(path, frames=FRAMES, dataset=None, **change):
     model = OnnxRuntimeBackend(toy_graph(**change))
     accuracy = dataset and accuracy_on(model, dataset)
-    return " ".join(SavedReference(path, frames, dataset).compare(model, accuracy).faults)
+    return " ".join(SavedReference(path, dict(enumerate(frames)), dataset).compare(model, accuracy).faults)
 
 
 def test_frames_without_names_are_matched_by_number(tmp_path):

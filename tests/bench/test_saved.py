@@ -3,7 +3,7 @@ import json
 import pytest
 from toy_model import ToyDataset
 
-from rgbd_edge.bench.saved import score_saved
+from rgbd_edge.bench.benchmark import benchmark
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.datasets.folder_writer import write_dataset
 from rgbd_edge.datasets.formats import open_dataset
@@ -15,7 +15,7 @@ def score(tmp_path):
 
     def run(text):
         (tmp_path / "found").write_text(text)
-        return score_saved(tmp_path / "found", str(tmp_path / "data"), "test", "eer").result.figures
+        return benchmark(detections=tmp_path / "found", data=tmp_path / "data", protocol="eer").result.figures
 
     return run
 
@@ -36,3 +36,18 @@ def test_each_frame_needs_exactly_one_line(score, tmp_path):
     for bad, cause in [(lines[1:], "no line for 1"), (lines * 2, "repeats"), ([lines[0], "{"], "Line 2")]:
         with pytest.raises(InputError, match=cause):
             score("\n".join(bad))
+
+
+def test_of_runs_appended_to_one_file_only_the_last_counts(score, tmp_path, caplog):
+    dataset = open_dataset(tmp_path / "data", "test")
+
+    def run(label):
+        for number, (files, truth) in enumerate(zip(dataset.files, dataset.truths, strict=True)):
+            found = [{"label": label, "score": 0.9, "box": truth.boxes[0].tolist()}] if label else []
+            yield json.dumps({"frame": number, "name": files.name, "detections": found})
+
+    assert score("\n".join([*run(None), *run("object")]))["f_score"] == 1
+    assert score("\n".join([*run("object"), *run(None)]))["f_score"] == 0
+    assert "only the last is used" in caplog.text
+    with pytest.raises(InputError, match="no line for 3"):  # a cut run is not filled up from an earlier one
+        score("\n".join([*run("object"), next(run(None))]))

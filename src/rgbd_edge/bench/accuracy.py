@@ -15,6 +15,7 @@ from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.parity import Interval
 
 RESAMPLES = 1000
+_STRETCHES = 30
 NO_OBJECTS = "These frames hold no labelled object, so they have no AP. Choose another split."
 _LEAST_RESAMPLES, _FRAMES_DRAWN = 200, 10**6  # a large split has a narrow interval, and needs fewer
 _IOUS, _MOST_PER_CLASS = np.linspace(0.5, 0.95, 10), 100
@@ -113,26 +114,41 @@ class Accuracy:
         return np.concatenate([one.average_precision(once) for one in self._matches]).mean(axis=0)
 
     def intervals(self, resamples: int = RESAMPLES, seed: int = 0) -> tuple[Interval, Interval]:
-        """AP and AP50. Frames are taken as independent, so the frames of one video give too narrow ones."""
-        ap, ap50 = self._resample(resamples, seed)
+        """AP and AP50. Stretches of frames are resampled, since neighbors in a video are much alike."""
+        ap, ap50 = self._resample(resamples, seed, _STRETCHES)
         return _interval(self.ap, ap), _interval(self.ap50, ap50)
 
-    def gain_over(self, other: "Accuracy", resamples: int = RESAMPLES, seed: int = 0) -> Interval:
-        """This AP minus that of `other` on the same frames, both resampled alike."""
+    def gain_over(
+        self, other: "Accuracy", resamples: int = RESAMPLES, seed: int = 0, *, by_frame: bool = False
+    ) -> Interval:
+        """This AP minus that of `other` on the same frames, both resampled alike.
+
+        Args:
+            other: The result to compare with.
+            resamples: How many times to resample.
+            seed: Of the resampling.
+            by_frame: Resample single frames. On a video that gives a narrower interval, as a check wants.
+        """
         if self.frames != other.frames:
             raise InputError(f"Results on {self.frames} and on {other.frames} frames cannot be paired.")
-        gains = self._resample(resamples, seed)[0] - other._resample(resamples, seed)[0]
-        return _interval(self.ap - other.ap, gains)
+        ours, theirs = (
+            one._resample(resamples, seed, self.frames if by_frame else _STRETCHES)[0]
+            for one in (self, other)
+        )
+        return _interval(self.ap - other.ap, ours - theirs)
 
-    def _resample(self, resamples: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-        random = np.random.default_rng(seed)
+    def _resample(self, resamples: int, seed: int, stretches: int) -> tuple[np.ndarray, np.ndarray]:
+        random, stretches = np.random.default_rng(seed), min(stretches, self.frames)
         resamples = min(resamples, max(_LEAST_RESAMPLES, _FRAMES_DRAWN // self.frames))
         longest = max(self.frames, *(len(matches.frames) for matches in self._matches))
         batch = max(1, _VALUES_PER_BATCH // longest)
-        chances = np.full(self.frames, 1 / self.frames)
+        chances, stretch_of = (
+            np.full(stretches, 1 / stretches),
+            np.arange(self.frames) * stretches // self.frames,
+        )
         means = []
         for start in range(0, resamples, batch):
-            weights = random.multinomial(self.frames, chances, min(batch, resamples - start))
+            weights = random.multinomial(stretches, chances, min(batch, resamples - start))[:, stretch_of]
             by_class = np.stack([matches.average_precision(weights) for matches in self._matches])
             means.append(np.nanmean(by_class[:, np.isfinite(by_class).any(axis=(0, 2))], axis=0))
         by_threshold = np.concatenate(means)

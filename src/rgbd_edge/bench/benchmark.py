@@ -1,39 +1,35 @@
 """The whole bench, from its arguments to the files that it writes."""
 
-import logging
 import os
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import msgspec
-
 from rgbd_edge.bench.measure import Bench, line_up
 from rgbd_edge.bench.protocols import COCO, PROTOCOLS
-from rgbd_edge.bench.report.charts import save_charts
-from rgbd_edge.bench.report.figures import MAX_CURVES, precision_recall
+from rgbd_edge.bench.report.files import check_places, write_report
 from rgbd_edge.bench.report.limits import Limits, check_limits
-from rgbd_edge.bench.report.page import report_page
 from rgbd_edge.bench.report.schema import Report, read_report
-from rgbd_edge.bench.saved import DEFAULT_SPLIT, score_saved
+from rgbd_edge.bench.report.summary import summarize
+from rgbd_edge.bench.saved import score_saved
 from rgbd_edge.capture.options import SourceOptions
-from rgbd_edge.core.errors import InputError, require_choice, require_number
-from rgbd_edge.core.files import StrPath, check_outputs, write_atomic
+from rgbd_edge.core.detections import class_list
+from rgbd_edge.core.errors import InputError, printable, require_choice, require_number
+from rgbd_edge.core.files import Paths, StrPath, check_outputs
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.model_files import STARTER
 from rgbd_edge.core.progress import OnProgress
+from rgbd_edge.datasets.dataset import paths_of
 from rgbd_edge.datasets.formats import open_dataset
 from rgbd_edge.runtime.backends import AUTO
 from rgbd_edge.runtime.board import default_threads
-from rgbd_edge.sources import SIMULATED, open_source
+from rgbd_edge.sources import SIMULATED, source_paths
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 DEFAULT_FRAMES, DEFAULT_SECONDS, DEFAULT_RATE_HZ = 100, 2.0, 30.0
-_PLOT_SUFFIXES = (".png", ".svg", ".pdf")
-_log = logging.getLogger(__name__)
+_DEFAULT_SPLIT = "test"
 
 
 def benchmark(
@@ -42,6 +38,8 @@ def benchmark(
     source: StrPath = SIMULATED,
     data: StrPath | None = None,
     split: str | None = None,
+    classes: str | Sequence[str] | None = None,
+    threshold: float | None = None,
     protocol: str = COCO,
     degradation: bool = False,
     detections: StrPath | None = None,
@@ -71,6 +69,8 @@ def benchmark(
         source: The frames to time. A short source is repeated.
         data: A dataset, for accuracy.
         split: Its split. By default "test", or all frames that have KITTI results.
+        classes: The labels to report and score. By default, all that the models and the dataset share.
+        threshold: For the timed runs, and for precision and recall. By default, each model's own.
         protocol: How to score: "coco", "voc", "kitti" or "eer".
         degradation: Also score with missing data, darkness, glare and misalignment.
         detections: JSON lines, COCO results or a folder of KITTI results, to score in place of a model.
@@ -92,6 +92,7 @@ def benchmark(
         **source_options: As for `open_source`. `depth_units_per_meter` also applies to `data`.
     """
     require_choice("protocol", protocol, PROTOCOLS)
+    require_number("threshold", threshold, 0, 1)
     require_number("frames", frames, 1, 1_000_000, whole=True)
     require_number("seconds", seconds, 0, 86_400)
     require_number("rate_hz", rate_hz, 1, 1000)
@@ -113,36 +114,41 @@ def benchmark(
             degradation=degradation,
             max_latency_ms=max_latency_ms is not None,
         )
-    if plot and Path(plot).suffix.lower() not in _PLOT_SUFFIXES:
-        raise InputError(f"`plot` cannot write {plot}. End the name in one of {', '.join(_PLOT_SUFFIXES)}.")
-    names = [
-        os.fspath(one) for one in ([models] if isinstance(models, str | os.PathLike) else models or [STARTER])
-    ]
-    given = {"json": json, "html": html, "plot": plot}
-    outputs = {name: Path(path).expanduser() for name, path in given.items() if path}
-    for name, path in outputs.items():  # taken for a switch, an option would swallow the model after it
-        if path.suffix.lower() in (".onnx", ".safetensors"):
-            raise InputError(f"`{name}` would write over the model {path}. Give it a file of its own.")
-    read = {"detections": detections, "reference": reference, "baseline": baseline, "data": data}
-    check_outputs(
-        outputs, {"models": names, "source": source, "calibration": source_options.get("calibration"), **read}
-    )
     earlier = read_report(Path(baseline).expanduser()) if baseline else None
     limits = Limits(max_latency_ms, min_ap, earlier, max_slowdown_percent, max_ap_drop_points)
-
-    units = source_options.get("depth_units_per_meter")
-    if data and source == SIMULATED:  # simulated frames have no stored units, so it is meant for the dataset
+    saved, wanted = Path(detections).expanduser() if detections else None, class_list(classes)
+    if saved and not saved.exists():
+        raise InputError(f"There is no file or folder {saved}. Check the path.")
+    dataset = None
+    if data and not (saved and saved.is_dir()):  # KITTI results need only the labels
+        split = split or _DEFAULT_SPLIT
+        dataset = open_dataset(data, split, depth_units_per_meter=source_options.get("depth_units_per_meter"))
+    if data and str(source).partition(":")[0] == SIMULATED:  # which stores no depth, so it is for the dataset
         source_options.pop("depth_units_per_meter", None)
+    threads = default_threads() if threads is None else threads
+    contenders = [] if saved else line_up(models or STARTER, backend or AUTO, reference, threads)
+
+    given = {"json": json, "html": html, "plot": plot}
+    outputs = {kind: Path(path).expanduser() for kind, path in given.items() if path}
+    inputs: dict[str, Paths] = {
+        "models": [one.path for one in contenders],
+        "reference": [one.reference for one in contenders if one.reference],
+        "source": source_paths(source, **source_options),
+        "data": data if dataset is None else paths_of(dataset),
+    }
+    check_outputs(outputs, inputs | {"detections": saved, "baseline": baseline})
+    check_places(outputs)
+
     compared: list[Frame] = []
-    if detections and data:
-        report = score_saved(Path(detections).expanduser(), os.fspath(data), split, protocol, units)
+    if saved and data:
+        report = score_saved(saved, os.fspath(data), split, dataset, protocol, wanted, threshold)
     else:
-        threads = default_threads() if threads is None else threads
-        listed = backend if isinstance(backend, str) else ",".join(backend or [AUTO])
-        backends = [one.strip() for one in listed.split(",")]
-        bench = Bench(
-            open_source=partial(open_source, source, **source_options),
-            dataset=open_dataset(data, split or DEFAULT_SPLIT, depth_units_per_meter=units) if data else None,
+        report, compared = Bench(
+            source=source,
+            source_options=source_options,
+            dataset=dataset,
+            classes=wanted,
+            threshold=threshold,
             protocol=protocol,
             degradation=degradation,
             frames=frames,
@@ -150,24 +156,14 @@ def benchmark(
             rate_hz=rate_hz,
             threads=threads,
             on_progress=on_progress,
-        )
-        report, compared = bench.measure(line_up(names, backends, reference, threads))
+        ).measure(contenders)
+    report.data, report.split = printable(os.fspath(data)) if data else None, split
     report.checks = check_limits(report, limits)
-    _write(report, compared, outputs)
+    report.summary = summarize(report)
+    write_report(report, outputs, compared, dataset)
     return report
 
 
 def _refuse(cause: str, **arguments: object) -> None:
     if given := [name for name, value in arguments.items() if value]:
         raise InputError(f"`{given[0]}` {cause}")
-
-
-def _write(report: Report, compared: Sequence[Frame], outputs: dict[str, Path]) -> None:
-    if path := outputs.get("json"):
-        write_atomic(path, msgspec.json.format(msgspec.json.encode(report)) + b"\n")
-    if path := outputs.get("html"):
-        write_atomic(path, report_page(report, compared).encode())
-    if path := outputs.get("plot"):
-        if (count := len(report.results[0][1].curves)) > MAX_CURVES:
-            _log.warning("The plot shows %d of %d curves. `json` holds them all.", MAX_CURVES, count)
-        save_charts(precision_recall(report), f"Precision and recall, {report.protocol} protocol", path)

@@ -80,6 +80,7 @@ def evaluate_kitti(
         (label, name): sum(one.label == label and level.admits(one) for frame in frames for one in frame)
         for label in OVER_IOU
         for name, level in DIFFICULTIES.items()
+        if label in labels
     }
     if not any(counts.values()):
         raise InputError(f"These frames hold no {', '.join(OVER_IOU)} that KITTI scores. Choose others.")

@@ -66,6 +66,7 @@ class Health:
     temperature_c: float | None
     power_w: dict[str, float]
     throttled_by: list[str] | None
+    gpu_clock_mhz: float | None = None
 
 
 class HealthMeter:

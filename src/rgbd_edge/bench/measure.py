@@ -1,34 +1,37 @@
 """Measuring several models side by side: speed first, then accuracy and parity."""
 
-import logging
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from rgbd_edge.bench.accuracy import Accuracy, check_labels, evaluate
+from rgbd_edge.bench.accuracy import Accuracy, evaluate
 from rgbd_edge.bench.machine import machine_facts
+from rgbd_edge.bench.outcomes import at_threshold
 from rgbd_edge.bench.protocols import PROTOCOLS, labels_digest
-from rgbd_edge.bench.references import open_reference, reference_path
+from rgbd_edge.bench.references import ModelReference, SavedReference, is_saved, reference_path, varied_frames
 from rgbd_edge.bench.report.schema import ApSummary, ModelReport, Report
-from rgbd_edge.bench.scoring import BLANKED, CLEAN, GRID, detect_damaged
+from rgbd_edge.bench.saved import lines_of_last_run
+from rgbd_edge.bench.scoring import BLANKED, CLEAN, GRID, SomeClasses, classes_to_score, detect_damaged
 from rgbd_edge.bench.speed import SourceOpener, measure_latency, measure_sustained, repeated
 from rgbd_edge.bench.startup import measure_startups
-from rgbd_edge.capture.source import Source
+from rgbd_edge.capture.options import SourceOptions
 from rgbd_edge.core.boxes import EVALUATION_THRESHOLD
 from rgbd_edge.core.errors import BackendError, InputError, printable
 from rgbd_edge.core.files import StrPath
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.model_files import STARTER, is_checkpoint
-from rgbd_edge.core.progress import OnProgress
+from rgbd_edge.core.progress import OnProgress, counted
 from rgbd_edge.datasets.dataset import Dataset, spread
 from rgbd_edge.runtime.backends import BACKENDS, resolve
 from rgbd_edge.runtime.detector import Detector
+from rgbd_edge.sources import SIMULATED, open_source
 
 PARITY_FRAMES = 32
-_log = logging.getLogger(__name__)
+_RECORDED_REACH, _LIVE_REACH = 1000, 150  # how many frames they are chosen from
 
 
 @dataclass(frozen=True)
@@ -42,9 +45,13 @@ class Contender:
 
 
 def line_up(
-    models: Sequence[str], backends: Sequence[str], reference: StrPath | None, threads: int
+    given: StrPath | Sequence[StrPath], backend: str | Sequence[str], reference: StrPath | None, threads: int
 ) -> list[Contender]:
     """Each model on each back end that reads its kind of file. Neither may go without the other."""
+    models = [os.fspath(one) for one in ([given] if isinstance(given, str | os.PathLike) else given)]
+    backends = [
+        one.strip() for one in (backend if isinstance(backend, str) else ",".join(backend)).split(",")
+    ]
 
     def reads(backend: str, model: str) -> bool:
         row = BACKENDS.get(backend)
@@ -75,8 +82,11 @@ def line_up(
 class Bench:
     """The conditions that all models meet alike. The fields are the arguments of `benchmark`."""
 
-    open_source: Callable[..., Source]  # called again whenever the source has ended
+    source: StrPath
+    source_options: SourceOptions
     dataset: Dataset | None
+    classes: tuple[str, ...] | None
+    threshold: float | None
     protocol: str
     degradation: bool
     frames: int
@@ -89,42 +99,69 @@ class Bench:
         """The report, and the frames on which parity was checked."""
         with ExitStack() as stack:
             detectors = [
-                stack.enter_context(Detector(one.path, one.backend, threads=self.threads))
-                for one in contenders
+                stack.enter_context(self._open(one))
+                for one in counted(contenders, "loading", self.on_progress)
             ]
-            self._check_labels(detectors)
+            dataset = self._shared_classes(detectors)
             # As rgbd-run asks for it.
             widths, heights = zip(*(detector.spec.size_px for detector in detectors), strict=True)
-            open_frames = partial(self.open_source, depth_detail_px=(max(widths), max(heights)))
+            options: SourceOptions = {"depth_detail_px": (max(widths), max(heights)), **self.source_options}
+            open_frames = partial(open_source, self.source, **options)
             paths = {one.reference for one in contenders if one.reference}
-            compared = self._parity_frames(open_frames) if paths else []
-            references = {path: open_reference(path, compared, self.dataset, self.threads) for path in paths}
-
+            compared = self._parity_frames(open_frames, next(filter(is_saved, paths), None)) if paths else {}
+            frames = list(compared.values())
+            references = {
+                path: SavedReference(path, compared, dataset)
+                if is_saved(path)
+                else ModelReference(path, frames, dataset, self.threads)
+                for path in paths
+            }
             # Timing comes first, while no reference is loaded whose threads could compete.
             report = self._time(contenders, detectors, open_frames)
-            accuracies = self._score(report, detectors, self.dataset) if self.dataset is not None else {}
-            for row, (contender, detector) in enumerate(zip(contenders, detectors, strict=True)):
+            accuracies = (
+                [None] * len(detectors) if dataset is None else self._score(report, detectors, dataset)
+            )
+            for contender, detector, model, accuracy in zip(
+                contenders, detectors, report.models, accuracies, strict=True
+            ):
                 if contender.reference:
-                    compare = references[contender.reference].compare
-                    report.models[row].parity = compare(
-                        detector.backend, accuracies.get(row), self.on_progress
-                    )
-        return report, compared
+                    reference = references[contender.reference]
+                    model.parity = reference.compare(detector.backend, accuracy, self.on_progress)
+        return report, frames
 
-    def _check_labels(self, detectors: Sequence[Detector]) -> None:
-        """Before the long work."""
-        if self.dataset is None:
-            return
-        if len(self.dataset) and (check_truth := PROTOCOLS[self.protocol].check_truth):
-            check_truth(self.dataset[0].truth)
-        for detector in detectors:
-            check_labels(detector.labels, self.dataset.labels)
+    def _open(self, contender: Contender) -> Detector:
+        detector = Detector(contender.path, contender.backend, threads=self.threads, classes=self.classes)
+        if self.threshold is not None:
+            detector.threshold = self.threshold
+        return detector
 
-    def _parity_frames(self, open_frames: SourceOpener) -> list[Frame]:
+    def _shared_classes(self, detectors: Sequence[Detector]) -> SomeClasses | None:
+        """The dataset as it will be scored. Its faults show here, before the long work."""
+        if (whole := self.dataset) is None:
+            return None
+        if len(whole) and (check_truth := PROTOCOLS[self.protocol].check_truth):
+            check_truth(whole[0].truth)
+        return SomeClasses(
+            whole, classes_to_score(whole.labels, self.classes, [one.labels for one in detectors])
+        )
+
+    def _parity_frames(self, open_frames: SourceOpener, saved: Path | None) -> dict[int, Frame]:
+        """Frames that differ, by their numbers. Neighbors in a video would show one scene many times."""
         if self.dataset is not None:
-            return [self.dataset[index].frame for index in spread(len(self.dataset), PARITY_FRAMES)]
-        with open_frames() as source:
-            return list(islice(source, min(self.frames, PARITY_FRAMES)))
+            indices = spread(len(self.dataset), PARITY_FRAMES)
+            return {
+                index: self.dataset[index].frame
+                for index in counted(indices, "choosing frames", self.on_progress)
+            }
+        count = min(self.frames, PARITY_FRAMES)
+        stills = self.source == SIMULATED and not saved
+        with open_source(f"{SIMULATED}:stills") if stills else open_frames() as source:
+            reach = _LIVE_REACH if source.live else _RECORDED_REACH
+            if saved:
+                reach = min(reach, max(count, lines_of_last_run(saved)))
+            elif str(self.source).partition(":")[0] == SIMULATED:
+                reach = count
+            return varied_frames(counted(islice(source, reach), "choosing frames", self.on_progress), count)
 
     def _time(
         self, contenders: Sequence[Contender], detectors: Sequence[Detector], open_frames: SourceOpener
@@ -146,7 +183,13 @@ class Bench:
             protocol=self.protocol,
             models=[
                 ModelReport(
-                    printable(one.name), one.backend, detector.spec.precision, detector.spec.size_px, *times
+                    printable(one.name),
+                    one.backend,
+                    detector.spec.precision,
+                    detector.spec.size_px,
+                    *times,
+                    inputs=detector.spec.inputs,
+                    threshold=detector.threshold,
                 )
                 for one, detector, *times in zip(
                     contenders, detectors, latencies, startups, runs, strict=True
@@ -154,21 +197,35 @@ class Bench:
             ],
         )
 
-    def _score(self, report: Report, detectors: Sequence[Detector], dataset: Dataset) -> dict[int, Accuracy]:
-        """Add each model's accuracy to the report, in one pass. COCO's are returned by row, for parity."""
+    def _score(self, report: Report, detectors: Sequence[Detector], dataset: SomeClasses) -> list[Accuracy]:
+        """Add each model's accuracy to the report, in one pass. COCO's are returned, for parity."""
         low = [Detector(one.backend, threshold=EVALUATION_THRESHOLD) for one in detectors]
-        conditions = GRID if self.degradation else BLANKED
+        conditions, labels = GRID if self.degradation else BLANKED, dataset.labels
         by_model, truths = detect_damaged(low, dataset, conditions, on_progress=self.on_progress)
-        report.labels_digest, report.frames = labels_digest(truths), len(truths)
-        score, accuracies = PROTOCOLS[self.protocol].score, {}
-        for row, (model, found) in enumerate(zip(report.models, by_model, strict=True)):
-            clean, *blanked = (evaluate(found[name], truths, dataset.labels) for name in BLANKED)
-            if unknown := [repr(label) for label in clean.per_class if label not in detectors[row].labels]:
-                _log.warning("The model has no class %s, so each counts as AP 0.", ", ".join(unknown))
-            model.accuracy = ApSummary(
-                clean.frames, *clean.intervals(), clean.per_class, blanked[0].ap, blanked[1].ap
+        report.labels_digest, report.frames, report.classes = labels_digest(truths), len(truths), list(labels)
+        report.skipped_classes = [label for label in dataset.whole.labels if label not in labels]
+        score, accuracies = (
+            PROTOCOLS[self.protocol].score,
+            [evaluate(found[CLEAN], truths, labels) for found in by_model],
+        )
+        best = max(accuracies, key=lambda accuracy: accuracy.ap)
+        for row in counted(range(len(detectors)), "resampling", self.on_progress):
+            model, found, clean = report.models[row], by_model[row], accuracies[row]
+            no_color, no_depth = (
+                evaluate(found[name], truths, labels).ap for name in BLANKED if name != CLEAN
             )
-            model.result, accuracies[row] = score(found[CLEAN], truths, dataset.labels), clean
+            gap = None if clean is best else clean.gain_over(best)
+            model.accuracy = ApSummary(
+                clean.frames, *clean.intervals(), clean.per_class, no_color, no_depth, gap
+            )
+            model.result = score(found[CLEAN], truths, labels)
+            model.at_threshold = at_threshold(
+                found[CLEAN],
+                truths,
+                labels,
+                lambda index: dataset[index].frame.name,
+                detectors[row].threshold,
+            )
             if self.degradation:
-                model.degradation = {name: score(found[name], truths, dataset.labels) for name in GRID}
+                model.degradation = {name: score(found[name], truths, labels) for name in GRID}
         return accuracies

@@ -1,7 +1,8 @@
 """What a model is compared with: the file that it was made from, or that file's saved detections."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +31,7 @@ from rgbd_edge.core.parity import (
 from rgbd_edge.core.progress import OnProgress, counted
 from rgbd_edge.core.resize import place
 from rgbd_edge.core.system import has_torch, require_torch
-from rgbd_edge.datasets.dataset import Dataset
+from rgbd_edge.datasets.dataset import Dataset, spread
 from rgbd_edge.runtime.backends import open_backend, pytorch
 from rgbd_edge.runtime.detector import Detector
 
@@ -42,7 +43,7 @@ def reference_path(model: str, path: Path, backend: str, reference: StrPath | No
     """The starter has a reference by default. None where the model would only be compared with itself."""
     if reference is None and model != STARTER:
         return None
-    if reference and Path(reference).suffix.lower() in _SAVED_SUFFIXES:
+    if reference and is_saved(Path(reference)):
         return Path(reference).expanduser()
     found = model_path(str(reference or STARTER), STARTER_CHECKPOINT if has_torch() else STARTER_FP32)
     if is_checkpoint(found):
@@ -70,7 +71,9 @@ class ModelReference:
                 return parity
             if size_px not in self._accuracies:
                 self._accuracies[size_px] = accuracy_on(original, self._dataset, on_progress=on_progress)
-        return parity.with_ap(self._accuracies[size_px].ap, accuracy.gain_over(self._accuracies[size_px]))
+        return parity.with_ap(
+            self._accuracies[size_px].ap, accuracy.gain_over(self._accuracies[size_px], by_frame=True)
+        )
 
     def _open(self, size_px: tuple[int, int]) -> Backend:
         """A checkpoint is built for the model's input size, which its export may have changed."""
@@ -82,10 +85,10 @@ class ModelReference:
 class SavedReference:
     """The JSON lines of rgbd-run, for a board that cannot run the original."""
 
-    def __init__(self, path: Path, frames: Sequence[Frame], dataset: Dataset | None) -> None:
+    def __init__(self, path: Path, frames: Mapping[int, Frame], dataset: Dataset | None) -> None:
         self._name, self._frames, text = path.name, frames, read_text(path)
         # A frame without a name, such as a simulated one, is known by its number.
-        keys = [number if one.name is None else one.name for number, one in enumerate(frames)]
+        keys = [number if one.name is None else one.name for number, one in frames.items()]
         self._expected = parse_lines(path, text, keys)
         if not any(map(len, self._expected)):
             raise InputError(f"{path} has no box on these frames. Save it with a threshold of 0.005.")
@@ -103,10 +106,14 @@ class SavedReference:
         # Where the reference is sure of nothing, its best guesses are compared.
         least = min(DEFAULT_THRESHOLD, 0.75 * max(float(one.scores.max(initial=0)) for one in expected))
         detector, compared = Detector(model, threshold=max(0, least / 2)), []
-        for number, frame in enumerate(counted(self._frames, "comparing", on_progress)):
-            theirs, ours = expected[number], detector(frame)
+        for (number, frame), theirs in zip(
+            counted(self._frames.items(), "comparing", on_progress), expected, strict=True
+        ):
+            ours = detector(frame)
             scale = place(frame.size_px, spec.size_px, spec.resize).scale
             errors = _errors(theirs[theirs.scores >= least], ours, scale)
+            if not all(np.isfinite(output).all() for output in model.run().values()):  # on the same frame
+                errors = Errors(finite=False)
             compared.append(ComparedFrame(printable(frame.name or f"frame {number}"), errors, theirs, ours))
         # What scores just over the file's threshold here may have scored just under it there.
         noise = min(TOLERANCES[spec.precision].score, DEFAULT_THRESHOLD - COUNTERPART_THRESHOLD)
@@ -114,15 +121,23 @@ class SavedReference:
         parity = conclude(self._name, spec.precision, compared, least_owed)
         if self._accuracy is None or accuracy is None:
             return parity
-        return parity.with_ap(self._accuracy.ap, accuracy.gain_over(self._accuracy))
+        return parity.with_ap(self._accuracy.ap, accuracy.gain_over(self._accuracy, by_frame=True))
 
 
-def open_reference(
-    path: Path, frames: Sequence[Frame], dataset: Dataset | None, threads: int
-) -> ModelReference | SavedReference:
-    if path.suffix.lower() in _SAVED_SUFFIXES:
-        return SavedReference(path, frames, dataset)
-    return ModelReference(path, frames, dataset, threads)
+def is_saved(path: Path) -> bool:
+    return path.suffix.lower() in _SAVED_SUFFIXES
+
+
+def varied_frames(frames: Iterable[Frame], count: int) -> dict[int, Frame]:
+    """At most `count` frames by their numbers, evenly spaced over a stream of unknown length."""
+    kept, every = {}, 1
+    for number, frame in enumerate(frames):
+        if number % every == 0:
+            kept[number] = frame
+        if len(kept) == 2 * count:
+            kept, every = dict(islice(kept.items(), 0, None, 2)), 2 * every
+    numbers = list(kept)
+    return {numbers[row]: kept[numbers[row]] for row in spread(len(numbers), count)}
 
 
 def _errors(theirs: Detections, ours: Detections, to_input: np.ndarray) -> Errors:

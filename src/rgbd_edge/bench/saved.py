@@ -8,19 +8,20 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from rgbd_edge.bench.outcomes import at_threshold
 from rgbd_edge.bench.protocols import PROTOCOLS, labels_digest
 from rgbd_edge.bench.report.schema import Report
+from rgbd_edge.bench.scoring import SomeClasses, classes_to_score, with_classes
 from rgbd_edge.core.detections import Detections, Truth
 from rgbd_edge.core.errors import InputError, printable
 from rgbd_edge.core.files import read_json, read_text
 from rgbd_edge.datasets.dataset import Dataset, FileDataset
-from rgbd_edge.datasets.formats import kitti, open_dataset
+from rgbd_edge.datasets.formats import kitti
 from rgbd_edge.datasets.formats.coco import ImageFinder, label_files
 from rgbd_edge.datasets.formats.kitti import read_objects
 from rgbd_edge.runtime.detector import DEFAULT_THRESHOLD
 
 _Box = tuple[float, float, float, float]
-DEFAULT_SPLIT = "test"
 _MAX_VALUE = 1e9  # areas stay finite in float32
 _log = logging.getLogger(__name__)
 
@@ -35,6 +36,8 @@ class _Line(msgspec.Struct):
     name: str | None
     detections: list[_Found]
     frame: int | None = None
+    source: str | None = None
+    silent: bool = False  # its camera gave no frame
 
 
 class _CocoResult(msgspec.Struct, gc=False):
@@ -56,41 +59,62 @@ class _CocoIds(msgspec.Struct):
 
 
 def score_saved(
-    path: Path, data: str, split: str | None, protocol: str, depth_units_per_meter: float | None = None
+    path: Path,
+    data: str,
+    split: str | None,
+    dataset: Dataset | None,
+    protocol: str,
+    classes: Sequence[str] | None = None,
+    threshold: float | None = None,
 ) -> Report:
-    """A file is scored on the test split by default, and KITTI results on all frames that have one."""
-    if not path.exists():
-        raise InputError(f"There is no file or folder {path}. Check the path.")
-    if path.is_dir():
-        detections, truths, labels = _read_kitti_results(path, data, split)
+    """`dataset` is that split of `data`. A folder of KITTI results takes None, as it needs no images."""
+    if dataset is None:
+        detections, truths, labels, names = _read_kitti_results(path, data, split)
     else:
-        split = split or DEFAULT_SPLIT
-        dataset = open_dataset(data, split, depth_units_per_meter=depth_units_per_meter)
         (names, truths), labels, text = names_and_truths(dataset), dataset.labels, read_text(path)
         if text.lstrip().startswith("["):
-            detections = _as_detections(path, _coco_results(path, dataset, data, split), names)
+            detections = _as_detections(path, _coco_results(path, dataset, data, split or ""), names)
         else:
             detections = parse_lines(path, text, names)
         if DEFAULT_THRESHOLD <= lowest_score(detections) < 1:
-            _log.info(
+            _log.warning(
                 "%s has no score under %s. If a threshold cut it, it scores too low.", path, DEFAULT_THRESHOLD
             )
     class_names = next((one.class_names for one in detections if one.class_names), labels)
     detections = [one.replace(class_names=class_names) for one in detections]  # a file may hold no box
     if others := [repr(name) for name in class_names if name not in labels]:
         _log.warning("The dataset has no class %s, so those detections are left out.", ", ".join(others[:10]))
+    # A class that the file lacks still counts: nothing tells an unknown class from one that was never found.
+    scored = classes_to_score(labels, classes)
+    truths = [with_classes(truth, labels, scored) for truth in truths]
     return Report(
         protocol=protocol,
+        classes=list(scored),
+        skipped_classes=[label for label in labels if label not in scored],
         labels_digest=labels_digest(truths),
         detections=printable(str(path)),
         frames=len(truths),
-        result=PROTOCOLS[protocol].score(detections, truths, labels),
+        result=PROTOCOLS[protocol].score(detections, truths, scored),
+        at_threshold=at_threshold(
+            detections,
+            truths,
+            scored,
+            names.__getitem__,
+            DEFAULT_THRESHOLD if threshold is None else threshold,
+        ),
     )
 
 
 def parse_lines(path: Path, text: str, names: Sequence[str | int | None]) -> list[Detections]:
     """The detections of each frame, which is given by its name or, where it has none, its number."""
     return _as_detections(path, _json_lines(path, text, names), names)
+
+
+def lines_of_last_run(path: Path) -> int:
+    """How many frames, from the first on, a file of JSON lines can be expected to cover."""
+    rows = [row for row in read_text(path).split("\n") if row.strip()]
+    last = _decode_line(rows[-1], f"The last line of {path}").frame if rows else None
+    return len(rows) if last is None else min(len(rows), last + 1)
 
 
 def lowest_score(detections: Sequence[Detections]) -> float:
@@ -123,6 +147,9 @@ def _as_detections(
 
 
 def names_and_truths(dataset: Dataset) -> tuple[list[str | None], list[Truth]]:
+    if isinstance(dataset, SomeClasses):
+        names, truths = names_and_truths(dataset.whole)
+        return names, [with_classes(truth, dataset.whole.labels, dataset.labels) for truth in truths]
     if isinstance(dataset, FileDataset):  # no picture need be decoded
         return [files.name for files in dataset.files], list(dataset.truths)
     samples = (dataset[index] for index in range(len(dataset)))
@@ -134,28 +161,39 @@ def _json_lines(path: Path, text: str, names: Sequence[str | int | None]) -> lis
     wanted = Counter(names)
     if shared := [name for name, count in wanted.items() if count > 1]:
         raise InputError(f"Several frames are named {shared[0]!r}. Rename them to match {path}.")
-    by_name = {}
+    by_name: dict[str | int | None, tuple[int, list[_Found]]] = {}  # each with the number of its run
+    run, last_frames = 0, dict[str | None, int]()
     for number, row in enumerate(text.split("\n"), 1):
-        if not row.strip():
+        if not row.strip() or (line := _decode_line(row, f"Line {number} of {path}")).silent:
             continue
-        try:
-            line = msgspec.json.decode(row, type=_Line, strict=False)
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise InputError(
-                f"Line {number} of {path} is not a frame's detections: {error}. "
-                "Give the JSON lines of rgbd-run. `detections` also takes a list of COCO results."
-            ) from error
+        if line.frame is not None:
+            if line.frame <= last_frames.get(line.source, -1):  # rgbd-run appends, and counts from 0 again
+                run, last_frames = run + 1, {}
+            last_frames[line.source] = line.frame
         key = line.frame if line.name is None else line.name
         if key in by_name:
-            raise InputError(f"Line {number} of {path} repeats frame {key!r}. Keep one run in a file.")
+            if by_name[key][0] == run:
+                raise InputError(f"Line {number} of {path} repeats frame {key!r}. Keep one camera's lines.")
+            _log.warning("%s holds several runs over these frames, and only the last is used.", path)
+            by_name = {name: found for name, found in by_name.items() if found[0] == run}
         if key in wanted:
-            by_name[key] = line.detections
+            by_name[key] = run, line.detections
     if missing := [name for name in names if name not in by_name]:
         raise InputError(
             f"{path} has no line for {len(missing)} of these {len(names)} frames, such as "
             f"{missing[0]!r}. Frames are matched by name. Check `source` and `split`, or detect on them all."
         )
-    return [by_name[name] for name in names]
+    return [by_name[name][1] for name in names]
+
+
+def _decode_line(row: str, where: str) -> _Line:
+    try:
+        return msgspec.json.decode(row, type=_Line, strict=False)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(
+            f"{where} is not a frame's detections: {error}. "
+            "Give the JSON lines of rgbd-run. `detections` also takes a list of COCO results."
+        ) from error
 
 
 def _coco_results(path: Path, dataset: Dataset, location: str, split: str) -> list[list[_Found]]:
@@ -189,7 +227,7 @@ def _coco_results(path: Path, dataset: Dataset, location: str, split: str) -> li
 
 def _read_kitti_results(
     folder: Path, location: str, split: str | None
-) -> tuple[list[Detections], list[Truth], tuple[str, ...]]:
+) -> tuple[list[Detections], list[Truth], tuple[str, ...], list[str | None]]:
     """KITTI's labels need no images."""
     label_folder = kitti.label_folder(location)
     label_files = kitti.text_files(label_folder)
@@ -215,7 +253,7 @@ def _read_kitti_results(
     # In float32, a box exactly at a limit of height or overlap could fall on its other side.
     detections = _as_detections(folder, results, stems, np.float64, labels)
     truths = [kitti.truth_of(label_files[s], row, labels) for s, row in zip(stems, objects, strict=True)]
-    return detections, truths, labels
+    return detections, truths, labels, [*stems]
 
 
 def _read_scored(path: Path) -> list[_Found]:

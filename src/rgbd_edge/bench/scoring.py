@@ -1,14 +1,16 @@
 """Running models over a dataset, with both sensors, with one blanked, and as they fail by degrees."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rgbd_edge.bench.accuracy import Accuracy, evaluate
+from rgbd_edge.bench.accuracy import Accuracy, check_labels, evaluate
 from rgbd_edge.core.backend import Backend
 from rgbd_edge.core.boxes import EVALUATION_THRESHOLD
 from rgbd_edge.core.damage import Damage
-from rgbd_edge.core.detections import Detections, Truth
+from rgbd_edge.core.detections import Detections, LabelledFrame, Truth
+from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.progress import OnProgress, counted
 from rgbd_edge.datasets.dataset import Dataset
@@ -61,3 +63,46 @@ def accuracy_on(backend: Backend, dataset: Dataset, on_progress: OnProgress | No
     detector = Detector(backend, threshold=EVALUATION_THRESHOLD)
     (found,), truths = detect_damaged([detector], dataset, {CLEAN: Damage()}, on_progress=on_progress)
     return evaluate(found[CLEAN], truths, dataset.labels)
+
+
+@dataclass(frozen=True, eq=False)
+class SomeClasses:
+    """A dataset as if only `labels` had been labelled in it."""
+
+    whole: Dataset
+    labels: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.whole)
+
+    def __getitem__(self, index: int) -> LabelledFrame:
+        sample = self.whole[index]
+        return LabelledFrame(sample.frame, with_classes(sample.truth, self.whole.labels, self.labels))
+
+
+def with_classes(truth: Truth, labels: Sequence[str], kept: Sequence[str]) -> Truth:
+    """Only the objects of the `kept` classes, with ids that index those."""
+    ids = np.array(
+        [kept.index(label) if label in kept else -1 for label in map(labels.__getitem__, truth.class_ids)],
+        np.int64,
+    )
+    return replace(
+        truth, boxes=truth.boxes[ids >= 0], class_ids=ids[ids >= 0], ignored=truth.ignored[ids >= 0]
+    )
+
+
+def classes_to_score(
+    labels: Sequence[str], asked: Sequence[str] | None, known: Sequence[Sequence[str]] = ()
+) -> tuple[str, ...]:
+    """Those of a dataset's `labels` that were asked for, and that each model knows, so that all compare."""
+    if absent := [label for label in asked or () if label not in labels]:
+        raise InputError(
+            f"`classes` names {absent[0]!r}, which the dataset does not label. "
+            f"Choose from: {', '.join(labels)}."
+        )
+    for model_labels in known:
+        check_labels(model_labels, labels)
+    shared = tuple(label for label in labels if all(label in one for one in (asked or labels, *known)))
+    if not shared:
+        raise InputError("These models have no class of the dataset in common. Bench each of them alone.")
+    return shared

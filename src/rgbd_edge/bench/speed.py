@@ -52,6 +52,7 @@ class Latency:
     fps: float
     slowest_stage: str
     detect_ms: list[float]  # of each frame
+    boxes: int | None = None  # found in all of them
 
 
 def measure_latency(
@@ -62,7 +63,7 @@ def measure_latency(
 ) -> list[Latency]:
     """Give each frame to every detector in turn, so that a busy spell of the machine slows them alike."""
     laps_ms: list[list[dict[str, float]]] = [[] for _ in detectors]
-    trackers = [Tracker() for _ in detectors]
+    trackers, boxes = [Tracker() for _ in detectors], [0] * len(detectors)
     for index in counted(range(WARM_UP_FRAMES + count), "timing", on_progress):
         with collecting_laps() as parts_ms, lap(CAPTURE):
             frame = next(frames)
@@ -72,11 +73,14 @@ def measure_latency(
             which = (index + turn) % len(detectors)  # going first has its own cost
             if len(detectors) > 1:
                 time.sleep(_REST_S)
-            laps_ms[which].append(source_ms | _time_stages_ms(detectors[which], trackers[which], frame))
-    return [_summarize(laps[WARM_UP_FRAMES:]) for laps in laps_ms]
+            stages_ms, found = _time_stages_ms(detectors[which], trackers[which], frame)
+            laps_ms[which].append(source_ms | stages_ms)
+            boxes[which] += found if index >= WARM_UP_FRAMES else 0
+    return [_summarize(laps[WARM_UP_FRAMES:], found) for laps, found in zip(laps_ms, boxes, strict=True)]
 
 
-def _time_stages_ms(detector: Detector, tracker: Tracker, frame: Frame) -> dict[str, float]:
+def _time_stages_ms(detector: Detector, tracker: Tracker, frame: Frame) -> tuple[dict[str, float], int]:
+    """With the number of boxes found."""
     with collecting_laps() as laps_ms:
         with lap(DETECT):
             found = detector(frame)
@@ -84,10 +88,10 @@ def _time_stages_ms(detector: Detector, tracker: Tracker, frame: Frame) -> dict[
             found = tracker.update(frame, found)
         with lap("output"):
             json_line(Result(0, frame, found))
-    return laps_ms
+    return laps_ms, len(found)
 
 
-def _summarize(frames_ms: list[dict[str, float]]) -> Latency:
+def _summarize(frames_ms: list[dict[str, float]], boxes: int) -> Latency:
     # A frame without depth has no alignment, so the fullest one gives the order.
     names = dict.fromkeys(stage for laps in (max(frames_ms, key=len), *frames_ms) for stage in laps)
     laps_ms = {stage: np.array([laps.get(stage, 0.0) for laps in frames_ms]) for stage in names}
@@ -101,6 +105,7 @@ def _summarize(frames_ms: list[dict[str, float]]) -> Latency:
         fps=1000 / stages[TOTAL].mean_ms,
         slowest_stage=max(laps_ms, key=lambda stage: stages[stage].mean_ms),
         detect_ms=detect_ms.round(4).tolist(),
+        boxes=boxes,
     )
 
 
@@ -142,7 +147,9 @@ class Sustained:
     timeline: list[Moment]
 
 
-def repeated(open_frames: SourceOpener, source: Source | None = None) -> Generator[Frame, None, None]:
+def repeated(
+    open_frames: SourceOpener, source: Source | None = None, warn_under: int = 0
+) -> Generator[Frame, None, None]:
     """The frames of `source`, if given, and of a new one whenever the last has ended."""
     while True:
         with lap(SETUP):
@@ -153,10 +160,9 @@ def repeated(open_frames: SourceOpener, source: Source | None = None) -> Generat
                 yield frame
         if not count:
             raise InputError(_NO_FRAMES)
-        if count < _FEW_FRAMES:
+        if count < warn_under:
             _log.warning(
-                "The source has under %d frames. Opening it again and again slows the sustained run.",
-                _FEW_FRAMES,
+                "The source has only %d frames, and opening it again slows the sustained run.", count
             )
         source = None
 
@@ -167,7 +173,7 @@ class _Replay(Source):
     live = True
 
     def __init__(self, open_frames: SourceOpener, source: Source, rate_hz: float) -> None:
-        self._files, self._rate_hz = repeated(open_frames, source), rate_hz
+        self._files, self._rate_hz = repeated(open_frames, source, _FEW_FRAMES), rate_hz
         super().__init__(source.description)
 
     def _frames(self) -> Iterator[Frame]:

@@ -42,6 +42,10 @@ def bench(
         str | None,
         _Model(metavar="FILE", help="What each must match: a checkpoint, an ONNX file or JSON lines."),
     ] = None,
+    classes: Annotated[str | None, _Model(metavar="A,B", help="Report and score only these labels.")] = None,
+    threshold: Annotated[
+        float | None, _Model(help="For timing, precision and recall. Default: each model's own.")
+    ] = None,
     frames: Annotated[int, _Speed(metavar="N", help="Frames of --source to time.")] = DEFAULT_FRAMES,
     seconds: Annotated[
         float, _Speed(metavar="S", help="Of each model's sustained run; 0 skips it.")
@@ -105,9 +109,12 @@ def bench(
 
 def _conclude(report: Report) -> None:
     # In a file or a pipe, no figure should be folded to fit a screen.
-    (Console() if Console().is_terminal else Console(width=_UNLIMITED_COLUMNS)).print(report_table(report))
+    console = Console() if Console().is_terminal else Console(width=_UNLIMITED_COLUMNS)
+    console.print(report_table(report))
     for check in report.checks:
         print(for_terminal(f"{verdict(check.passed)}  {check.subject}: {check.finding}."))
+    for text in report.summary:  # last, where a terminal leaves it in view
+        console.print(f"\n{for_terminal(text)}", markup=False, emoji=False, highlight=False)
     failures = [f"{one.subject}: {one.finding}." for one in report.checks if not one.passed]
     for model in report.models:
         if model.parity and not model.parity.passed:

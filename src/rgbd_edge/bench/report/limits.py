@@ -57,7 +57,8 @@ def check_limits(report: Report, limits: Limits) -> list[Check]:
     for entry in _entries(report):
         findings = [*_absolute(entry, PROTOCOLS[report.protocol].title, limits)]
         if limits.baseline is not None:
-            findings += _against(limits.baseline, report, entry, limits)
+            nothing = "nothing was compared with the baseline. Give `data`, or leave a limit on", False
+            findings += [*_against(limits.baseline, report, entry, limits)] or [nothing]
         checks += [Check(entry.name, *finding) for finding in findings]
     return checks
 
@@ -105,6 +106,8 @@ def _against(before: Report, now: Report, entry: _Entry, limits: Limits) -> Iter
     if (old.scored or entry.scored) and points < math.inf:
         title, was, value = PROTOCOLS[now.protocol].title, old.figure, entry.figure
         if (change := _changed(_scored_under(before), _scored_under(now))) or was is None or value is None:
+            if change and now.skipped_classes != before.skipped_classes:
+                change = "other classes were scored"
             remedy = "Score both alike, or set `max_ap_drop_points` to inf"
             yield f"{title} cannot be compared: {change or 'one report has no value'}. {remedy}", False
         else:

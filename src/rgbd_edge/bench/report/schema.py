@@ -7,20 +7,25 @@ from pathlib import Path
 import msgspec
 
 from rgbd_edge.bench.accuracy import Accuracy
+from rgbd_edge.bench.outcomes import AtThreshold
 from rgbd_edge.bench.speed import Latency, Sustained
 from rgbd_edge.bench.startup import Startup
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.files import read_json
 from rgbd_edge.core.parity import Interval, Parity
-from rgbd_edge.core.spec import Precision
+from rgbd_edge.core.spec import Inputs, Precision
 
 REPORT_VERSION = 1
-_MAX_REPORT_BYTES = 2**28
+MAX_REPORT_BYTES = 2**28
 
 
 @dataclass(frozen=True)
 class ApSummary:
-    """COCO's figures, whatever the protocol: with their intervals, and with each sensor blanked."""
+    """COCO's figures, whatever the protocol: with their intervals, and with each sensor blanked.
+
+    Attributes:
+        gap_to_best: This AP minus that of the run's most accurate model. None for that model.
+    """
 
     frames: int
     ap: Interval
@@ -28,6 +33,7 @@ class ApSummary:
     per_class: dict[str, float]
     ap_without_color: float
     ap_without_depth: float
+    gap_to_best: Interval | None = None
 
 
 @dataclass
@@ -37,6 +43,8 @@ class ModelReport:
     Attributes:
         result: By the report's protocol.
         degradation: The same under each condition of damage.
+        inputs: The sensors that the model reads.
+        at_threshold: Precision, recall, counts and confusions at the model's `threshold`.
     """
 
     model: str
@@ -50,10 +58,9 @@ class ModelReport:
     result: Accuracy | None = None
     degradation: dict[str, Accuracy] | None = None
     parity: Parity | None = None
-
-    @property
-    def name(self) -> str:
-        return f"{self.model} · {self.backend} {self.precision}"
+    inputs: Inputs | None = None
+    threshold: float | None = None
+    at_threshold: AtThreshold | None = None
 
 
 @dataclass(frozen=True)
@@ -70,27 +77,55 @@ class Report:
     """All that one run of the bench found.
 
     Attributes:
+        summary: The findings as sentences. Printing the report shows them.
         source: What the timed frames came from.
+        classes: Those of the dataset `data` that were scored.
+        skipped_classes: The others.
         labels_digest: Equal in two reports that were scored on the same labels.
         frames: How many labelled frames were scored.
         models: One for each model on each back end. Empty where saved detections were scored.
         detections: The saved detections that were scored, if any.
         result: Their accuracy.
+        at_threshold: Their precision, recall, counts and confusions.
     """
 
+    summary: list[str] = field(default_factory=list)
     created: str = field(default_factory=lambda: datetime.now(timezone.utc).isoformat(timespec="seconds"))
     machine: dict[str, str] = field(default_factory=dict)
     threads: int | None = None
     source: str | None = None
     frame_size_px: tuple[int, int] | None = None
     protocol: str
+    data: str | None = None
+    split: str | None = None
+    classes: list[str] = field(default_factory=list)
+    skipped_classes: list[str] = field(default_factory=list)
     labels_digest: str | None = None
     frames: int | None = None
     models: list[ModelReport] = field(default_factory=list)
     detections: str | None = None
     result: Accuracy | None = None
+    at_threshold: AtThreshold | None = None
     checks: list[Check] = field(default_factory=list)
     format_version: int = REPORT_VERSION
+
+    def __str__(self) -> str:
+        return "\n".join(self.summary)
+
+    @property
+    def names(self) -> list[str]:
+        """A name for each model, with its back end where that tells them apart, or for the detections."""
+        given = [one.model for one in self.models]
+        named = [
+            f"{one.model} on {one.backend}" if given.count(one.model) > 1 else one.model
+            for one in self.models
+        ]
+        return named or [self.detections or ""]
+
+    @property
+    def at_thresholds(self) -> list[AtThreshold]:
+        """One for each of `names`, if there were labels."""
+        return [one for one in (self.at_threshold, *(model.at_threshold for model in self.models)) if one]
 
     @property
     def passed(self) -> bool:
@@ -98,10 +133,9 @@ class Report:
         return all(check.passed for check in self.checks)
 
     @property
-    def results(self) -> list[tuple[str, Accuracy]]:
-        """The name and accuracy of each model, or of the saved detections."""
-        named = [(self.detections or "", self.result), *((one.name, one.result) for one in self.models)]
-        return [(name, result) for name, result in named if result]
+    def results(self) -> list[Accuracy]:
+        """One for each of `names`, if there were labels."""
+        return [one for one in (self.result, *(model.result for model in self.models)) if one]
 
 
 class _Versioned(msgspec.Struct):
@@ -110,6 +144,6 @@ class _Versioned(msgspec.Struct):
 
 def read_report(path: Path) -> Report:
     what = "a JSON report of rgbd-bench"
-    if read_json(path, _Versioned, what, _MAX_REPORT_BYTES).format_version > REPORT_VERSION:
+    if read_json(path, _Versioned, what, MAX_REPORT_BYTES).format_version > REPORT_VERSION:
         raise InputError(f"{path} is from a newer rgbd-edge. Upgrade this one.")
     return read_json(path, Report, what)

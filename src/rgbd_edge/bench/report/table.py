@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rgbd_edge.bench.accuracy import Accuracy
+from rgbd_edge.bench.outcomes import Counts
 from rgbd_edge.bench.protocols import COCO, KITTI, PROTOCOLS
 from rgbd_edge.bench.report.schema import ModelReport, Report
 from rgbd_edge.bench.speed import DETECT, TOTAL, Sustained, Timing
@@ -20,17 +21,18 @@ _Part = TypeVar("_Part")
 
 def report_table(report: Report) -> Table:
     """A column for each model."""
-    models, names = report.models, [model.model for model in report.models] or [report.detections or ""]
+    models = report.models
     parts = [
         speed_rows(models),
         sustained_rows(models),
         accuracy_rows(report),
+        threshold_rows(report),
         degradation_rows(report),
         parity_rows(models),
     ]
     table = Table(box=box.SIMPLE_HEAD, caption=_text(conditions(report)), caption_justify="left")
     table.add_column(no_wrap=True)
-    for name in names:
+    for name in report.names:
         table.add_column(_text(name), justify="right", overflow="fold")
     for rows in filter(None, map(list, parts)):
         if table.row_count:
@@ -43,6 +45,15 @@ def report_table(report: Report) -> Table:
 def _text(cell: str) -> Text:
     """A file name or label is never read as markup."""
     return Text(printable(cell))
+
+
+def overview_rows(models: Sequence[ModelReport]) -> Iterator[Row]:
+    yield _row("back end", models, lambda model: f"{model.backend} {model.precision}")
+    yield _row("detect, median ms", [model.latency.stages[DETECT] for model in models], median_ms)
+    yield _row("AP", [model.accuracy for model in models], lambda one: interval(one.ap), "not measured")
+    yield _row("parity", [model.parity for model in models], lambda one: verdict(one.passed), "not checked")
+    yield _row("cold start, s", models, lambda model: f"{model.startup.cold_start_s:.2f}")
+    yield _row("peak memory, MB", models, lambda model: f"{model.startup.peak_memory_mb:.0f}")
 
 
 def speed_rows(models: Sequence[ModelReport]) -> Iterator[Row]:
@@ -72,7 +83,7 @@ def speed_rows(models: Sequence[ModelReport]) -> Iterator[Row]:
 def sustained_rows(models: Sequence[ModelReport]) -> Iterator[Row]:
     if not (runs := [model.sustained for model in models if model.sustained]):
         return
-    pace = f"at {runs[0].rate_hz:g} Hz" if runs[0].rate_hz else "live"
+    pace = f"capped by {runs[0].rate_hz:g} Hz" if runs[0].rate_hz else "capped by the camera"
     yield _row(f"sustained FPS, {pace}", runs, lambda run: f"{run.fps:.1f} over {run.seconds:.1f} s")
     yield _row("  dropped", runs, lambda run: f"{run.dropped} of {run.dropped + run.frames}")
     yield _row(
@@ -84,6 +95,11 @@ def sustained_rows(models: Sequence[ModelReport]) -> Iterator[Row]:
         for run in readings
     ]
     yield _row("  hottest, °C", hottest, "{:.0f}".format, "not reported")
+    clocks = [[one.gpu_clock_mhz for one in run if one.gpu_clock_mhz] or None for run in readings]
+    if any(clocks):
+        yield _row(
+            "  GPU clock, MHz, lowest and highest", clocks, lambda mhz: f"{min(mhz):.0f} {max(mhz):.0f}"
+        )
     rails = dict.fromkeys(rail for run in readings for one in run for rail in one.power_w)
     for rail in rails:
         watts = [[one.power_w[rail] for one in run if rail in one.power_w] or None for run in readings]
@@ -105,19 +121,35 @@ def throttling(run: Sustained) -> str:
 
 
 def accuracy_rows(report: Report) -> Iterator[Row]:
-    if not (results := [result for _, result in report.results]):
+    if not (results := report.results):
         return
     yield _row("labelled frames", results, lambda _: str(report.frames))
     if not (scores := [model.accuracy for model in report.models if model.accuracy]):
-        yield from _result_rows(report.protocol, results)
+        yield from _result_rows(report)
         return
     yield _row("AP50 (95% interval)", scores, lambda one: interval(one.ap50))
     yield _row("AP (95% interval)", scores, lambda one: interval(one.ap))
-    yield from _class_rows([one.per_class for one in scores])
+    yield from _class_rows(report, [one.per_class for one in scores])
     yield _row("AP, color blanked", scores, lambda one: f"{one.ap_without_color:.3f}")
     yield _row("AP, depth blanked", scores, lambda one: f"{one.ap_without_depth:.3f}")
     if report.protocol != COCO:  # whose figures stand above
-        yield from _result_rows(report.protocol, results)
+        yield from _result_rows(report)
+
+
+def threshold_rows(report: Report) -> Iterator[Row]:
+    if not (outcomes := report.at_thresholds):
+        return
+    yield _row("threshold", outcomes, lambda one: f"{one.threshold:g}")
+    yield _row("precision", [one.precision for one in outcomes], "{:.3f}".format)
+    yield _row("recall", [one.recall for one in outcomes], "{:.3f}".format)
+    yield _row("objects found, and false boxes", [one.total for one in outcomes], _counts)
+    labels = [label for label in report.classes if any(label in one.per_class for one in outcomes)]
+    for label in labels if len(labels) > 1 else ():
+        yield _row(f"  {label}", [one.per_class.get(label) for one in outcomes], _counts)
+
+
+def _counts(counts: Counts) -> str:
+    return f"{counts.found} of {counts.objects}, {counts.false_alarms} false"
 
 
 def degradation_rows(report: Report) -> Iterator[Row]:
@@ -145,9 +177,12 @@ def parity_rows(models: Sequence[ModelReport]) -> Iterator[Row]:
     yield _row("  mean IoU", parities, lambda one: f"{one.mean_iou:.3f}")
     yield _row("  worst score error", parities, lambda one: f"{one.score_error:.2g}")
     yield _row("  score drift", parities, lambda one: f"{one.score_drift:.1%}")
-    yield _row("  boxes matched", parities, lambda one: f"{one.matched_boxes} of {one.boxes}")
+    yield _row("  boxes found by both", parities, lambda one: f"{one.matched_boxes} of {one.boxes}")
     if any(changes := [one.ap_change if one else None for one in parities]):
-        yield _row("  AP change", changes, lambda change: interval(change, "+.3f"))
+        yield _row(
+            "  reference's AP", [one.reference_ap if one else None for one in parities], "{:.3f}".format
+        )
+        yield _row("  AP change (95% interval)", changes, lambda change: interval(change, "+.3f"))
 
 
 def conditions(report: Report) -> str:
@@ -155,7 +190,8 @@ def conditions(report: Report) -> str:
         return f"Saved detections, by the {report.protocol} protocol"
     width, height = report.frame_size_px
     frames = report.models[0].latency.frames
-    return f"{frames} frames of {width}x{height}, threads: {report.threads}, {report.machine['CPU']}"
+    threads = f"{report.threads} thread{'s' * (report.threads != 1)}"
+    return f"Timed on {frames} frames of {width}x{height}, with {threads} on {report.machine['CPU']}"
 
 
 def verdict(passed: bool) -> str:
@@ -170,11 +206,12 @@ def interval(value: Interval, style: str = ".3f") -> str:
     return f"{value.value:{style}} ({value.low:{style}}, {value.high:{style}})"
 
 
-def _result_rows(protocol: str, results: list[Accuracy]) -> Iterator[Row]:
+def _result_rows(report: Report) -> Iterator[Row]:
+    protocol, results = report.protocol, report.results
     for index, (key, title) in enumerate(PROTOCOLS[protocol].titles.items()):
         yield _row(title, [one.figures[key] for one in results], "{:.3f}".format)
         if index == 0:
-            yield from _class_rows([one.per_class for one in results])
+            yield from _class_rows(report, [one.per_class for one in results])
     if protocol == KITTI:  # in percent, as KITTI publishes them
         yield _row("AP, %", results, lambda _: "11 points 40 points")
         for name in results[0].details:
@@ -182,9 +219,10 @@ def _result_rows(protocol: str, results: list[Accuracy]) -> Iterator[Row]:
             yield _row(f"  {name}", parts, lambda one: f"{100 * one['ap11']:9.3f} {100 * one['ap40']:9.3f}")
 
 
-def _class_rows(by_class: list[dict[str, float]]) -> Iterator[Row]:
+def _class_rows(report: Report, by_class: list[dict[str, float]]) -> Iterator[Row]:
     for label in by_class[0] if len(by_class[0]) > 1 else ():
-        yield _row(f"  {label}", [one[label] for one in by_class], "{:.3f}".format)
+        objects = report.at_thresholds[0].per_class[label].objects
+        yield _row(f"  {label} ({objects} labelled)", [one[label] for one in by_class], "{:.3f}".format)
 
 
 def _row(title: str, parts: Sequence[_Part | None], show: Callable[[_Part], str], absent: str = "-") -> Row:
