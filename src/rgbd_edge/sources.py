@@ -80,8 +80,10 @@ def _is_file(name: str, *suffixes: str) -> bool:
 
 
 def _is_folder_or_labels(name: str) -> bool:
+    from rgbd_edge.capture.frame_files import IMAGE_SUFFIXES  # a camera starts without Pillow
+
     is_folder = bool(name) and Path(name).expanduser().is_dir()
-    return is_folder or _is_file(name, ".json", ".yaml", ".yml", ".data")
+    return is_folder or _is_file(name, ".json", ".yaml", ".yml", ".data", ".xml", *IMAGE_SUFFIXES)
 
 
 _RGBD = ("calibration", "depth_units_per_meter", "max_skew_ms")
@@ -89,7 +91,7 @@ _CAMERA = (*_RGBD, "mode")
 _ROS = (*_RGBD, "color_topic", "depth_topic")
 _STEREO = ("calibration", "max_skew_ms", "mode", "rate_hz", "stereo_quality", "nearest_m")
 _FILES = SourceKind(
-    "a folder of images, or a dataset",
+    "a folder of images, one picture, or a dataset",
     "datasets.playback:FolderSource",
     (*_RGBD, "rate_hz", "split", "stereo_quality", "nearest_m"),
     _is_folder_or_labels,

@@ -38,8 +38,8 @@ def test_scales(saved, units, meters):
 @pytest.mark.parametrize(
     ("dtype", "suffix"), [("f4", ".tiff"), ("f4", ".pfm"), ("f2", ".npy"), ("f8", ".npy")]
 )
-def test_float_meters_are_not_divided(saved, dtype, suffix, units):
-    depth_m = read_depth_m(saved([1.5, np.nan, np.inf, -np.inf, -1], dtype, suffix), units)
+def test_floats_are_meters_unless_a_unit_is_stated(saved, dtype, suffix, units):
+    depth_m = read_depth_m(saved([1.5 * (units or 1), np.nan, np.inf, -np.inf, -1], dtype, suffix), units)
     assert depth_m.dtype == np.float32 and depth_m.tolist() == [[1.5, 0, 0, 0, 0]]
 
 

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from rgbd_edge import open_source
+from rgbd_edge.capture.folder import list_frames
 from rgbd_edge.core.errors import InputError
 
 
@@ -36,6 +37,7 @@ def test_only_the_benchmark_implies_a_unit(folder):
     (folder / "rgb.txt").write_text("# file: 'rgbd_dataset_freiburg1_xyz.bag'\n1.0 color/a.png")
     frame = next(open_source(folder))
     assert (frame.depth[0, 0], frame.intrinsics.fx) == pytest.approx((0.3, 517.3 / 80))
+    assert frame.intrinsics.distortion == (0.2624, -0.9531, -0.0054, 0.0026, 1.1633)
 
 
 def test_a_bad_line_is_named(folder):
@@ -62,3 +64,33 @@ def test_each_image_has_its_own_camera_and_scale(recording, sensor):
     (folder / f"scene_camera{sensor}.json").write_text(json.dumps({2: entries[2]}))
     with pytest.raises(InputError, match=r"no entry for .*000010"):
         open_source(folder)
+
+
+@pytest.mark.parametrize(
+    ("color_s", "depth_s"),
+    [
+        ([0.3, 0.1, 0.2], [0.3, 0.1, 0.2]),
+        ([1, 1, 2, 2], [1, 1, 2, 2]),
+        ([1.0, 1.1, 1.003, 1.103], [1.004, 1.104, 1.001, 1.101]),
+    ],
+)
+def test_times_that_repeat_or_step_back_keep_the_listed_order(recording, caplog, color_s, depth_s):
+    stems = "abcd"[: len(color_s)]
+    folder = recording(stems, stems)
+    for listing, sensor, times_s in ("rgb", "color", color_s), ("depth", "depth", depth_s):
+        rows = (f"{time_s} {sensor}/{stem}.png\n" for time_s, stem in zip(times_s, stems, strict=True))
+        (folder / f"{listing}.txt").write_text("".join(rows))
+    listed = [(files.name, files.depth.stem, files.time_s) for files in list_frames(folder)]
+    assert listed == list(zip(stems, stems, color_s, strict=True))
+    assert f"{1 + (color_s[0] == color_s[1])} times repeat or step back" in caplog.text
+
+
+def test_one_list_out_of_order(folder):
+    (folder / "rgb.txt").write_text("1.067 color/c.png\n1.000 color/a.png")
+    assert [(files.name, files.depth.stem) for files in list_frames(folder)] == [("c", "y"), ("a", "x")]
+
+
+def test_listed_nanoseconds(folder):
+    (folder / "rgb.txt").write_text("1700000000100000000 color/a.png")
+    (folder / "depth.txt").write_text("1700000000104000000 depth/x.png")
+    assert [(frame.timestamp_s, frame.depth.max()) for frame in open_source(folder)] == [(1700000000.1, 1.5)]

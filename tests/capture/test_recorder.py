@@ -68,7 +68,8 @@ def test_a_failed_write_keeps_the_frames_before_it(tmp_path):
     assert len(list(open_source(tmp_path))) == len(list((tmp_path / "color").iterdir())) == 2
 
 
-def test_the_command_loads_no_model_and_survives_a_kill(tmp_path, recording):
+def test_the_command_loads_no_model_and_survives_a_kill(tmp_path_factory, recording):
+    tmp_path = tmp_path_factory.mktemp("apart")
     stems = [str(n) for n in range(1500)]
     line = [sys.executable, "-c", "from rgbd_edge.cli.run import main; main()", "--record", tmp_path / "out"]
     with (tmp_path / "log").open("w") as log:
@@ -81,3 +82,34 @@ def test_the_command_loads_no_model_and_survives_a_kill(tmp_path, recording):
     assert len(list(open_source(tmp_path / "out"))) >= 3
     imported = {line.rpartition("|")[2].strip() for line in (tmp_path / "log").read_text().splitlines()}
     assert imported & {"numpy", "onnxruntime"} == {"numpy"}
+
+
+@pytest.mark.parametrize("times_s", [[None] * 12, [5, 5.1, 5.1, 0.2, 0.3], [1700000000.5, 3, 4]])
+def test_times_are_kept_as_they_came_and_never_invented(tmp_path, times_s):
+    played = replayed(tmp_path, [frame(time_s, fx=50 + row) for row, time_s in enumerate(times_s)])
+    assert [(one.timestamp_s, one.intrinsics.fx - 50) for one in played] == [
+        (time_s, row) for row, time_s in enumerate(times_s)
+    ]
+
+
+def test_partly_unknown_times_keep_the_order(tmp_path):
+    played = replayed(tmp_path, [frame(at, fx=50 + row) for row, at in enumerate([None, 9, None, None, 1])])
+    assert [(one.timestamp_s, one.intrinsics.fx) for one in played] == [(None, fx) for fx in range(50, 55)]
+
+
+def test_every_mark_of_missing_depth_is_stored_as_zero(tmp_path):
+    depth = UNITS / 1000
+    depth[0, :3] = np.nan, np.inf, -1
+    (played,) = replayed(tmp_path, [frame(0, depth)])
+    assert not played.depth[0, :3].any() and np.array_equal(played.depth[1:], depth[1:])
+
+
+def test_a_run_that_wrote_nothing_can_be_repeated(tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(InputError, match="File too large"):
+            replayed(tmp_path, [frame()])
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert len(replayed(tmp_path, [frame()])) == 1

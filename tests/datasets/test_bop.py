@@ -14,7 +14,7 @@ def test_scenes_splits_and_visibility(write_bop_scene, tmp_path):
     assert [item.frame.depth[0, 0] for item in train] == pytest.approx([0.5, 0.5, 5, 5])
     last = train[3]
     assert (last.frame.name, last.frame.intrinsics.fx) == ("000001_000001", 51)
-    assert last.truth.boxes.tolist() == [[1, 2, 11, 22], [5, 5, 7, 7]]
+    assert last.truth.boxes.tolist() == [[1, 2, 12, 23], [5, 5, 8, 8]]  # the last pixel is inside
     assert last.truth.class_ids.tolist() == [1, 0] and last.truth.ignored.tolist() == [False, True]
     assert [item.frame.name for item in open_dataset(tmp_path / "train_pbr", "val")] == ["000001_000000"]
 

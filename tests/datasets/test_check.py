@@ -42,7 +42,7 @@ def test_a_clean_dataset_has_only_figures(data):
 
 
 def test_every_error_is_listed_and_fails_the_command(data, command):
-    set_boxes(data / "train.json", [[0, 0, 32, 32], [5, 5, 0, 9], [500, 0, 9, 9]])
+    set_boxes(data / "train.json", [[0, 0, 32, 32], [5, 5, -2, 9], [500, 0, 9, 9]])
     set_depth(data, "cell1", 3000, side_px=64)
     (data / "depth" / "cell3.png").unlink()
     picture = data / "color" / "cell7.png"
@@ -99,3 +99,19 @@ def test_the_box_surrounds_its_object_on_color_and_on_depth(tmp_path):
 def test_a_name_that_is_no_picture_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"\.jpg or \.png"):
         check_dataset("simulated", sheet=tmp_path / "train.json")
+
+
+def test_val_without_a_class_of_train_is_an_error(data):
+    (data / "val.json").write_text((data / "val.json").read_text().replace('"object"', '"thing"'))
+    assert_one_each(check_dataset(data).errors, "No class of val (thing)")
+
+
+@pytest.mark.parametrize("name", ["color/cell1.png", "depth/new.png", "color/../color/new.jpg", "link.png"])
+def test_the_sheet_neither_replaces_nor_joins_the_frames(data, name):
+    (data / "link.png").symlink_to("color/cell2.png")
+    before = {path: path.read_bytes() for path in data.glob("*/*")}
+    with pytest.raises(InputError, match="`sheet`"):
+        check_dataset(data, sheet=data / name)
+    for _ in range(2):
+        assert check_dataset(data, sheet=data / "sheet.jpg").sheet.is_file()
+    assert {path: path.read_bytes() for path in data.glob("*/*")} == before

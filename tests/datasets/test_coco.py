@@ -4,9 +4,11 @@ import shutil
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
 from rgbd_edge.capture.frame_names import recorded_stems
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.datasets.check import check_dataset
 from rgbd_edge.datasets.formats import dataset_splits, open_dataset
 
 IMAGE = {"id": 1, "file_name": "color/a.png"}
@@ -86,7 +88,7 @@ def test_other_json_files_are_not_splits(written):
         ({"bbox": [40, 2, 1, 5]}, "annotation 7.*outside"),
         ({"bbox": ["nan", 2, 1, 5]}, "annotation 7.*outside"),
         ({"bbox": [5, 5, -2, 5]}, "annotation 7.*no area"),
-        ({"bbox": [5, 5]}, r"annotations\[0\].bbox"),
+        ({"bbox": [5, 5]}, "annotation 7.*four numbers"),
         ({"image_id": 9}, "annotation 7 has image_id 9"),
         ({"category_id": 9}, "annotation 7 has category_id 9"),
     ],
@@ -197,3 +199,80 @@ def test_one_file_is_divided_in_recorded_order(tmp_path, layout, caplog):
 
 def test_a_date_is_no_upload_prefix():
     assert recorded_stems(["20240101-1200"]) == ["20240101-1200"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "corners"),
+    [
+        (
+            {"bbox": [10, 12.5, 20, 5], "attributes": {"occluded": False, "rotation": 90.0}},
+            [17.5, 5, 22.5, 25],
+        ),
+        ({"bbox": [0, 0, 20, 4], "attributes": {"rotation": 270}}, [8, 0, 12, 12]),
+        ({"attributes": ["shiny"]}, [1, 2, 11, 22]),
+        ({"bbox": [], "segmentation": [[3, 4, 9, 4, 9, 8], [20, 20, 21, 21, 20, 21]]}, [3, 4, 21, 21]),
+    ],
+)
+def test_the_upright_box_around_a_shape(written, changes, corners):
+    assert open_dataset(written(box(**changes)), "train")[0].truth.boxes.tolist() == [corners]
+
+
+MASK = {"iscrowd": 1, "segmentation": {"size": [30, 40], "counts": [32, 20, 1148]}}
+
+
+def test_masks_marked_as_crowds(written, caplog):
+    with pytest.raises(InputError, match=r"3 of its 4 annotations as crowds \(iscrowd\)"):
+        open_dataset(written(box(), *[box(**MASK)] * 3), "train")
+    for annotations in [box(**MASK, ignore=1)] * 3, [*[box()] * 9, *[box(**MASK)] * 3]:
+        assert open_dataset(written(*annotations), "train")[0].truth.ignored.sum() == 3
+    from_cvat = written(*[box(**MASK, attributes={"occluded": False})] * 3)
+    assert not open_dataset(from_cvat, "train")[0].truth.ignored.any()
+    assert "read as objects (3 in train)" in caplog.text
+
+
+@pytest.mark.parametrize("spelling", ["Wine glass", "wine_glass", "wineglass"])
+def test_two_spellings_of_a_class(written, spelling):
+    both = [{"id": 10, "name": "wine glass"}, {"id": 11, "name": spelling}]
+    written(box(), categories=both[:1])
+    with pytest.raises(InputError, match=f"both 'wine glass' and '{spelling}'"):
+        open_dataset(written(box(category_id=11), split="val", categories=both[1:]), "train")
+    assert len(open_dataset(written(box(), categories=both), "train").labels) == 2
+
+
+def test_overshoot_and_empty_boxes_are_mended_and_counted(written):
+    folder = written(box(bbox=[-4, 500, 804, 500]), box(bbox=[1900, 5, 130, 9]), box(bbox=[7, 7, 3, 0]))
+    shutil.rmtree(folder / "depth")
+    cv2.imwrite(str(folder / "color/a.png"), np.zeros((1500, 2000), np.uint8))
+    findings = check_dataset(folder)
+    assert findings.datasets["train"].truths[0].boxes.tolist() == [[0, 500, 800, 1000], [1900, 5, 2000, 14]]
+    warnings = " ".join(findings.warnings)
+    assert (
+        not findings.errors and "their image (2 in train)" in warnings and "dropped (1 in train)" in warnings
+    )
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("Train.json", "Valid.json"),
+        ("coco_train.json", "coco_dev.json"),
+        ("annotations/training-set.json", "annotations/validation-set.json"),
+        ("train/labels.json", "valid/annotations.json"),
+    ],
+)
+def test_spellings_of_splits(written, names):
+    for name in names:
+        folder = written(box())
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / "train.json").rename(folder / name)
+    assert dataset_splits(folder) == ["train", "val"] and len(open_dataset(folder, "val")) == 1
+
+
+@pytest.mark.parametrize(("size", "shape"), [((40, 30), (30, 40)), ((30, 40), (40, 30))])
+def test_the_labelled_size_tells_which_way_up_a_picture_was(written, size, shape):
+    folder = written(box(), images=[{**IMAGE, "width": size[0], "height": size[1]}])
+    shutil.rmtree(folder / "depth")
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new("RGB", (40, 30)).save(folder / "color/a.png", exif=exif)
+    assert open_dataset(folder, "train")[0].frame.color.shape[:2] == shape

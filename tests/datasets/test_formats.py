@@ -23,6 +23,7 @@ def coco_example(folder):
 EXAMPLES = {
     "yolo": write_yolo,
     "voc": write_voc,
+    "tools": examples.write_labelme,
     "simulated": lambda folder: "simulated:2",
     "coco": coco_example,
 }
@@ -87,7 +88,9 @@ def test_no_dataset(path):
 
 
 @pytest.mark.parametrize("style", [(), (examples.as_on_windows, ".PNG", "\\")], ids=["plain", "windows"])
-@pytest.mark.parametrize("name", ["coco", "yolo", "darknet", "voc", "kitti", "bop"])
+@pytest.mark.parametrize(
+    "name", ["coco", "yolo", "darknet", "voc", "kitti", "bop", "labelme", "label_studio", "cvat"]
+)
 def test_same_boxes(name, style, tmp_path):
     dataset = open_dataset(getattr(examples, f"write_{name}")(tmp_path / "données [1]", *style), "train")
     assert dataset.labels == (("1", "2", "3") if name == "bop" else examples.NAMES)

@@ -20,7 +20,7 @@ def test_difficult_is_ignored_and_parts_are_not_objects(tmp_path):
     assert (truth.boxes.tolist(), truth.ignored.tolist()) == ([[8, 4, 24, 20]] * 2, [True, False])
 
 
-@pytest.mark.parametrize("corners", [[0, 5, 24, 20], [8.5, 5, 24, 20]])
+@pytest.mark.parametrize("corners", [[0, 5, 24, 20], [8.5, 5.25, 24.5, 20]])
 def test_corners_from_zero(tmp_path, corners):
     assert first(tmp_path, voc_object("cup", corners)).boxes.tolist() == [corners]
 
@@ -74,3 +74,19 @@ def test_devkit(tmp_path):
     assert dataset_splits(tmp_path) == ["train", "val"]
     with pytest.raises(InputError, match="line 1: 'gone' has no XML"):
         open_dataset(tmp_path, "val")
+
+
+@pytest.mark.parametrize("stray", [(9, 5.7, 24, 20), (0, 5, 24, 20)])
+def test_one_stray_corner_moves_no_other_box(tmp_path, stray):
+    truth = first(tmp_path, voc_object("cup", (1, 1, 9, 9)) + voc_object("cup", stray))
+    assert truth.boxes[0].tolist() == [0, 0, 9, 9]
+
+
+def test_cvat_rotation(tmp_path):
+    turn = "<attributes><attribute><name>rotation</name><value>90.0</value></attribute></attributes>"
+    assert first(tmp_path, voc_object("cup", (11, 15, 30, 18), turn)).boxes.tolist() == [[18, 6, 22, 26]]
+
+
+def test_two_spellings_of_a_class(tmp_path):
+    with pytest.raises(InputError, match="both 'Cup' and 'cup'"):
+        first(tmp_path, CUP + CUP.replace("cup", "Cup"))

@@ -41,7 +41,7 @@ BAD_ROWS = {
     "0 nan .5 .5 .5": "not a row",
     "0 32 16 8 8": "Divide pixels",
     "0 .5 .5 .5 .5 .1 .1 2": "kpt_shape",
-    "0 .5 .5 0 .5": "no area",
+    "0 .5 .5 -.1 .5": "no area",
     "0 .9 .5 .5 .5": "outside",
 }
 
@@ -151,3 +151,21 @@ def test_half_a_config(root, text, cause):
     put(root / "data.yaml", text)
     with pytest.raises(InputError, match=cause):
         open_dataset(root, "train")
+
+
+@pytest.mark.parametrize(
+    ("images", "labels", "split"),
+    [
+        ("images", "labels", "train"),
+        (".", ".", "train"),
+        ("images/Validation", "labels/Validation", "val"),
+        ("valid/images", "valid/labels", "val"),
+    ],
+)
+def test_without_a_config(tmp_path, images, labels, split):
+    color(tmp_path / images / "0.png")
+    put(tmp_path / labels / "0.txt", "1 0.5 0.5 0.5 0.5\n")
+    dataset = open_dataset(tmp_path, split)
+    assert (dataset.labels, dataset[0].truth.boxes.tolist()) == (("class_0", "class_1"), BOX)
+    put(tmp_path / labels / "classes.txt", "cup\nbox")
+    assert open_dataset(tmp_path, split).labels == ("cup", "box")

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import subprocess
 import sys
 from dataclasses import replace
 
@@ -126,3 +127,33 @@ def test_impossible_shares_are_refused(label, shares):
 def test_too_few_frames_are_refused(walk, label):
     with pytest.raises(InputError, match="2 frames are too few"):
         label(walk, every=8)
+
+
+@pytest.mark.parametrize("output", ["walk/mine", "walk/color/mine", "link/mine"])
+def test_the_copy_never_joins_its_source(walk, label, tmp_path, output):
+    (tmp_path / "link").symlink_to(walk)
+    with pytest.raises(InputError, match=r"`output`.*`source`"):
+        label(walk, tmp_path / output)
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_names_that_are_not_utf8_and_hold_no_time(walk, label, tmp_path, in_place):
+    for sensor in "color", "depth":
+        for number, path in enumerate(sorted((walk / sensor).iterdir())):
+            path.rename(path.with_name(os.fsdecode(b"caf\xe9%d.png" % number)))
+    label(walk, None if in_place else tmp_path / "mine")
+    last = open_dataset(walk if in_place else tmp_path / "mine", "test")[3].frame
+    assert (last.name, last.timestamp_s) == ("café15" if in_place else "000015", None)
+
+
+def test_sigterm_leaves_nothing(walk, tmp_path):
+    model = write_toy(tmp_path / "toy.onnx")
+    script = (
+        "import signal; from rgbd_edge.cli import progress, train; "
+        "progress.ProgressLine.__call__ = lambda _, now: now.done == 12 and signal.raise_signal(15); "
+        "train.main()"
+    )
+    line = [sys.executable, "-c", script, "label", walk, "-o", tmp_path / "mine", "--model", model]
+    done = subprocess.run(line, capture_output=True, text=True)
+    assert done.returncode > 0 and "16 frames" in done.stderr and "Traceback" not in done.stderr
+    assert {path.name for path in tmp_path.iterdir()} == {"walk", "toy.onnx"}

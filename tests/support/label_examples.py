@@ -1,6 +1,7 @@
 """The same labels, written in each format. `save` writes every text file."""
 
 import json
+from urllib.parse import quote
 
 import numpy as np
 from PIL import Image
@@ -115,7 +116,54 @@ def write_bop(root, save=put, suffix=".png", slash="/"):
         depth(scene / f"depth/{index:06}{suffix}")
         files["camera"][index] = {"cam_K": [50, 0, 32, 0, 50, 16, 0, 0, 1], "depth_scale": 1}
         files["gt"][index] = [{"obj_id": box[0] + 1} for box in boxes]
-        files["gt_info"][index] = [{"bbox_visib": [x1, y1, x2 - x1, y2 - y1]} for _, x1, y1, x2, y2 in boxes]
+        files["gt_info"][index] = [{"bbox_visib": [x1, y1, x2 - x1 - 1, y2 - y1 - 1]} for _, x1, y1, x2, y2 in boxes]
     for name, content in files.items():
         save(scene / f"scene_{name}.json", json.dumps(content, indent=1))
+    return root
+
+
+def write_labelme(root, save=put, suffix=".png", slash="/"):
+    _frames(root, "train", save, suffix)
+    for stem, boxes in BOXES.items():
+        shapes = [
+            {"label": NAMES[c], "points": [[x2, y1], [x1, y2]], "group_id": None, "shape_type": "rectangle"}
+            for c, x1, y1, x2, y2 in boxes
+        ]
+        document = {"shapes": shapes, "imagePath": f"..{slash}old{suffix}", "imageWidth": WIDTH}
+        save(root / f"train/{stem}.json", json.dumps(document, indent=1, ensure_ascii=False))
+    return root
+
+
+def studio_task(image, *values, **annotation):
+    kinds = (next(key for key in value if key.endswith("labels")) for value in values)
+    size = {"original_width": WIDTH, "original_height": HEIGHT}
+    result = [{"type": kind, "value": value, **size} for kind, value in zip(kinds, values, strict=True)]
+    return {"data": {"image": image}, "annotations": [{"result": result, **annotation}]}
+
+
+def write_label_studio(root, save=put, suffix=".png", slash="/"):
+    _frames(root, "images", save, suffix)
+
+    def percent(c, x1, y1, x2, y2):
+        shares = x1 / WIDTH, y1 / HEIGHT, (x2 - x1) / WIDTH, (y2 - y1) / HEIGHT
+        sides = {key: 100 * share for key, share in zip(("x", "y", "width", "height"), shares, strict=True)}
+        return {**sides, "rectanglelabels": [NAMES[c]]}
+
+    tasks = [
+        studio_task(f"/data/upload/1/0a1b2c3d-{quote(stem)}{suffix}", *(percent(*box) for box in boxes))
+        for stem, boxes in BOXES.items()
+    ]
+    save(root / "train.json", json.dumps(tasks, indent=1, ensure_ascii=False))
+    return root
+
+
+def write_cvat(root, save=put, suffix=".png", slash="/"):
+    _frames(root, "images/Train", save, suffix)
+    box = '<box label="{}" xtl="{}" ytl="{}" xbr="{}" ybr="{}"/>\n'
+    images = (
+        f'<image name="{stem}{suffix}" subset="Train" width="{WIDTH}" height="{HEIGHT}">\n'
+        f"{''.join(box.format(NAMES[c], *corners) for c, *corners in boxes)}</image>"
+        for stem, boxes in BOXES.items()
+    )
+    save(root / "annotations.xml", f'<?xml version="1.0"?>\n<annotations>{"".join(images)}</annotations>')
     return root

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from rgbd_edge.core.errors import InputError
@@ -12,6 +13,9 @@ logger = logging.getLogger(__name__)
 
 SATURATED = 65535  # what 16-bit sensors store where they measured nothing
 PLAUSIBLE_MEDIAN_M = (0.02, 200.0)
+_FURTHEST_UNSTATED_M = 100.0  # beyond this, floats without a unit are likelier centimeters or millimeters
+_SURELY_SCALED_M = 0.1
+_SKY_M = 65504.0  # renderers put the largest half float, or more, where a ray hits nothing
 _SENSOR_UNITS_PER_METER = (1000, 10000, 5000, 4000, 8000, 256)
 _STATE_THE_UNIT = "Give `depth_units_per_meter`, or put it in camera.json"
 
@@ -30,40 +34,65 @@ def to_stored(depth_m: np.ndarray, units_per_meter: float, name: str) -> np.ndar
 
 def exact_units(depth_m: np.ndarray) -> float | None:
     """The first of the sensors' usual units that holds the frame exactly. Missing depth must be 0."""
-    sample_m = depth_m[depth_m > 0][::97]  # rules out most units cheaply
-    for units in _SENSOR_UNITS_PER_METER if sample_m.size else ():
+    sample_m = np.ascontiguousarray(depth_m[::7, ::13])  # rules out most units cheaply
+    for units in _SENSOR_UNITS_PER_METER if depth_m.any() else ():
         if all(stored_exactly(values, units) is not None for values in (sample_m, depth_m)):
             return units
     return None
 
 
 def stored_exactly(depth_m: np.ndarray, units_per_meter: float) -> np.ndarray | None:
-    """As uint16, or None if that would lose more than float32's own rounding."""
+    """As uint16, or None if that would lose more than float32's own rounding. Missing depth must be 0."""
     if float(depth_m.max()) * units_per_meter >= SATURATED - 0.5:
         return None
-    units = depth_m * np.float32(units_per_meter)
-    whole = np.rint(units)
-    return whole.astype(np.uint16) if (np.abs(units - whole) <= whole * np.float32(2.5e-7)).all() else None
+    stored = cv2.addWeighted(depth_m, units_per_meter, depth_m, 0, 0, dtype=cv2.CV_16U)  # rounds, in one pass
+    again_m = integer_meters(stored, units_per_meter)
+    exact = (
+        np.array_equal(again_m, depth_m) or (np.abs(again_m - depth_m) <= again_m * np.float32(2.5e-7)).all()
+    )
+    return stored if exact else None
 
 
 def confirm_distances(samples_m: Sequence[np.ndarray], where: Path | str, scale: str, floating: bool) -> None:
-    """Log the scale in use, and refuse one that puts the samples at absurd distances."""
-    medians_m = [np.median(depth_m[depth_m > 0]) for depth_m in samples_m if depth_m.any()]
-    near_m, far_m = PLAUSIBLE_MEDIAN_M
+    """Log the scale in use, and refuse one that puts the samples at absurd distances.
+
+    `floating` says that they were floats, and were taken for meters.
+    """
+    medians_m = [median for depth_m in samples_m if (median := median_depth(depth_m))]
+    near_m, far_m = PLAUSIBLE_MEDIAN_M[0], _FURTHEST_UNSTATED_M if floating else PLAUSIBLE_MEDIAN_M[1]
     if medians_m and not near_m <= (median_m := float(np.median(medians_m))) <= far_m:
-        remedy = "Save floats in meters" if floating else f"{_STATE_THE_UNIT} (1000 for millimeters)"
         raise InputError(
-            f"Read as {scale}, the median depth in {where} is {median_m:.4g} m. "
-            f"Are the units right? {remedy}."
+            f"Read as {scale}, the median depth in {where} is {median_m:.4g} m. Are the units right? "
+            f"{_STATE_THE_UNIT}: 1000 for millimeters, 100 for centimeters, 1 for meters."
         )
     logger.info("Depth in %s: %s", where, scale)
 
 
+def median_depth(depth: np.ndarray) -> float | None:
+    """Of a sample of the values that are not missing, if there are any."""
+    known = depth[(depth > 0) & (depth < np.inf)]
+    return float(np.median(known[:: len(known) // 10_000 + 1])) if known.size else None
+
+
+def floats_are_meters(median: float, units_per_meter: float, path: Path) -> bool:
+    """Whether a file's unit is not meant for these floats, as when it describes 16-bit files alone."""
+    scaled_m = median / units_per_meter
+    if PLAUSIBLE_MEDIAN_M[0] <= scaled_m < _SURELY_SCALED_M and median <= _FURTHEST_UNSTATED_M:
+        raise InputError(
+            f"The floats in {path} are {scaled_m:.3g} m away at the {units_per_meter:g} units per meter that "
+            f"their folder states, or else {median:.3g} m. Say which with `depth_units_per_meter`: "
+            f"{units_per_meter:g}, or 1."
+        )
+    return scaled_m < PLAUSIBLE_MEDIAN_M[0]
+
+
 def to_meters(stored: np.ndarray, units_per_meter: float | None, path: Path | str) -> np.ndarray:
-    """A new float32 array, 0 where missing. `path` names the values in errors."""
+    """A new float32 array, 0 where missing. Floats without a unit are meters. `path` names them in errors."""
     if stored.dtype.kind == "f":
-        valid = (stored > 0) & (stored < np.finfo(np.float32).max)
-        return np.where(valid, stored, 0).astype(np.float32, copy=False)
+        with np.errstate(over="ignore"):
+            depth_m = np.divide(stored, np.float32(units_per_meter or 1), dtype=np.float32)
+        depth_m[~((depth_m > 0) & (depth_m < _SKY_M))] = 0
+        return depth_m
     # Under a scale meant for 16 bits, 8 bits end short of a meter: the file lost its low or high byte.
     if stored.itemsize == 1 and (units_per_meter is None or units_per_meter > 255):
         raise InputError(
@@ -81,5 +110,6 @@ def to_meters(stored: np.ndarray, units_per_meter: float | None, path: Path | st
 def integer_meters(stored: np.ndarray, units_per_meter: float) -> np.ndarray:
     """A new float32 array, 0 where missing."""
     depth_m = np.divide(stored, np.float32(units_per_meter), dtype=np.float32)
-    depth_m[(stored == SATURATED) | (stored < 0)] = 0
+    if stored.dtype.kind != "u" or stored.max() >= SATURATED:
+        depth_m[(stored == SATURATED) | (stored < 0)] = 0
     return depth_m

@@ -3,6 +3,7 @@
 Files pair by name, else by the time in their names. TUM folders and BOP scenes list their own frames.
 """
 
+import logging
 import os
 import re
 from collections import Counter, defaultdict
@@ -14,11 +15,14 @@ from pathlib import Path
 from rgbd_edge.capture.folder_layouts import is_bop_scene, is_tum, list_bop_scene, list_tum
 from rgbd_edge.capture.frame_files import (
     COLOR_FOLDER,
+    DEPTH_FOLDER,
     FrameFiles,
     by_stem,
     child,
     color_images,
+    entries,
     images_in,
+    require_no_foreign_images,
     stated_rigs,
     subfolders,
 )
@@ -26,18 +30,38 @@ from rgbd_edge.capture.frame_names import (
     COLOR_WORD,
     DEPTH_WORD,
     UPLOAD_PREFIX,
+    as_text,
     folded,
-    natural_key,
     original_stem,
+    playing_key,
     recorded_stems,
     times_in,
     without,
 )
 from rgbd_edge.capture.options import DEFAULT_MAX_SKEW_MS
 from rgbd_edge.capture.pairing import pair_lists
+from rgbd_edge.core.images import COLOR_SUFFIXES, DEPTH_SUFFIXES
 
-COLOR_FOLDERS = (COLOR_FOLDER, "rgb", "images", "jpegimages")
-DEPTH_FOLDER_NAME = re.compile(r"(aligned[-_ ]?)?depths?([-_ ]?(images?|maps?|aligned))?", re.IGNORECASE)
+logger = logging.getLogger(__name__)
+
+COLOR_FOLDERS = (
+    COLOR_FOLDER,
+    "colour",
+    "rgb",
+    "images",
+    "jpegimages",
+    "image",
+    "imgs",
+    "color_images",
+    "rgb_images",
+)
+_ABOUT_DEPTH = (
+    "aligned|registered|raw|rect|images?|imgs?|maps?|frames?|data|png|npy|npz|exr|tiff?|mm|z?16(bit)?"
+)
+# Not depth_vis or depth_color, which hold pictures of depth.
+DEPTH_FOLDER_NAME = re.compile(
+    rf"(({_ABOUT_DEPTH})[-_ ]?)*depths?([-_ ]?({_ABOUT_DEPTH}|(to|2)[-_ ]?(colou?r|rgb)))*", re.IGNORECASE
+)
 
 
 def list_frames(folder: Path, max_skew_ms: float = DEFAULT_MAX_SKEW_MS) -> list[FrameFiles]:
@@ -46,15 +70,50 @@ def list_frames(folder: Path, max_skew_ms: float = DEFAULT_MAX_SKEW_MS) -> list[
         return list(list_bop_scene(folder).values())
     if is_tum(folder):
         return list_tum(folder, max_skew_ms)
-    color_folder, rigs = color_folder_of(folder) or folder / COLOR_FOLDER, stated_rigs(folder)
-    colors = color_images(color_folder)
-    depths, _ = DepthFinder(folder, max_skew_ms).find(color_folder, colors)
+    color_folder, finder = color_folder_of(folder) or folder, DepthFinder(folder, max_skew_ms)
+    colors = [path for path in color_images(color_folder) if color_folder != folder or not _is_depth(path)]
+    depths, found = finder.find(color_folder, colors)
+    if color_folder == folder and not any(found) and 2 * len(colors) < len(depths):
+        colors = []  # a preview or a plot beside depth/
+    if not depths and DEPTH_FOLDER_NAME.fullmatch(folder.name):
+        depths = [path for path in images_in(folder) if _is_depth(path)]
+    if not colors and (unread := child(folder, *COLOR_FOLDERS)):
+        require_no_foreign_images(unread, "color")
+    if not depths:
+        finder.explain_absence()
+    rigs = stated_rigs(folder)
     return [replace(files, rigs=rigs) for files in pair_files(by_stem(colors), by_stem(depths), max_skew_ms)]
+
+
+def picture_folder(picture: Path) -> Path:
+    """The top of the recording or dataset that a picture lies in, or else its own folder."""
+    for folder in picture.absolute().parents[:2]:
+        if folder.name.lower() in COLOR_FOLDERS or DEPTH_FOLDER_NAME.fullmatch(folder.name):
+            return folder.parent
+    return picture.absolute().parent
+
+
+def list_picture(picture: Path, max_skew_ms: float) -> FrameFiles:
+    """One image as a frame, with the depth and the camera that its folder has for it."""
+    root, picture = picture_folder(picture), picture.absolute()
+    if _is_depth(picture):
+        pair: tuple[Path | None, Path | None] = None, picture
+    else:
+        found = DepthFinder(root, max_skew_ms).find(picture.parent, [picture])[1][0]
+        pair = picture, next(iter(by_stem(found).values()), None)
+    return replace(named_frames([pair], [picture.stem])[0], rigs=stated_rigs(root))
+
+
+def _is_depth(path: Path) -> bool:
+    named = DEPTH_WORD.search(path.stem) or DEPTH_FOLDER_NAME.fullmatch(path.parent.name)
+    return path.suffix.lower() in DEPTH_SUFFIXES and (
+        bool(named) or path.suffix.lower() not in COLOR_SUFFIXES
+    )
 
 
 def color_folder_of(folder: Path, names: Sequence[str] = COLOR_FOLDERS) -> Path | None:
     """The first subfolder of one of the `names` that holds images."""
-    return next((found for name in names if (found := child(folder, name)) and images_in(found)), None)
+    return next((found for name in names if (found := child(folder, name)) and color_images(found)), None)
 
 
 def pair_files(color: Mapping[str, Path], depth: Mapping[str, Path], max_skew_ms: float) -> list[FrameFiles]:
@@ -65,7 +124,7 @@ def pair_files(color: Mapping[str, Path], depth: Mapping[str, Path], max_skew_ms
     lone = {stem: path for stem, path in depth.items() if path not in partners}
     pairs = [(path, depth_of.get(stem)) for stem, path in color.items()]
     frames = named_frames([*pairs, *((None, path) for path in lone.values())], [*color, *lone])
-    return sorted(frames, key=lambda files: (files.time_s or 0, natural_key(files.name)))
+    return sorted(frames, key=lambda files: playing_key(files.name, files.time_s))
 
 
 def named_frames(
@@ -78,7 +137,7 @@ def named_frames(
     for row, (name, (color, depth)) in enumerate(zip(stems, pairs, strict=True)):
         if counts[name] > 1 and (image := color or depth):
             name = os.path.relpath(image, root or image.parent).replace(os.sep, "_")
-        frames.append(FrameFiles(name, color, depth, times_s[row] if times_s else None))
+        frames.append(FrameFiles(as_text(name), color, depth, times_s[row] if times_s else None))
     return frames
 
 
@@ -88,7 +147,9 @@ class _Depths:
     def __init__(self, by_stem: Iterable[tuple[str, Path]]) -> None:
         named = [(folded(stem), path) for stem, path in by_stem]
         self.paths = [path for _, path in named]
-        self._times_s = times_in([stem for stem, _ in named])
+        timed = [(stem, path) for stem, path in named if re.search(r"\d", stem)]  # not a stray preview.png
+        times_s = times_in([stem for stem, _ in timed], any_pace=True) or ()
+        self._timed = [(time_s, path) for time_s, (_, path) in zip(times_s, timed, strict=False)]
         self._exact: dict[str, list[Path]] = defaultdict(list)
         self._loose: dict[str, list[Path]] = defaultdict(list)
         for stem, path in named:
@@ -99,10 +160,9 @@ class _Depths:
         """The candidates for each color file's stem."""
         stems = [folded(original_stem(stem)) for stem in stems]
         found = [self._named(stem) or self._named(UPLOAD_PREFIX.sub("", stem)) for stem in stems]
-        if self._times_s and not all(found) and (times_s := times_in(recorded_stems(stems))):
-            color = zip(times_s, range(len(stems)), strict=True)
-            depth = zip(self._times_s, self.paths, strict=True)
-            for _, row, path in pair_lists(color, depth, max_skew_ms / 1000):
+        if self._timed and not all(found) and (times_s := times_in(recorded_stems(stems), any_pace=True)):
+            rows = ((time_s, row) for row, time_s in enumerate(times_s))
+            for _, row, path in pair_lists(rows, self._timed, max_skew_ms / 1000):
                 if row is not None and path and not found[row]:
                     found[row] = [path]
         return found
@@ -121,9 +181,8 @@ class DepthFinder:
     def __init__(self, root: Path, max_skew_ms: float = DEFAULT_MAX_SKEW_MS) -> None:
         self._root, self._max_skew_ms = root, max_skew_ms
         self._seen = False
-        self._depth_folders = cache(
-            lambda folder: [path for path in subfolders(folder) if DEPTH_FOLDER_NAME.fullmatch(path.name)]
-        )
+        self._empty: dict[Path, None] = {}  # the places that held no image
+        self._depth_folders = cache(_depth_folders)
         self._depths = cache(lambda folder: _Depths((path.stem, path) for path in images_in(folder)))
 
     def find(self, folder: Path, colors: list[Path]) -> tuple[list[Path], list[list[Path]]]:
@@ -142,6 +201,16 @@ class DepthFinder:
         """Depth in another split counts too."""
         return self._seen or any(map(self._depth_folders, subfolders(self._root)))
 
+    def explain_absence(self) -> None:
+        """Where no depth was found, refuse files that are not read, and name a folder passed over."""
+        for place in self._empty:
+            require_no_foreign_images(place, "depth")
+        for folder in subfolders(self._root):
+            if "depth" in folder.name.lower() and any(entries(folder)):
+                logger.warning(
+                    "%s is not read. If it holds depth, put its images directly in depth/.", folder
+                )
+
     def _places(self, folder: Path, colors: list[Path]) -> Iterator[_Depths]:
         """Nearest first: images/train looks in itself, then in depth/train, then in depth."""
         own = {color.name for color in colors}
@@ -156,4 +225,12 @@ class DepthFinder:
                 self._seen = True
                 for below in dict.fromkeys((parts[1:], parts, parts[:-1], ())):
                     if (place := depth.joinpath(*below)) != folder:
+                        if not self._depths(place).paths:
+                            self._empty[place] = None
                         yield self._depths(place)
+
+
+def _depth_folders(folder: Path) -> list[Path]:
+    """Plain depth/ first, since that is the one which camera.json describes."""
+    found = [path for path in subfolders(folder) if DEPTH_FOLDER_NAME.fullmatch(path.name)]
+    return sorted(found, key=lambda path: (path.name.lower() != DEPTH_FOLDER, "raw" in path.name.lower()))

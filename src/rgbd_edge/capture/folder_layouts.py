@@ -1,8 +1,10 @@
 """Folders that list their own frames: those of the TUM RGB-D benchmark, and BOP's scenes."""
 
+import logging
 import math
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated
 
@@ -10,17 +12,25 @@ import msgspec
 
 from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.capture.frame_files import FrameFiles, images_by_stem, stated_rigs
-from rgbd_edge.capture.pairing import pair_lists
+from rgbd_edge.capture.frame_names import as_text, times_in
+from rgbd_edge.capture.pairing import Pair, pair_lists
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.files import read_json, read_text
 from rgbd_edge.core.frame import Intrinsics
 
+logger = logging.getLogger(__name__)
+
+_Row = tuple[float, Path]
 _TUM_LISTS = ("rgb.txt", "depth.txt")
 _MAX_LIST_BYTES = 2**27  # over a million frames
 # As published with the benchmark.
 _FREIBURG = {
-    "1": Intrinsics(517.3, 516.5, 318.6, 255.3, size_px=(640, 480)),
-    "2": Intrinsics(520.9, 521.0, 325.1, 249.7, size_px=(640, 480)),
+    "1": Intrinsics(
+        517.3, 516.5, 318.6, 255.3, (0.2624, -0.9531, -0.0054, 0.0026, 1.1633), size_px=(640, 480)
+    ),
+    "2": Intrinsics(
+        520.9, 521.0, 325.1, 249.7, (0.2312, -0.7849, -0.0033, -0.0001, 0.9172), size_px=(640, 480)
+    ),
     "3": Intrinsics(535.4, 539.2, 320.1, 247.6, size_px=(640, 480)),
 }
 _BOP_CAMERAS = "scene_camera"
@@ -35,11 +45,43 @@ def list_tum(folder: Path, max_skew_ms: float) -> list[FrameFiles]:
     lists = [folder / name for name in _TUM_LISTS]
     if all(path.is_file() for path in lists) or not _associations(folder):
         color, depth = (dict.fromkeys(row[0] for row in _rows(p, 1)) if p.is_file() else () for p in lists)
-        pairs = pair_lists(color, depth, max_skew_ms / 1000)
+        pairs = _pair_in_listed_order(list(color), list(depth), max_skew_ms / 1000)
     else:
-        pairs = sorted({pair[0]: pair for pair in _associated(_associations(folder)[0])}.values())
+        pairs = list(dict.fromkeys(_associated(_associations(folder)[0])))
+    times_s = [time_s for time_s, color, _ in pairs if color] or [time_s for time_s, *_ in pairs]
+    if count := sum(later <= earlier for earlier, later in pairwise(times_s)):
+        logger.warning(
+            "In %s, %d times repeat or step back. The frames play in the listed order.", folder, count
+        )
     rigs = stated_rigs(folder, _freiburg_rig(folder))
-    return [FrameFiles((color or depth).stem, color, depth, time_s, rigs) for time_s, color, depth in pairs]
+    return [
+        FrameFiles(as_text((color or depth).stem), color, depth, time_s, rigs)
+        for time_s, color, depth in pairs
+    ]
+
+
+def _pair_in_listed_order(color: list[_Row], depth: list[_Row], max_skew_s: float) -> list[Pair]:
+    """A clock that steps back repeats its times, so each run of it is paired on its own."""
+    color_runs, depth_runs = _runs(color), _runs(depth)
+    if not color:
+        return [(time_s, None, path) for time_s, path in depth]
+    whole = pair_lists(color, depth, max_skew_s)
+    if len(color_runs) == len(depth_runs):
+        runs = zip(color_runs, depth_runs, strict=True)
+        by_run = [pair for own, other in runs for pair in pair_lists(own, other, max_skew_s)]
+        if len(by_run) <= len(whole):  # no more lone images
+            return by_run
+    # Single lines are out of place. A lone depth image stays after the color image before it.
+    rows, row, order = {one: row for row, one in enumerate(color)}, -1, []
+    for pair in whole:
+        row = rows.get((pair[0], pair[1]), row)
+        order.append((row, pair))
+    return [pair for _, pair in sorted(order, key=lambda one: one[0])]
+
+
+def _runs(rows: list[_Row]) -> list[list[_Row]]:
+    starts = [row for row in range(len(rows)) if not row or rows[row][0] < rows[row - 1][0]]
+    return [rows[start:stop] for start, stop in pairwise([*starts, len(rows)])]
 
 
 def _associations(folder: Path) -> list[Path]:
@@ -58,7 +100,7 @@ def _associated(listing: Path) -> Iterator[tuple[float, Path, Path]]:
         yield time_s, color, depth
 
 
-def _rows(listing: Path, files: int) -> Iterator[list[tuple[float, Path]]]:
+def _rows(listing: Path, files: int) -> Iterator[list[_Row]]:
     for number, line in enumerate(read_text(listing, _MAX_LIST_BYTES).splitlines(), 1):
         if not line.strip() or line.lstrip().startswith("#"):
             continue
@@ -71,6 +113,10 @@ def _rows(listing: Path, files: int) -> Iterator[list[tuple[float, Path]]]:
             form = " ".join(["SECONDS FILE"] * files)
             raise InputError(f"{listing}, line {number}: {line[:80]!r} is not '{form}'. Correct it.")
         paths = [listing.parent / name for name in fields[1::2]]
+        # Unix times also come in milliseconds to nanoseconds, as in EuRoC's lists.
+        times_s = [
+            next(iter(times_in([text]) or ()), at) for text, at in zip(fields[::2], times_s, strict=True)
+        ]
         yield list(zip(times_s, paths, strict=True))
 
 

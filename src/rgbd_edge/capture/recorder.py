@@ -1,6 +1,6 @@
 """Recording frames into a folder that plays back as they came."""
 
-import logging
+import math
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -14,12 +14,10 @@ from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.calibrate.rig_files import CAMERA_FILE, write_rig
 from rgbd_edge.capture.depth_units import exact_units, stored_exactly
 from rgbd_edge.capture.frame_files import COLOR_FOLDER, DEPTH_FOLDER
-from rgbd_edge.capture.source import NOMINAL_RATE_HZ
 from rgbd_edge.core.errors import InputError, require_number
 from rgbd_edge.core.files import StrPath, atomic_path
 from rgbd_edge.core.frame import Frame, Intrinsics
-
-logger = logging.getLogger(__name__)
+from rgbd_edge.core.png import encode_png
 
 Encoded = dict[str, bytes]  # by path within the folder
 _TIFF_UNCOMPRESSED = (cv2.IMWRITE_TIFF_COMPRESSION, 1)  # floats compress slowly and little
@@ -30,8 +28,8 @@ _MAX_PENDING = 8  # frames that wait for the disk before `add` does; few, so tha
 class Recorder:
     """Writes one frame in `every`, in the background and in order. Use it in a `with` block.
 
-    A file's stem is its capture time. Depth is 16-bit PNG in the sensor's own unit, or float TIFF where no
-    such unit holds it exactly.
+    A file's stem is its capture time, or its number where that is unknown. Depth is 16-bit PNG in the
+    sensor's own unit, or float TIFF where no such unit holds it exactly.
 
     Args:
         folder: A new or empty folder.
@@ -45,10 +43,16 @@ class Recorder:
         require_number("every", every, 1, whole=True)
         self.folder = Path(folder).expanduser()
         require_unused(self.folder)
-        (self.folder / COLOR_FOLDER).mkdir(parents=True)  # fails for the second of two started at once
+        try:
+            (self.folder / COLOR_FOLDER).mkdir(parents=True)  # fails for the second of two started at once
+        except OSError as error:
+            raise InputError(
+                f"Cannot record to {self.folder}: {error.strerror}. Give another folder."
+            ) from error
         self.written = 0
         self._every, self._seen = every, 0
-        self._last_us, self._shift_us = -1, 0
+        self._run, self._last_us, self._offset_us = 1, -math.inf, 0
+        self._closed = False
         self._units_per_meter: float | None = None
         self._cameras = CameraFile(self.folder)
         self._encoders, self._writer = ThreadPoolExecutor(_ENCODERS), ThreadPoolExecutor(1)
@@ -56,7 +60,10 @@ class Recorder:
         self._failure: Exception | None = None
 
     def add(self, frame: Frame) -> None:
+        """Queue a frame, whose arrays are copied. An earlier frame's failed write is raised here."""
         self._raise_failure()
+        if self._closed:
+            raise InputError(f"The recording in {self.folder} is closed. Start a new one.")
         self._seen += 1
         if (self._seen - 1) % self._every:
             return
@@ -71,10 +78,18 @@ class Recorder:
 
     def close(self) -> None:
         """Wait for the frames that are still to be written."""
+        if self._closed:
+            return
+        self._closed = True
         self._writer.shutdown()
         self._encoders.shutdown()
-        with suppress(OSError):  # if empty, so that a run that recorded nothing can be repeated
-            (self.folder / COLOR_FOLDER).rmdir()
+        # A run that recorded nothing leaves nothing, so that it can be repeated.
+        if not self.written:
+            with suppress(OSError):
+                (self.folder / CAMERA_FILE).unlink()
+        for name in COLOR_FOLDER, DEPTH_FOLDER:
+            with suppress(OSError):
+                (self.folder / name).rmdir()
         self._raise_failure()
 
     def __enter__(self) -> "Recorder":
@@ -83,23 +98,25 @@ class Recorder:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _stem(self, time_s: float) -> str:
-        time_us = round(time_s * 1e6) + self._shift_us
-        if time_us <= self._last_us:  # the frame would replace another, or play out of order
-            if not self._shift_us:
-                logger.warning(
-                    "The source's clock does not advance at %.3f s. Later times are shifted.", time_s
-                )
-            shift_us = self._last_us + round(1e6 / NOMINAL_RATE_HZ) - time_us
-            self._shift_us, time_us = self._shift_us + shift_us, time_us + shift_us
-        self._last_us = time_us
-        return f"{time_us // 10**6:010}.{time_us % 10**6:06}"
+    def _stem(self, time_s: float | None) -> str:
+        """Stems sort in the order of recording. A clock that does not advance begins a new, numbered run."""
+        if time_s is None or not math.isfinite(time_s):
+            self._run += math.isfinite(self._last_us)
+            self._last_us, stem = math.inf, f"{(self._seen - 1) // self._every:06}"
+        else:
+            self._offset_us = max(self._offset_us, -round(time_s * 1e6))  # a name cannot hold a negative time
+            time_us = round(time_s * 1e6) + self._offset_us
+            self._run += time_us <= self._last_us
+            self._last_us, stem = time_us, f"{time_us // 10**6:010}.{time_us % 10**6:06}"
+        return stem if self._run == 1 else f"run{self._run}_{stem}"
 
     def _stored(self, depth_m: np.ndarray) -> np.ndarray:
-        depth_m = np.where((depth_m > 0) & (depth_m < np.inf), depth_m, np.float32(0))
+        """A copy, with 0 for missing depth."""
+        clean = depth_m.min() >= 0 and depth_m.max() < np.inf  # false for NaN too
+        depth_m = depth_m if clean else np.where((depth_m > 0) & (depth_m < np.inf), depth_m, np.float32(0))
         self._units_per_meter = self._units_per_meter or exact_units(depth_m)
         stored = stored_exactly(depth_m, self._units_per_meter) if self._units_per_meter else None
-        return depth_m if stored is None else stored
+        return depth_m.copy() if stored is None else stored
 
     def _write(self, stem: str, files: Future[Encoded], camera: tuple) -> None:
         if self._failure:
@@ -155,13 +172,14 @@ def require_unused(folder: Path) -> None:
 
 def encode_frame(stem: str, color: np.ndarray | None, stored_depth: np.ndarray | None) -> Encoded:
     """Lossless files for RGB color, and for depth in uint16 units or float32 meters."""
-    files = {}
-    if color is not None:
-        files[f"{COLOR_FOLDER}/{stem}.png"] = cv2.imencode(".png", cv2.cvtColor(color, cv2.COLOR_RGB2BGR))
-    if stored_depth is not None:
-        suffix, settings = (".tiff", _TIFF_UNCOMPRESSED) if stored_depth.dtype.kind == "f" else (".png", ())
-        files[f"{DEPTH_FOLDER}/{stem}{suffix}"] = cv2.imencode(suffix, stored_depth, settings)
-    return {name: data.tobytes() for name, (_, data) in files.items()}
+    files = {} if color is None else {f"{COLOR_FOLDER}/{stem}.png": encode_png(color)}
+    if stored_depth is not None and stored_depth.dtype.kind == "f":
+        files[f"{DEPTH_FOLDER}/{stem}.tiff"] = cv2.imencode(".tiff", stored_depth, _TIFF_UNCOMPRESSED)[
+            1
+        ].tobytes()
+    elif stored_depth is not None:
+        files[f"{DEPTH_FOLDER}/{stem}.png"] = encode_png(stored_depth)
+    return files
 
 
 def write_frame(folder: Path, files: Encoded) -> None:

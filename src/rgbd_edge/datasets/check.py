@@ -15,10 +15,10 @@ from rgbd_edge.capture.frame_files import images_in
 from rgbd_edge.capture.options import check_options
 from rgbd_edge.core.detections import LabelledFrame
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.files import StrPath, atomic_path
+from rgbd_edge.core.files import StrPath, atomic_path, check_outputs
 from rgbd_edge.core.images import depth_picture, depth_range_m
 from rgbd_edge.core.progress import OnProgress, counted
-from rgbd_edge.datasets.dataset import SENSORS, Dataset, collecting, reported, sensors_in, spread
+from rgbd_edge.datasets.dataset import SENSORS, Dataset, collecting, paths_of, reported, sensors_in, spread
 from rgbd_edge.datasets.formats import dataset_splits, open_split
 
 MIN_SIDE_PX = 4
@@ -89,6 +89,7 @@ def check_dataset(
             with reported():
                 findings.datasets[name] = open_split(dataset, name, options)
                 findings.splits[name] = SplitSummary()
+        _require_place_apart(sheet, dataset, findings)
         # A frame that a reader skipped is in no split, and would be taken for an orphan.
         orphans = [] if problems else _orphans(list(findings.datasets.values()))
         rows = [(name, one, index) for name, one in findings.datasets.items() for index in range(len(one))]
@@ -96,6 +97,7 @@ def check_dataset(
             with reported():
                 scan.add(name, index, split[index], split.labels, findings.splits[name])
     findings.errors = list(dict.fromkeys(map(str, problems)))
+    findings.warnings += [text for one in findings.datasets.values() for text in getattr(one, "notes", ())]
     _judge_splits(findings, names)
     scan.flag_odd_distances(findings.splits)
     if orphans:
@@ -105,6 +107,23 @@ def check_dataset(
         write_contact_sheet(sheet, findings.datasets)
         findings.sheet = sheet
     return findings
+
+
+def _require_place_apart(sheet: Path | None, dataset: StrPath, findings: Findings) -> None:
+    """The sheet may lie at the top of a dataset whose images are all in folders below, and replace itself."""
+    if sheet is None:
+        return
+    top, datasets = Path(dataset).expanduser(), findings.datasets.values()
+    frames = [files for one in datasets for files in getattr(one, "files", ())]
+    folders = {files.image.parent.resolve() for files in frames}
+    inputs = [top, *(path for one in datasets for path in paths_of(one))]
+    if frames and top.is_dir() and top.resolve() not in folders and sheet.parent.resolve() == top.resolve():
+        inputs = [
+            path
+            for path in (*inputs, *top.iterdir())
+            if path.resolve() != top.resolve() and (path.name != sheet.name or path.is_symlink())
+        ]
+    check_outputs({"sheet": sheet}, {"dataset": inputs})
 
 
 class _Scan:
@@ -168,6 +187,12 @@ def _judge_splits(findings: Findings, names: list[str]) -> None:
         findings.errors.append(f"There is no train split, only {', '.join(names)}. Training needs one.")
     if "val" not in names:
         findings.warnings.append("There is no val split, so training will not measure accuracy.")
+    train, val = (findings.splits.get(name, SplitSummary()).boxes for name in ("train", "val"))
+    if train and val and not train.keys() & val.keys():
+        findings.errors.append(
+            f"No class of val ({_some(list(val))}) has a box in train ({_some(list(train))}). Give the "
+            "splits the same class names."
+        )
     for name, summary in findings.splits.items():
         if not summary.boxes:
             found = findings.errors if name in ("train", "val") else findings.warnings

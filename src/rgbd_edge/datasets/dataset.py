@@ -19,6 +19,7 @@ from rgbd_edge.core.spec import Inputs
 SENSORS = ("color", "depth")
 _SAMPLED_FRAMES = 200
 _collected: ContextVar[list[InputError] | None] = ContextVar("problems", default=None)
+_noted: ContextVar[dict[str, list[str]] | None] = ContextVar("notes", default=None)
 
 
 class Dataset(Protocol):
@@ -35,13 +36,17 @@ class Dataset(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class FileDataset:
-    """A split that is stored as files. `paths` holds every file or folder that it reads, wherever it lies."""
+    """A split that is stored as files. `paths` holds every file or folder that it reads, wherever it lies.
+
+    `notes` counts what was mended in its labels.
+    """
 
     labels: tuple[str, ...]
     files: Sequence[FrameFiles]
     truths: Sequence[Truth]
     paths: tuple[Path, ...]
     reader: FrameReader
+    notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.files)
@@ -108,3 +113,19 @@ def collecting() -> Iterator[list[InputError]]:
         yield problems
     finally:
         _collected.reset(token)
+
+
+def note(what: str, where: str) -> None:
+    """Count an item that was mended or left out. `what` names its kind, in the plural."""
+    if (notes := _noted.get()) is not None:
+        notes.setdefault(what, []).append(where)
+
+
+@contextmanager
+def noting() -> Iterator[dict[str, list[str]]]:
+    """Yield the items of each kind that `note` counts until the block ends."""
+    token = _noted.set(notes := dict[str, list[str]]())
+    try:
+        yield notes
+    finally:
+        _noted.reset(token)

@@ -13,13 +13,14 @@ import numpy as np
 from rgbd_edge.calibrate.rig_files import CAMERA_FILE
 from rgbd_edge.capture.depth_units import to_stored
 from rgbd_edge.capture.frame_files import COLOR_FOLDER
+from rgbd_edge.capture.frame_names import as_text
 from rgbd_edge.capture.options import check_options
 from rgbd_edge.capture.recorder import CameraFile, encode_frame, require_unused, write_frame
 from rgbd_edge.core.damage import without_sensor
 from rgbd_edge.core.detections import Truth
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.files import StrPath
-from rgbd_edge.datasets.dataset import Dataset
+from rgbd_edge.core.files import StrPath, check_outputs
+from rgbd_edge.datasets.dataset import Dataset, paths_of
 
 _FILE_STEM = re.compile(r"\w[\w .-]{0,199}")
 
@@ -40,6 +41,7 @@ def write_dataset(
     for split in splits:
         if not _FILE_STEM.fullmatch(split) or f"{split}.json" == CAMERA_FILE:
             raise InputError(f"{split!r} cannot name a split's file. Use a word such as train, val or test.")
+    check_outputs({"folder": folder}, {"splits": [path for one in splits.values() for path in paths_of(one)]})
     with new_folder(folder) as draft:
         cameras, stems = CameraFile(draft), set[str]()
         for split, dataset in splits.items():
@@ -90,7 +92,9 @@ class CocoFile:
         self, file_name: str, size_px: tuple[int, int], truth: Truth, scores: Sequence[float] = ()
     ) -> None:
         image_id, (width, height) = len(self._images) + 1, size_px
-        self._images.append({"id": image_id, "file_name": file_name, "width": width, "height": height})
+        self._images.append(
+            {"id": image_id, "file_name": as_text(file_name), "width": width, "height": height}
+        )
         for row, (x1, y1, x2, y2) in enumerate(truth.boxes.tolist()):
             ids = {
                 "id": len(self._boxes) + 1,

@@ -7,11 +7,20 @@ from functools import partial
 from itertools import groupby
 from pathlib import Path
 
-from rgbd_edge.capture.folder import color_folder_of, list_frames
+from rgbd_edge.capture.folder import color_folder_of, list_frames, list_picture
 from rgbd_edge.capture.folder_layouts import is_bop_scene, is_tum
-from rgbd_edge.capture.frame_files import COLOR_FOLDER, DEPTH_FOLDER, FrameFiles, FrameReader, skew_limit_ms
+from rgbd_edge.capture.frame_files import (
+    COLOR_FOLDER,
+    DEPTH_FOLDER,
+    IMAGE_SUFFIXES,
+    FrameFiles,
+    FrameReader,
+    skew_limit_ms,
+    times_s,
+)
+from rgbd_edge.capture.frame_names import playing_key
 from rgbd_edge.capture.options import SourceOptions
-from rgbd_edge.capture.source import NOMINAL_RATE_HZ, Source
+from rgbd_edge.capture.source import Source
 from rgbd_edge.capture.stereo import kitti_folder
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
@@ -33,7 +42,7 @@ class FolderSource(Source):
                 raise InputError(f"{name} is not stereo, so it has no use for `{option}`. Leave it out.")
         entries = _folder_entries(name, options) if plain else _dataset_entries(name, options)
         sensors = [sensor for sensor in SENSORS if any(getattr(files, sensor) for files, _ in entries)]
-        timed = zip(_times_s([files for files, _ in entries], options.get("rate_hz")), entries, strict=True)
+        timed = zip(times_s([files for files, _ in entries], options.get("rate_hz")), entries, strict=True)
         # A lone image is skipped. Two or more in a row show that the other sensor was out.
         runs = groupby(timed, lambda one: _absent(one[1][0]) if len(sensors) == 2 else None)
         self._runs = [(absent, list(run)) for absent, run in runs]
@@ -45,9 +54,13 @@ class FolderSource(Source):
     def paths(name: str, options: SourceOptions) -> list[Path]:
         if not _lists_itself(name, options):
             return [path for dataset in _open_splits(name, options)[0] for path in paths_of(dataset)]
-        folder = Path(name).expanduser()
-        listed = list_frames(folder) if is_tum(folder) else ()  # its lists may name files anywhere
-        return [folder, *{path.parent for one in listed for path in (one.color, one.depth) if path}]
+        path = Path(name).expanduser()
+        # A TUM list may name files anywhere, and a picture has its depth and camera elsewhere.
+        listed = _listing(path, options) if path.is_file() or is_tum(path) else ()
+        images = [image for files in listed for image in (files.color, files.depth) if image]
+        if path.is_file():
+            return [*images, *(rig.path for files in listed for rig in files.rigs if rig.path)]
+        return [path, *{image.parent for image in images}]
 
     def _frames(self) -> Iterator[Frame]:
         for absent, run in self._runs:
@@ -63,18 +76,25 @@ class FolderSource(Source):
 def _lists_itself(name: str, options: SourceOptions) -> bool:
     """Whether its frames are found without reading labels."""
     folder = Path(name).expanduser()
-    if options.get("split") is not None or not folder.is_dir():
+    if options.get("split") is not None:
         return False
+    if not folder.is_dir():
+        return folder.suffix.lower() in IMAGE_SUFFIXES
     usual = color_folder_of(folder, (COLOR_FOLDER, "rgb")) or is_tum(folder) or is_bop_scene(folder)
     return bool(usual) or not is_dataset(folder)
 
 
+def _listing(path: Path, options: SourceOptions) -> list[FrameFiles]:
+    limit_ms = skew_limit_ms(options)
+    return list_frames(path, limit_ms) if path.is_dir() else [list_picture(path, limit_ms)]
+
+
 def _folder_entries(name: str, options: SourceOptions) -> list[_Entry]:
-    frames = list_frames(Path(name).expanduser(), skew_limit_ms(options))
+    frames = _listing(Path(name).expanduser(), options)
     if not frames:
         raise InputError(
-            f"{name} has no images in {COLOR_FOLDER}/ or {DEPTH_FOLDER}/. Give the folder that holds "
-            "those two, as in color/0001.jpg and depth/0001.png."
+            f"{name} has no images, neither directly nor in {COLOR_FOLDER}/ or {DEPTH_FOLDER}/. Give the "
+            "folder that holds them, as in color/0001.jpg and depth/0001.png."
         )
     color, depth = (next(filter(None, (getattr(one, sensor) for one in frames)), None) for sensor in SENSORS)
     if color and depth and all(map(_absent, frames)):
@@ -111,13 +131,12 @@ def _dataset_entries(name: str, options: SourceOptions) -> list[_Entry]:
             files = dataset.files[index] if isinstance(dataset, FileDataset) else FrameFiles("", None, None)
             read = partial(lambda frames, row: frames[row].frame, dataset, index)
             entries.setdefault(files.color or files.depth or read, (files, read))
-    timed = all(files.time_s is not None for files, _ in entries.values())
-    return sorted(entries.values(), key=lambda entry: entry[0].time_s or 0 if timed else 0)
-
-
-def _times_s(frames: list[FrameFiles], rate_hz: float | None) -> list[float]:
-    rate_hz = rate_hz or NOMINAL_RATE_HZ
-    return [row / rate_hz if files.time_s is None else files.time_s for row, files in enumerate(frames)]
+    listed = list(entries.values())
+    # Labels may list their frames in any order.
+    if options.get("rate_hz") or all(files.time_s is not None for files, _ in listed):
+        listed.sort(key=lambda entry: playing_key(entry[0].name, entry[0].time_s))
+        return listed
+    return [(replace(files, time_s=None), read) for files, read in listed]
 
 
 def _absent(files: FrameFiles) -> str | None:

@@ -19,7 +19,7 @@ HELD_OUT_SHARE = 0.15  # of the frames, for val and for test
 GAP_S = 1.0
 _ASSUMED_RATE_HZ = 30  # only to size the gap between frames that have no times
 _MAX_GAP_SHARE = 0.05  # of the frames; a short recording cannot spare a second
-_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
+_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test", "dev": "val"}
 
 T = TypeVar("T")
 
@@ -31,10 +31,15 @@ def split_name(stated: str) -> str:
 
 
 def named_splits(stated: dict[str, T]) -> dict[str, T]:
-    """Rename train2017 or train_pbr to train, and so on, unless two would then share a name."""
-    short = {name: split_name(re.split(r"[\d_-]", name)[0]) for name in stated}
-    counts = Counter(short.values())
-    unique = {name: usual for name, usual in short.items() if usual in USUAL_SPLITS and counts[usual] == 1}
+    """Rename train2017, train_pbr or coco_train to train, and so on, unless two would then share a name."""
+    # A lone name must begin with the word: my_test.json is likelier a whole dataset.
+    words = {name: re.findall(r"[^\W\d_]+", name)[: None if len(stated) > 1 else 1] for name in stated}
+    short = {
+        name: [usual for usual in map(split_name, own) if usual in USUAL_SPLITS]
+        for name, own in words.items()
+    }
+    claims = Counter(usual for own in short.values() for usual in set(own))
+    unique = {name: own[0] for name, own in short.items() if len(set(own)) == 1 and claims[own[0]] == 1}
     return {unique.get(name, name): value for name, value in stated.items()}
 
 
@@ -48,7 +53,10 @@ def by_split(found: Iterable[tuple[str, Path]]) -> dict[str, Path]:
 
 
 def split_folders(folder: Path) -> dict[str, Path]:
-    return by_split((path.name, path) for path in subfolders(folder) if split_name(path.name) in USUAL_SPLITS)
+    """A folder whose whole name is a split's wins over one such as train_old."""
+    folders = {path.name: path for path in subfolders(folder)}
+    whole = by_split((name, path) for name, path in folders.items() if split_name(name) in USUAL_SPLITS)
+    return whole or {name: path for name, path in named_splits(folders).items() if name in USUAL_SPLITS}
 
 
 def in_order(names: Iterable[str]) -> list[str]:
@@ -76,7 +84,11 @@ def with_gaps(rows: dict[str, range], times_s: Sequence[float | None]) -> dict[s
     total, parted = len(times_s), {}
     clock_s = [row / _ASSUMED_RATE_HZ if at is None else at for row, at in enumerate(times_s)]
     for name, part in rows.items():
-        near = part.stop - bisect_right(clock_s, clock_s[part.stop] - GAP_S) if part.stop < total else 0
+        near = (
+            part.stop - bisect_right(clock_s, clock_s[part.stop] - GAP_S, hi=part.stop)
+            if part.stop < total
+            else 0
+        )
         gap = min(near, max(1, round(_MAX_GAP_SHARE * total)), len(part) // 2)
         parted[name] = part[: len(part) - gap]
     return parted

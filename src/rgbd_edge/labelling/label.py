@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 
 from rgbd_edge.capture.folder import list_frames
 from rgbd_edge.capture.frame_files import COLOR_FOLDER, DEPTH_FOLDER, FrameFiles, FrameReader
+from rgbd_edge.capture.frame_names import as_text
 from rgbd_edge.capture.options import SourceOptions, check_options
-from rgbd_edge.capture.recorder import Recorder
+from rgbd_edge.capture.recorder import Recorder, require_unused
 from rgbd_edge.core.errors import InputError, require_number
-from rgbd_edge.core.files import StrPath, atomic_path
+from rgbd_edge.core.files import StrPath, atomic_path, check_outputs
 from rgbd_edge.core.model_files import STARTER
 from rgbd_edge.core.progress import OnProgress, counted
 from rgbd_edge.datasets.folder_writer import CocoFile, new_folder
@@ -21,7 +22,7 @@ from rgbd_edge.datasets.formats import is_dataset
 from rgbd_edge.datasets.splitting import HELD_OUT_SHARE, blocks, with_gaps
 from rgbd_edge.labelling.teacher import DEFAULT_THRESHOLD, Teacher
 from rgbd_edge.runtime.detector import Detector
-from rgbd_edge.sources import SIMULATED, open_source
+from rgbd_edge.sources import SIMULATED, open_source, source_paths
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -88,10 +89,14 @@ def label_recording(
         raise _endless(source)
     options, shares = check_options(source_options), (val_share, test_share)
     target = Path(source if output is None else output).expanduser()
+    if output is None:
+        _require_plain_recording(target, options)
+    else:
+        require_unused(target)
+        check_outputs({"output": output}, {"source": source_paths(source, **options), "model": model})
     with Detector(str(model), backend, threshold, threads) as detector:
-        teacher = Teacher(detector, Path(model).name, classes, ignore_from)
+        teacher = Teacher(detector, as_text(Path(model).name), classes, ignore_from)
         if output is None:
-            _require_plain_recording(target, options)
             splits = _divide(_whole_frames(target)[::every], *shares)
             return _label(target, target, splits, teacher, options, on_progress)
         with new_folder(target) as draft:

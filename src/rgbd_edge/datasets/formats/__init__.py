@@ -1,19 +1,41 @@
 """Opening a dataset, whatever its label format. Each format is one module, and one row of FORMATS."""
 
+import logging
 import os
+from itertools import islice
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
 from rgbd_edge.calibrate.rig_files import CAMERA_FILE
+from rgbd_edge.capture.folder import color_folder_of
+from rgbd_edge.capture.frame_files import color_images, entries, subfolders
 from rgbd_edge.capture.options import SourceOptions, check_options
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.files import StrPath
 from rgbd_edge.datasets import simulated
-from rgbd_edge.datasets.dataset import Dataset, FileDataset
-from rgbd_edge.datasets.formats import bop, coco, kitti, voc, yolo
-from rgbd_edge.datasets.formats.label_files import Split
+from rgbd_edge.datasets.dataset import Dataset, FileDataset, noting
+from rgbd_edge.datasets.formats import bop, coco, kitti, tools, voc, yolo
+from rgbd_edge.datasets.formats.label_files import Split, starts_like
 from rgbd_edge.datasets.splitting import in_order, split_folders
+
+logger = logging.getLogger(__name__)
+
+_MAX_PEEKED = 8  # folders, or files of one kind, that are looked into to explain a refusal
+# Label files that are not read, by their suffix and their start.
+_OTHER_LABELS = (
+    (".json", rb'(?s).*"(_via_|shape_attributes)', "is a file of the VGG Image Annotator"),
+    (".json", rb'(?s)\s*\[.*"coordinates"', "holds CreateML labels"),
+    (
+        ".json",
+        rb'(?s)\s*\[.*"(rectanglelabels|annotator)"',
+        "is a Label Studio file without full annotations, such as JSON-MIN",
+    ),
+    (".json", rb'(?s)\s*\[.*"category_id"', "holds COCO results, which lack the list of images"),
+    (".json", rb'(?s).*"classTitle"', "holds Supervisely labels"),
+    (".csv", rb"(?i)[^\n]*(x_?min|bbox|region_shape|label|class)", "holds labels as a table"),
+    (".tfrecord", rb"", "is a TensorFlow record"),
+)
 
 
 class Format(NamedTuple):
@@ -30,6 +52,7 @@ FORMATS = (
     Format(coco, "a COCO file, or a folder with one a split, such as train.json beside color/ and depth/"),
     Format(yolo, "YOLO's data.yaml or its folder"),
     Format(voc, "a folder of Pascal VOC files"),
+    Format(tools, "an export of LabelMe, Label Studio or CVAT"),
 )
 
 
@@ -55,7 +78,10 @@ def open_dataset(path: StrPath, split: str, *, depth_units_per_meter: float | No
     Returns:
         A sequence whose items have a `frame` and its `truth`, with the class names in `labels`.
     """
-    return open_split(path, split, check_options({"depth_units_per_meter": depth_units_per_meter}))
+    dataset = open_split(path, split, check_options({"depth_units_per_meter": depth_units_per_meter}))
+    for text in getattr(dataset, "notes", ()):
+        logger.warning("%s", text)
+    return dataset
 
 
 def open_split(path: StrPath, split: str, options: SourceOptions) -> Dataset:
@@ -65,9 +91,11 @@ def open_split(path: StrPath, split: str, options: SourceOptions) -> Dataset:
     if found is None:
         return simulated.open_split(str(path), split)
     location = Path(path).expanduser()
-    read = found.module.read_split(location, split, options)
+    with noting() as noted:
+        read = found.module.read_split(location, split, options)
+    notes = tuple(f"{what} ({len(items)} in {split}), such as {items[0]}" for what, items in noted.items())
     files, truths = [files for files, _ in read.frames], [truth for _, truth in read.frames]
-    return FileDataset(read.labels, files, truths, _paths(location, read), read.reader(files, options))
+    return FileDataset(read.labels, files, truths, _paths(location, read), read.reader(files, options), notes)
 
 
 def _recognize(path: StrPath) -> tuple[Format | None, list[str]]:
@@ -77,8 +105,28 @@ def _recognize(path: StrPath) -> tuple[Format | None, list[str]]:
     for row in FORMATS:
         if splits := row.module.splits(location):
             return row, in_order(splits)
+    if cause := _other_labels(location):
+        raise InputError(f"{cause}. That format is not read: export the labels as COCO, YOLO or Pascal VOC.")
+    if location.is_file() and location.suffix.lower() in (".zip", ".tar", ".gz", ".tgz", ".xz", ".7z"):
+        raise InputError(f"{path} is an archive. Unpack it, and give the folder.")
     cause = f"{path} is not a dataset" if location.exists() else f"There is no dataset {path}"
+    if color_folder_of(location) or color_images(location):
+        cause += ": it has images but no labels that are read. Label it first, with rgbd-train label"
+    inner = [folder for folder in subfolders(location)[:_MAX_PEEKED] if is_dataset(folder)]
+    if inner:
+        raise InputError(f"{path} is not a dataset, but {inner[0]} is. Give that folder.")
     raise InputError(f"{cause}. Give 'simulated', or {', or '.join(row.layout for row in FORMATS)}.")
+
+
+def _other_labels(location: Path) -> str | None:
+    """What a label file at or just below `location` is."""
+    folders = (location, *subfolders(location)[:_MAX_PEEKED])
+    for suffix, start, what in _OTHER_LABELS:
+        files = [location] if location.suffix.lower() == suffix else []
+        files += [path for folder in folders for path in islice(entries(folder, suffix), _MAX_PEEKED)]
+        if found := next((path for path in files if starts_like(path, start)), None):
+            return f"{found} {what}"
+    return None
 
 
 def _paths(location: Path, split: Split) -> tuple[Path, ...]:

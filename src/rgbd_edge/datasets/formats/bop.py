@@ -100,15 +100,17 @@ def _read_scene(
                     f"Image {image_id} has {len(objects)} objects in {path} but {len(shown)} in "
                     f"{info_path.name}. Write that file again with the BOP toolkit's calc_gt_info.py."
                 )
-            boxes = _boxes(f"{info_path}: image {image_id}", shown, [class_ids[o.obj_id] for o in objects])
-            truth = checked_truth(boxes, frame_size_px(files, options))
+            size_px, ids = frame_size_px(files, options), [class_ids[one.obj_id] for one in objects]
+            truth = checked_truth(_boxes(f"{info_path}: image {image_id}", shown, ids, size_px), size_px)
             yield replace(files, name=_name(folder, image_id)), truth
 
 
-def _boxes(where: str, infos: list[_Info], class_ids: list[int]) -> Iterator[Box]:
+def _boxes(where: str, infos: list[_Info], class_ids: list[int], size_px: tuple[int, int]) -> Iterator[Box]:
     for row, (info, class_id) in enumerate(zip(infos, class_ids, strict=True)):
         x, y, width, height = info.bbox_visib
-        # A hidden object's box is all -1, and a sliver one pixel wide may have a width of 0.
-        if not {0, -1} & {width, height}:
+        if -1 not in (width, height):  # which marks a hidden object
             ignored = info.visib_fract < MIN_VISIBLE_SHARE
-            yield Box((x, y, x + width, y + height), class_id, ignored, f"{where}, object {row}")
+            # The toolkit's width is the last pixel less the first.
+            x2, y2 = x + width, y + height
+            corners = x, y, x2 + (x2 < size_px[0]), y2 + (y2 < size_px[1])
+            yield Box(corners, class_id, ignored, f"{where}, object {row}")

@@ -1,11 +1,13 @@
 """COCO JSON, given as a folder or as one file, in our own layout or those of the labelling tools."""
 
 import os
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path, PureWindowsPath
+from typing import Annotated, Any
 
 import msgspec
 
@@ -14,12 +16,24 @@ from rgbd_edge.capture.frame_names import UPLOAD_PREFIX, folded, natural_key, or
 from rgbd_edge.capture.options import SourceOptions
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.files import read_json
-from rgbd_edge.datasets.dataset import report
-from rgbd_edge.datasets.formats.label_files import Box, Labels, Split, class_name, labelled_frames
-from rgbd_edge.datasets.splitting import USUAL_SPLITS, block_of, blocks, in_order, named_splits
+from rgbd_edge.datasets.dataset import note, report, reported
+from rgbd_edge.datasets.formats.label_files import (
+    Box,
+    Labels,
+    Split,
+    around,
+    class_name,
+    labelled_frames,
+    require_one_spelling,
+    rotated,
+    starts_like,
+)
+from rgbd_edge.datasets.splitting import USUAL_SPLITS, block_of, blocks, in_order, named_splits, split_folders
 
 _ROBOFLOW_FILE = "_annotations.coco.json"
-_IMAGE_FOLDERS = (COLOR_FOLDER, "images", "rgb", "data")
+_OTHER_JSON = rb'(?s)\s*\[|.*"(imagePath|_via_img_metadata)"'  # a list, or a file of LabelMe or VIA
+_MAX_CROWD_SHARE = 0.25  # of the annotations; COCO's own have 1%
+_IMAGE_FOLDERS = (COLOR_FOLDER, "images", "rgb", "data", "JPEGImages", "Images", "Color", "RGB")
 
 
 @dataclass(frozen=True)
@@ -48,7 +62,9 @@ class _Image(msgspec.Struct, gc=False):
 class _Annotation(msgspec.Struct, gc=False):
     image_id: _Id
     category_id: _Id
-    bbox: tuple[float, float, float, float]
+    bbox: Annotated[list[float], msgspec.Meta(max_length=4)] | None = None
+    segmentation: msgspec.Raw = msgspec.Raw()
+    attributes: Any = None  # CVAT's
     id: _Id | None = None
     iscrowd: bool | float | None = False
     ignore: bool | float | None = False
@@ -83,7 +99,9 @@ def read_split(location: Path, split: str, options: SourceOptions) -> Split:
     path, coco = source.path, _read(source.path)
     # Splits are joined by name, as each may number its own classes.
     documents = (coco if sources[name] is source else _read(sources[name].path) for name in in_order(sources))
-    labels = tuple(dict.fromkeys(name for document in documents for name in _class_names(document)))
+    lists = list(map(_class_names, documents))
+    labels = tuple(dict.fromkeys(name for names in lists for name in names))
+    require_one_spelling(labels, source.root, lists)
     if not coco.images or not labels:
         raise InputError(f"{path} lists no {'categories' if coco.images else 'images'}. Export it again.")
     _refuse_repeats(path, "image id", [str(image.id) for image in coco.images])
@@ -96,13 +114,14 @@ def read_split(location: Path, split: str, options: SourceOptions) -> Split:
     indexes = {name: index for index, name in enumerate(labels)}
     class_ids = {str(one.id): indexes[one.name] for one in coco.categories if one.name in indexes}
     by_image = _by_image(path, coco, class_ids)
+    _settle_crowds(path, coco.annotations)
 
     def boxes(image: _Image, size_px: tuple[int, int]) -> Iterator[Box]:
         for one in by_image.pop(str(image.id), ()):
-            x, y, width, height = one.bbox
             where = f"{path}: annotation {one.id} of {image.file_name}"
-            ignored = bool(one.iscrowd or one.ignore)
-            yield Box((x, y, x + width, y + height), class_ids[str(one.category_id)], ignored, where)
+            with reported():
+                corners = _corners(one, size_px, where)
+                yield Box(corners, class_ids[str(one.category_id)], bool(one.iscrowd or one.ignore), where)
 
     found, has_color = ImageFinder(source).locate([image.file_name for image in images])
     labelled = {
@@ -113,6 +132,43 @@ def read_split(location: Path, split: str, options: SourceOptions) -> Split:
     frames = labelled_frames(labelled, source.root, options, depth_only=not has_color)
     siblings = sources if location.is_dir() else label_files(source.root)
     return Split(source.root, labels, frames, [path, *(one.path for one in siblings.values())])
+
+
+def _corners(annotation: _Annotation, size_px: tuple[int, int], where: str) -> Sequence[float]:
+    try:
+        if not annotation.bbox:
+            polygons = msgspec.json.decode(annotation.segmentation, type=list[list[float]])
+            return around(point for one in polygons for point in zip(one[::2], one[1::2], strict=True))
+        x, y, width, height = annotation.bbox
+        degrees = annotation.attributes.get("rotation") if isinstance(annotation.attributes, dict) else 0
+        # A turned ellipse or polygon has a segmentation, and its box is upright already.
+        degrees = 0 if re.search(rb"\d", annotation.segmentation) else float(degrees or 0)
+    except (ValueError, TypeError, msgspec.DecodeError) as error:
+        raise InputError(
+            f"{where} needs a bbox of four numbers or a polygon, with any rotation as a number. Correct it."
+        ) from error
+    return rotated((x, y, x + width, y + height), degrees, size_px)
+
+
+def _settle_crowds(path: Path, annotations: list[_Annotation]) -> None:
+    """COCO allows a pixel mask only for a crowd, so tools mark single objects as crowds to export theirs."""
+    masks = [
+        one
+        for one in annotations
+        if one.iscrowd and not one.ignore and memoryview(one.segmentation)[:1] == b"{"
+    ]
+    for one in masks:
+        if isinstance(one.attributes, dict) and "occluded" in one.attributes:
+            one.iscrowd = False
+            note(
+                "Masks that CVAT marked as crowds (iscrowd), read as objects", f"{path}: annotation {one.id}"
+            )
+    if (count := sum(bool(one.iscrowd) for one in masks)) > max(1, _MAX_CROWD_SHARE * len(annotations)):
+        report(
+            f"{path} marks {count} of its {len(annotations)} annotations as crowds (iscrowd), as tools do "
+            "with every pixel mask. Training would ignore them. Set iscrowd to 0 for single objects, or add "
+            '"ignore": 1 to true crowds.'
+        )
 
 
 def _is_undivided(sources: dict[str, LabelFile]) -> bool:
@@ -157,7 +213,11 @@ def _by_image(path: Path, coco: _Coco, class_ids: dict[str, int]) -> dict[str, l
 def label_files(location: Path) -> dict[str, LabelFile]:
     """By split name. A lone file under any name but train, val or test states no split."""
     if location.is_file():
-        paths = [location] if location.suffix.lower() == ".json" else []
+        paths = (
+            [location]
+            if location.suffix.lower() == ".json" and not starts_like(location, _OTHER_JSON)
+            else []
+        )
     else:
         inner = sorted(entries(location / "annotations", ".json"))
         paths = (
@@ -165,12 +225,19 @@ def label_files(location: Path) -> dict[str, LabelFile]:
             or [path for path in inner if path.name.startswith("instances_")]
             or list(filter(_is_coco, inner))
             or sorted(location.glob(f"[!.]*/{_ROBOFLOW_FILE}"))
+            or [path for folder in split_folders(location).values() for path in _first_coco(folder)]
         )
-    return named_splits({found.stated: found for found in map(_describe, paths)})
+    return named_splits({found.stated: found for found in (_describe(path, location) for path in paths)})
+
+
+def _first_coco(folder: Path) -> list[Path]:
+    return sorted(filter(_is_coco, entries(folder, ".json")))[:1]
 
 
 def _is_coco(path: Path) -> bool:
     """Reports and detections get saved beside the splits. A known name counts even if the file is damaged."""
+    if starts_like(path, _OTHER_JSON):
+        return False
     if path.stem in USUAL_SPLITS or path.name == _ROBOFLOW_FILE:
         return True
     try:
@@ -179,8 +246,11 @@ def _is_coco(path: Path) -> bool:
         return False
 
 
-def _describe(path: Path) -> LabelFile:
+def _describe(path: Path, location: Path) -> LabelFile:
     folder = path.parent if path.parent.name not in ("", "..") else path.parent.resolve()
+    in_own_folder = location.is_dir() and path.parent != location and folder.name.lower() != "annotations"
+    if in_own_folder:
+        return LabelFile(path, location, folder.name)
     if path.name == _ROBOFLOW_FILE:
         is_split = set(named_splits({folder.name: None})) <= set(USUAL_SPLITS)
         return LabelFile(folder / path.name, folder.parent if is_split else folder, folder.name)

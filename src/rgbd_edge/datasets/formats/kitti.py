@@ -32,6 +32,7 @@ from rgbd_edge.datasets.formats.label_files import (
     Split,
     as_truth,
     checked_truth,
+    require_one_spelling,
     warn_of_unlabelled,
 )
 from rgbd_edge.datasets.splitting import block_of, blocks, in_order, split_name
@@ -85,6 +86,7 @@ def read_split(location: Path, split: str, options: SourceOptions) -> Split:
     label_files, calibrations = text_files(root / "label_2"), text_files(root / "calib")
     objects = {stem: read_objects(path) for stem, path in label_files.items()}
     labels = used_labels(objects.values(), root / "label_2")
+    require_one_spelling(labels, root)
     left, right = (images_by_stem(root / side) for side in ("image_2", "image_3"))
     if not _image_sets(root):
         warn_of_unlabelled([path for stem, path in left.items() if stem not in label_files])

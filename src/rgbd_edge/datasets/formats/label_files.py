@@ -1,30 +1,45 @@
 """What the label formats share. Each lists its images with their boxes, and this makes frames of them."""
 
+import cmath
+import codecs
 import logging
+import math
+import os
 import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
+from xml.etree.ElementTree import Element, ParseError, fromstring
 
 import numpy as np
 
 from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.capture.folder import DepthFinder, named_frames
-from rgbd_edge.capture.frame_files import FrameFiles, FrameReader, by_stem, skew_limit_ms, stated_rigs
+from rgbd_edge.capture.frame_files import (
+    FrameFiles,
+    FrameReader,
+    by_stem,
+    orientation_of,
+    rig_of,
+    skew_limit_ms,
+    stated_rigs,
+)
 from rgbd_edge.capture.frame_names import folded, original_stem
 from rgbd_edge.capture.options import SourceOptions
 from rgbd_edge.core.detections import Truth
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.files import read_text
-from rgbd_edge.core.images import COLOR_SUFFIXES, image_size_px
-from rgbd_edge.datasets.dataset import report, reported
+from rgbd_edge.core.images import COLOR_SUFFIXES, image_size_px, size_and_orientation
+from rgbd_edge.datasets.dataset import note, report, reported
 
 logger = logging.getLogger(__name__)
 
 MAX_LABEL_BYTES = 2**24  # of one image's labels, or of a list of classes
-MAX_OVERSHOOT_PX = 2.0  # rounding and 1-based corners put boxes this far past the edge
+# Rounding and a loose hand put boxes past the edge. Further out, the format was likelier misread.
+MAX_OVERSHOOT_PX, MAX_OVERSHOOT_SHARE = 2.0, 0.05
 
 
 class Box(NamedTuple):
@@ -68,13 +83,16 @@ def labelled_frames(
     pairs = [(None, path) for path in images] if depth_only else pair_depth(list(images), root, options)
     rigs, frames = stated_rigs(root, layout), []
     for files in named_frames(pairs, [(color or depth).stem for color, depth in pairs], root):
-        files, labels = replace(files, rigs=rigs), images[files.image]
+        labels = images[files.image]
+        stated_width, stated_height = labels.size_px
+        stated_px = (stated_width, stated_height) if stated_width and stated_height else None
+        files = replace(files, rigs=rigs, labelled_px=stated_px)
         with reported():
             (width, height) = size_px = frame_size_px(files, options)
-            if (labels.size_px[0] or width, labels.size_px[1] or height) != size_px:
+            if (stated_width or width, stated_height or height) != size_px:
                 raise InputError(
-                    f"{files.image} is {width}x{height} but {labels.file} labelled it at {labels.size_px[0]}x"
-                    f"{labels.size_px[1]}, so its boxes would be misplaced. Export the labels without "
+                    f"{files.image} is {width}x{height} but {labels.file} labelled it at {stated_width}x"
+                    f"{stated_height}, so its boxes would be misplaced. Export the labels without "
                     "resizing or rotating."
                 )
             frames.append((files, checked_truth(labels.boxes(size_px), size_px)))
@@ -90,6 +108,8 @@ def pair_depth(colors: list[Path], root: Path, options: SourceOptions) -> list[t
     depths: dict[Path, list[Path]] = {}
     for folder, own in by_folder.items():
         depths.update(zip(own, finder.find(folder, own)[1], strict=True))
+    if not any(depths.values()):
+        finder.explain_absence()
     if colors and not any(depths.values()) and not finder.saw_depth():
         logger.warning("There is no depth in %s, so its frames have only color.", root)
         return [(color, None) for color in colors]
@@ -114,7 +134,14 @@ def pair_depth(colors: list[Path], root: Path, options: SourceOptions) -> list[t
 
 def frame_size_px(files: FrameFiles, options: SourceOptions) -> tuple[int, int]:
     """The size of the frame's images, which must agree unless a calibration may register them."""
-    width, height = image_size_px(files.image)
+    (width, height), orientation = size_and_orientation(files.image)
+    if orientation > 1 and not files.labelled_px:
+        raise InputError(
+            f"{files.image} has a rotation tag, so its boxes may be for the turned picture or the stored "
+            "one. Save it as it was shown when labelled, without the tag."
+        )
+    if orientation > 1:
+        (width, height), _ = orientation_of(files, rig_of(files))
     if files.color and files.depth and not (options.get("calibration") or any(r.second for r in files.rigs)):
         depth_px = image_size_px(files.depth)
         if depth_px != (width, height):
@@ -127,24 +154,46 @@ def frame_size_px(files: FrameFiles, options: SourceOptions) -> tuple[int, int]:
 
 
 def checked_truth(boxes: Iterable[Box], size_px: tuple[int, int]) -> Truth:
-    """One frame's boxes, clipped. One that is empty or well outside the image is reported and left out."""
-    kept = []
+    """One frame's boxes, clipped. One that is inside out or well outside is reported and left out."""
+    kept, (width, height) = [], size_px
+    margin_x, margin_y = (max(MAX_OVERSHOOT_PX, MAX_OVERSHOOT_SHARE * side) for side in size_px)
     for box in boxes:
-        x1, y1, x2, y2 = clipped = [
-            min(max(v, 0), side) for v, side in zip(box.corners, size_px * 2, strict=True)
-        ]
-        near = all(
-            abs(v - inside) <= MAX_OVERSHOOT_PX for v, inside in zip(box.corners, clipped, strict=True)
-        )
-        if near and x1 < x2 and y1 < y2:
-            kept.append(box._replace(corners=clipped))
-            continue
         x1, y1, x2, y2 = box.corners
-        cause = "has no area" if x2 <= x1 or y2 <= y1 else f"lies outside its {size_px[0]}x{size_px[1]} image"
-        report(
-            f"{box.where} {cause}: its corners are {x1:g}, {y1:g}, {x2:g}, {y2:g}. Correct or remove the box."
-        )
+        near = -margin_x <= x1 and x2 <= width + margin_x and -margin_y <= y1 and y2 <= height + margin_y
+        clipped = max(x1, 0), max(y1, 0), min(x2, width), min(y2, height)
+        if near and clipped[0] < clipped[2] and clipped[1] < clipped[3]:
+            kept.append(box._replace(corners=clipped))
+            if max(-x1, -y1, x2 - width, y2 - height) > 0.5:
+                note("Boxes that were clipped to their image", box.where)
+        elif near and x1 <= x2 and y1 <= y2 and (x1 == x2 or y1 == y2):
+            note("Boxes with no area, which were dropped", box.where)
+        else:
+            cause = "has no area" if x2 <= x1 or y2 <= y1 else f"lies outside its {width}x{height} image"
+            corners = f"{x1:g}, {y1:g}, {x2:g}, {y2:g}"
+            report(f"{box.where} {cause}: its corners are {corners}. Correct or remove the box.")
     return as_truth(kept)
+
+
+def around(points: Iterable[Sequence[float]]) -> tuple[float, float, float, float]:
+    across, down = zip(*points, strict=True)
+    return min(across), min(down), max(across), max(down)
+
+
+def rotated(
+    corners: Sequence[float],
+    degrees: float,
+    size_px: tuple[int, int],
+    pivot: tuple[float, float] | None = None,
+) -> Sequence[float]:
+    """The upright box around one turned clockwise, by default about its center, cut to the image."""
+    if not (degrees and math.isfinite(degrees)):
+        return corners
+    x1, y1, x2, y2 = corners
+    center = complex(*pivot) if pivot else complex(x1 + x2, y1 + y2) / 2
+    turn = cmath.rect(1, math.radians(degrees))
+    points = (center + (complex(x, y) - center) * turn for x in (x1, x2) for y in (y1, y2))
+    x1, y1, x2, y2 = around((round(point.real, 6), round(point.imag, 6)) for point in points)
+    return max(x1, 0), max(y1, 0), min(x2, size_px[0]), min(y2, size_px[1])
 
 
 def as_truth(boxes: Sequence[Box]) -> Truth:
@@ -179,9 +228,41 @@ def read_lines(path: Path, max_bytes: int = MAX_LABEL_BYTES) -> list[tuple[int, 
 def class_name(written: object, where: Path | str) -> str:
     if not isinstance(written, str):
         raise InputError(f"{where} has a list or a mapping in place of a class name. Put the name in quotes.")
-    name = written.strip()
+    name = unicodedata.normalize("NFC", written.strip())
     if not name or re.search(r"[\x00-\x1f\x7f-\x9f]", name):
         raise InputError(
             f"{where}: the class name {name[:80]!r} is empty or has control characters. Rename it."
         )
     return name
+
+
+def require_one_spelling(labels: Iterable[str], where: Path, lists: Iterable[Collection[str]] = ()) -> None:
+    """Two spellings would be trained and scored as two classes. One of `lists` may hold both on purpose."""
+    spellings, lists = dict[str, str](), list(lists)
+    for name in labels:
+        other = spellings.setdefault(re.sub(r"[-_ ]", "", name.casefold()), name)
+        if other != name and len(name) > 1 and not any(name in one and other in one for one in lists):
+            report(f"{where} spells one class as both {other!r} and {name!r}. Use one spelling everywhere.")
+
+
+def starts_like(path: Path, pattern: bytes) -> bool:
+    """Tells a file's format by its start alone, so that a damaged one is still told of."""
+    if not (path.is_file() and os.access(path, os.R_OK)):
+        return False
+    with path.open("rb") as file:
+        # Without its zeros, UTF-16 matches too.
+        return bool(re.match(pattern, file.read(2**16).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")))
+
+
+def read_xml(path: Path, max_bytes: int = MAX_LABEL_BYTES) -> Element:
+    try:
+        if path.stat().st_size > max_bytes:
+            raise ValueError(f"it is over the limit of {max_bytes >> 20} MiB")
+        data = path.read_bytes().removeprefix(codecs.BOM_UTF8).lstrip()
+        if b"<!ENTITY" in data.replace(b"\0", b""):  # also in UTF-16
+            raise ValueError("it declares entities, which are not read")
+        return fromstring(data)
+    except (ParseError, OSError, LookupError, ValueError) as error:
+        raise InputError(
+            f"{path} cannot be read as XML: {error}. Correct it, and save it as UTF-8."
+        ) from error

@@ -1,15 +1,14 @@
 """Pascal VOC: an XML file for each image."""
 
-import codecs
 import logging
 import math
-import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import nullcontext
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
-from xml.etree.ElementTree import Element, ParseError, fromstring
+from xml.etree.ElementTree import Element
 
 from rgbd_edge.capture.folder import COLOR_FOLDERS
 from rgbd_edge.capture.frame_files import child, color_images, entries, subfolders
@@ -19,7 +18,6 @@ from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.files import MAX_TEXT_BYTES
 from rgbd_edge.datasets.dataset import collecting, report, reported
 from rgbd_edge.datasets.formats.label_files import (
-    MAX_LABEL_BYTES,
     Box,
     Labels,
     Split,
@@ -28,6 +26,10 @@ from rgbd_edge.datasets.formats.label_files import (
     image_stem,
     labelled_frames,
     read_lines,
+    read_xml,
+    require_one_spelling,
+    rotated,
+    starts_like,
     warn_of_unlabelled,
 )
 from rgbd_edge.datasets.splitting import USUAL_SPLITS, block_of, blocks, by_split, split_folders, split_name
@@ -44,6 +46,7 @@ class Object(NamedTuple):
     name: str
     corners: tuple[float, ...]
     difficult: bool
+    degrees: float
 
 
 class Annotation(NamedTuple):
@@ -69,15 +72,19 @@ def read_split(location: Path, split: str, options: SourceOptions) -> Split:
     root = _root(location)
     layout = _layout(root)
     annotations, names, one_based = _read(layout, split)
-    indexes = {name: index for index, name in enumerate(dict.fromkeys([*_declared(root), *sorted(names)]))}
+    declared = _declared(root)
+    indexes = {name: index for index, name in enumerate(dict.fromkeys([*declared, *sorted(names)]))}
+    require_one_spelling(indexes, root, [declared])
     if not indexes:
         raise InputError(f"The XML files in {root} hold no objects. Export the labels again.")
     logger.info("Corners in %s count from %d.", root, one_based)
 
     def boxes(path: Path, size_px: tuple[int, int]) -> Iterator[Box]:
-        for number, name, (x1, y1, x2, y2), difficult in annotations[path].objects:
+        for number, name, (x1, y1, x2, y2), difficult, degrees in annotations[path].objects:
             corners = x1 - one_based, y1 - one_based, x2, y2  # the last pixel is inside the box
-            yield Box(corners, indexes[name], difficult, f"{path}: object {number}")
+            yield Box(
+                rotated(corners, degrees, size_px), indexes[name], difficult, f"{path}: object {number}"
+            )
 
     labelled = {
         color: Labels(path, partial(boxes, path), annotations[path].size_px)
@@ -127,12 +134,8 @@ def _folders(folder: Path) -> _Place:
 
 
 def _has_annotations(split: _Place) -> bool:
-    """Calibrations are XML too. Only the start is read, so that a damaged file is still told of."""
-    for path in filter(Path.is_file, entries(split.xml_folder, ".xml")):
-        with path.open("rb") as file:
-            if re.search(rb"<annotation\b", file.read(4096).replace(b"\0", b"")):
-                return True
-    return False
+    """Calibrations are XML too."""
+    return any(starts_like(path, rb"(?s).*<annotation\b") for path in entries(split.xml_folder, ".xml"))
 
 
 def _read(layout: dict[str, _Place], split: str) -> tuple[dict[Path, Annotation], set[str], bool]:
@@ -140,17 +143,22 @@ def _read(layout: dict[str, _Place], split: str) -> tuple[dict[Path, Annotation]
     listed = cache(lambda folder: by_folded_stem(sorted(entries(folder, ".xml"))))
     own = dict.fromkeys(_listed(layout[split], listed(layout[split].xml_folder)))
     names: set[str] = set()
-    annotations, one_based = {}, True
+    annotations, signs = {}, Counter[str]()
     for folder in dict.fromkeys(one.xml_folder for one in layout.values()):
         for path in listed(folder).values():
             # Other splits tell of their own faults.
             with nullcontext() if path in own else collecting(), reported():
                 annotation = read_annotation(path)
                 names.update(one.name for one in annotation.objects)
-                corners = (value for one in annotation.objects for value in one.corners)
-                one_based = one_based and all(value >= 1 and value.is_integer() for value in corners)
+                for one in annotation.objects:
+                    signs["corners"] += 4
+                    signs["fractions"] += sum(not value.is_integer() for value in one.corners)
+                    signs["at 0"] += sum(value < 1 for value in one.corners[:2])
+                    signs["at 1"] += one.corners[:2].count(1)
                 if path in own:
                     annotations[path] = annotation
+    # By the weight of the signs, since VOC2012 itself has a fraction.
+    one_based = 3 * signs["fractions"] < signs["corners"] and signs["at 0"] <= signs["at 1"]
     return {path: annotations[path] for path in own if path in annotations}, names, one_based
 
 
@@ -194,7 +202,7 @@ def _declared(root: Path) -> list[str]:
 
 
 def read_annotation(path: Path) -> Annotation:
-    root = _parse(path)
+    root = read_xml(path)
     if root.tag != "annotation":
         raise InputError(f"{path} is not Pascal VOC: it has no <annotation> at the top. Move it elsewhere.")
     objects = []
@@ -204,20 +212,6 @@ def read_annotation(path: Path) -> Annotation:
     width, height = (_number(root.findtext(f"size/{side}")) for side in ("width", "height"))
     size_px = (round(width) if width > 0 else None, round(height) if height > 0 else None)
     return Annotation(root.findtext("filename", "").strip(), size_px, objects)
-
-
-def _parse(path: Path) -> Element:
-    try:
-        if path.stat().st_size > MAX_LABEL_BYTES:
-            raise ValueError(f"it is over the limit of {MAX_LABEL_BYTES >> 20} MiB")
-        data = path.read_bytes().removeprefix(codecs.BOM_UTF8).lstrip()
-        if b"<!ENTITY" in data.replace(b"\0", b""):  # also in UTF-16
-            raise ValueError("it declares entities, which are not read")
-        return fromstring(data)
-    except (ParseError, OSError, LookupError, ValueError) as error:
-        raise InputError(
-            f"{path} cannot be read as XML: {error}. Correct it, and save it as UTF-8."
-        ) from error
 
 
 def _object(node: Element, number: int, where: str) -> Object:
@@ -231,7 +225,8 @@ def _object(node: Element, number: int, where: str) -> Object:
     difficult = node.findtext("difficult", "").strip().lower().removesuffix(".0")
     if difficult not in _FLAGS:
         raise InputError(f"{where} has difficult {difficult[:40]!r}. Give 0 or 1.")
-    return Object(number, class_name(node.findtext("name", ""), where), corners, _FLAGS[difficult])
+    degrees = _number(node.findtext("attributes/attribute[name='rotation']/value"))  # as CVAT writes it
+    return Object(number, class_name(node.findtext("name", ""), where), corners, _FLAGS[difficult], degrees)
 
 
 def _number(text: str | None) -> float:

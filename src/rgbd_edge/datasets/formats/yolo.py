@@ -11,7 +11,6 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import yaml
-from PIL import ExifTags, Image
 
 from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.capture.folder import COLOR_FOLDERS, DEPTH_FOLDER_NAME
@@ -30,12 +29,12 @@ from rgbd_edge.datasets.formats.label_files import (
     class_name,
     labelled_frames,
     read_lines,
+    starts_like,
 )
 from rgbd_edge.datasets.splitting import USUAL_SPLITS, block_of, blocks, split_folders, split_name
 
 logger = logging.getLogger(__name__)
 
-_OVERSHOOT = 0.0101  # Ultralytics accepts values up to 1.01, so datasets have them
 MAX_CONFIG_BYTES = 2**20
 MAX_CLASSES = 100_000
 UNDIVIDED = ""  # the only key of `splits` where the dataset states none
@@ -74,19 +73,17 @@ def read_split(location: Path, split: str, options: SourceOptions) -> Split:
     else:
         colors, whole_folders = _images(config, split)
 
-    def boxes(color: Path, path: Path | None, size_px: tuple[int, int]) -> Iterator[Box]:
-        _refuse_rotation(color)
+    def boxes(path: Path | None, size_px: tuple[int, int]) -> Iterator[Box]:
         rows: dict[tuple[float, ...], str] = {}  # a repeated row counts once
         for line_number, line in read_lines(path) if path else ():
             with reported():
                 rows.setdefault(_row(line, where := f"{path}, line {line_number}", config), where)
         for (number, *shares), where in rows.items():
-            shares = [min(max(one, 0), 1) if abs(one - 0.5) <= 0.5 + _OVERSHOOT else one for one in shares]
             corners = [share * side for share, side in zip(shares, size_px * 2, strict=True)]
             yield Box(corners, indexes[config.names[int(number)]], False, where)
 
     texts = dict(zip(colors, _label_files(colors, whole_folders), strict=True))
-    labelled = {color: Labels(path, partial(boxes, color, path)) for color, path in texts.items()}
+    labelled = {color: Labels(path, partial(boxes, path)) for color, path in texts.items()}
     layout = Rig(depth_units_per_meter=config.depth_units_per_meter, path=config.path)
     stated = (resolve(one, config.root, config.path.parent) for own in config.splits.values() for one in own)
     paths = [
@@ -167,17 +164,6 @@ def _label_folder(folder: Path) -> Path:
             beside = not labels.is_dir() and any(entries(folder, ".txt"))
             return folder if beside else labels
     return child(folder, "labels") or folder
-
-
-def _refuse_rotation(color: Path) -> None:
-    """Rows are fractions of a size that they do not state, so nothing else would show the turn."""
-    if color.suffix.lower() in (".jpg", ".jpeg"):
-        with Image.open(color) as image:
-            if image.getexif().get(ExifTags.Base.Orientation, 1) not in (0, 1):
-                raise InputError(
-                    f"{color} has a rotation tag, so its boxes may be for the turned picture or the stored "
-                    "one. Save it as it was shown when labelled, without the tag."
-                )
 
 
 def _row(line: str, where: str, config: Config) -> tuple[float, ...]:
@@ -292,13 +278,36 @@ def _read(path: Path) -> Config:
 
 
 def _from_folders(root: Path) -> Config | None:
-    """As Label Studio exports: images/, labels/ and classes.txt."""
-    classes, images = child(root, "classes.txt"), child(root, "images")
-    if not (classes and images and child(root, "labels")):
-        return None
-    folders = split_folders(images) or {UNDIVIDED: images}
+    """Images and label files alone, as Label Studio and LabelImg write them."""
+    images = child(root, *COLOR_FOLDERS)
+    folders = split_folders(images or root) or {UNDIVIDED: images or root}
+    folders = {name: child(folder, *COLOR_FOLDERS) or folder for name, folder in folders.items()}
+    label_folders = {folder: _label_folder(folder) for folder in folders.values()}
+    texts = []
+    for folder, labels in label_folders.items():
+        stems = {folded(image.stem) for image in entries(folder, *COLOR_SUFFIXES)}
+        texts += [path for path in entries(labels, ".txt") if folded(path.stem) in stems]
+    places = (root, *label_folders.values())
+    classes = next(
+        filter(None, (child(one, "classes.txt", "obj.names", "classes.names") for one in places)), None
+    )
     splits = {name: [str(folder)] for name, folder in folders.items()}
-    return Config(classes, root, splits, *_names(classes, root, {"names": classes.name}))
+    if classes and (texts or (images and child(root, "labels"))):
+        return Config(
+            classes,
+            root,
+            splits,
+            *_names(
+                classes,
+                root,
+                {"names": str(classes.relative_to(root)) if classes.is_relative_to(root) else str(classes)},
+            ),
+        )
+    if not any(starts_like(path, rb"\s*\d+(\.0*)?([ \t]+-?[01]?\.?\d+(e-\d+)?){4}") for path in texts):
+        return None
+    firsts = (line.split()[0].partition(".")[0] for path in texts for _, line in read_lines(path))
+    count = 1 + max((int(first) for first in firsts if first.isdecimal() and len(first) < 6), default=0)
+    return Config(root, root, splits, *_names(root, root, {"nc": str(count)}))
 
 
 def _texts(path: Path, fields: dict[str, Any], key: str) -> list[str]:
