@@ -33,6 +33,7 @@ class ModelSpec(msgspec.Struct, frozen=True, kw_only=True):
     depth_encoding: str = "log-slope"
     max_candidates: Annotated[int, msgspec.Meta(gt=0)] = 300  # K, the rows of each output
     nms_iou: float | None = 0.6  # None for a model that selects its own boxes
+    threshold: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.4  # the score from which a detection counts
     precision: Precision = "fp32"
     target: Target = "cpu"
     fp32_nodes: tuple[str, ...] = ()  # ONNX nodes that stay FP32 at every precision
