@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING
 
 from rgbd_edge.capture.attached import USB3_ADVICE, usb_cameras, video_devices
 from rgbd_edge.capture.options import SourceOptions, check_options
-from rgbd_edge.capture.source import Source
-from rgbd_edge.capture.source import SourceOptions as WithAttributes
+from rgbd_edge.capture.source import ORDINARY_VIDEO, Source
 from rgbd_edge.capture.stereo import is_stereo
 from rgbd_edge.core.errors import InputError, RgbdError
 from rgbd_edge.core.files import StrPath
@@ -66,8 +65,10 @@ def is_realsense_recording(name: str) -> bool:
 
 def _is_bag(name: str) -> bool:
     path = Path(name).expanduser()
-    if path.is_dir():
-        return (path / "metadata.yaml").is_file() and any([*path.glob("*.db3*"), *path.glob("*.mcap*")])
+    if path.is_dir() or path.name == "metadata.yaml":
+        folder = path if path.is_dir() else path.parent
+        is_listed = (folder / "metadata.yaml").is_file()
+        return is_listed and any([*folder.glob("*.db3*"), *folder.glob("*.mcap*")])
     return _is_file(name, ".bag", ".db3", ".mcap")
 
 
@@ -117,6 +118,21 @@ SOURCE_KINDS = (
     _FILES,
 )
 
+_EXPORT = "Export its color and depth images into the folders color/ and depth/, and give their parent."
+_OTHER_FILES = {
+    ".mp4 .m4v .mov .avi .webm .wmv .mpg .mpeg .ts .h264 .h265 .hevc .mjpeg .mjpg": ORDINARY_VIDEO,
+    ".svo .svo2": f"a ZED recording, which only the ZED SDK reads. {_EXPORT}",
+    ".oni": f"an OpenNI recording, which is not read. {_EXPORT}",
+    ".xef .xed": f"a Kinect Studio recording, which is not read. {_EXPORT}",
+    ".sens .klg .r3d .vrs .h5 .hdf5": f"a container of frames that is not read. {_EXPORT}",
+    ".ply .pcd .las .laz .e57": f"a point cloud, which has lost its images. {_EXPORT}",
+    ".bag.active": "a ROS 1 bag that was not closed. Run rosbag reindex on it, and rename it to end in .bag.",
+    ".db3.zstd .mcap.zstd": "a compressed part of a ROS 2 bag. Give its folder, which holds metadata.yaml.",
+    ".zip .tar .tgz .gz .xz .bz2 .7z .rar": "an archive. Unpack it, and give what it holds.",
+    ".onnx .safetensors .pt .engine": "a model. A source is a camera, a recording or a folder of frames.",
+    ".jsonl": "a list of results, which holds no images. Give the recording that it was made from.",
+}
+
 
 def open_source(source: StrPath = SIMULATED, **options: "Unpack[SourceOptions]") -> Source:
     """Open a camera, a recording or a dataset, to read its frames.
@@ -134,15 +150,17 @@ def open_source(source: StrPath = SIMULATED, **options: "Unpack[SourceOptions]")
         BackendError: The library that this source needs is not installed.
     """
     name, kind, given = _identify(source, options)
-    opened = kind.load()(name, WithAttributes(given))  # type: ignore[call-arg]
+    opened = kind.load()(name, given)  # type: ignore[call-arg]
     opened.name, opened.options = name, given
     return opened
 
 
 def source_paths(source: StrPath, **options: "Unpack[SourceOptions]") -> list[Path]:
     """Every file or folder that `open_source` would read for the same arguments. No camera is opened."""
+    from rgbd_edge.calibrate.rig_files import rig_paths
+
     name, kind, given = _identify(source, options)
-    calibration = [Path(path)] if (path := given.get("calibration")) else []
+    calibration = rig_paths(path) if (path := given.get("calibration")) else []
     return calibration + (kind.load().paths(name, given) if kind.matches else [])
 
 
@@ -152,12 +170,28 @@ def _identify(source: StrPath, options: SourceOptions) -> tuple[str, SourceKind,
     if kind and "split" in given and (_FILES.is_named_by(name) or kind.usage.startswith(SIMULATED)):
         kind = _FILES  # a KITTI folder and the simulation are datasets too
     if kind is None:
-        cause = f"{name} is not a kind of source" if Path(name).is_file() else f"There is no source '{name}'"
-        raise InputError(f"{cause}. Give one of: {'; '.join(kind.usage for kind in SOURCE_KINDS)}.")
+        raise InputError(_why_no_source(name))
     if unused := sorted(given.keys() - {*kind.options, "depth_detail_px"}):
         taken = ", ".join(f"`{option}`" for option in kind.options) or "no options"
         raise InputError(f"The source {name} has no use for `{unused[0]}`. Leave it out. It takes {taken}.")
     return name, kind, given
+
+
+def _why_no_source(name: str) -> str:
+    path, choices = Path(name).expanduser(), "; ".join(kind.usage for kind in SOURCE_KINDS)
+    if name.isdecimal() or name.startswith(("/dev/video", "/dev/v4l/")):
+        return (
+            f"{name} names an ordinary camera, which gives no depth. Give stereo:{name} if it sends a stereo "
+            "pair side by side, stereo:LEFT,RIGHT for two cameras, or a name such as realsense."
+        )
+    if "://" in name:
+        return f"{name} is a network address, and those are not read. Give one of: {choices}."
+    if not name or not path.exists():
+        return f"There is no source '{name}', and no such file or folder. Give one of: {choices}."
+    for suffixes, what in _OTHER_FILES.items():
+        if name.lower().endswith(tuple(suffixes.split())):
+            return f"{name} is {what}"
+    return f"{name} is not a kind of source. Give one of: {choices}."
 
 
 def list_cameras(root: Path = ROOT) -> list[str]:

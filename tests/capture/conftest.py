@@ -4,7 +4,6 @@ import cv2
 import numpy as np
 import pytest
 from fake_kinects import azure_kinect, fakenect, kinect_v2  # noqa: F401
-from fake_rclpy import ros2  # noqa: F401
 from software_realsense import realsense, realsense_recording  # noqa: F401
 
 

@@ -1,3 +1,4 @@
+import json
 import sys
 from itertools import islice
 
@@ -103,3 +104,18 @@ def test_a_capture_error_is_a_lost_camera(azure_kinect):
     azure_kinect.script = lambda number: K4AException()
     with open_source("kinect-azure") as source, pytest.raises(CameraError, match="lost"):
         next(source)
+
+
+def test_absent_images_do_not_use_up_the_references_to_none(azure_kinect):
+    azure_kinect.script, azure_kinect.color = lambda number: (), azure_kinect.color[:1, :1]
+    with open_source("kinect-azure") as source:
+        before = sys.getrefcount(None)
+        assert not any(source._poll() for _ in range(500))
+        assert abs(sys.getrefcount(None) - before) < 300
+
+
+def test_a_calibration_of_the_color_camera_keeps_the_alignment_and_its_unit_holds(tmp_path):
+    camera = {"fx": 610, "fy": 610, "cx": 640, "cy": 360, "width": 1280, "height": 720}
+    (tmp_path / "camera.json").write_text(json.dumps({**camera, "depth_units_per_meter": 500}))
+    frame = play(write_mkv(tmp_path / "a.mkv"), calibration=tmp_path / "camera.json")[0][0]
+    assert frame.intrinsics.fx == 610 and frame.depth[360, 640] == pytest.approx(3)

@@ -6,7 +6,7 @@ import pytest
 
 from rgbd_edge.capture.kinect import v1
 from rgbd_edge.capture.kinect.v1 import raw_to_meters
-from rgbd_edge.core.errors import BackendError, CameraError
+from rgbd_edge.core.errors import BackendError, CameraError, InputError
 from rgbd_edge.sources import open_source
 
 
@@ -50,3 +50,36 @@ def test_images_and_the_optical_center_are_unmirrored(kinect_v2):
     assert frame.depth[0, -5:].tolist() == [2, 0, 0, 0, 1]
     assert frame.intrinsics.cx == 1919 - 950
     assert not kinect_v2.held and not kinect_v2.running
+
+
+def test_a_v2_in_use_is_named_and_a_silent_one_is_not_waited_for(kinect_v2, monkeypatch):
+    kinect_v2.in_use = True
+    with pytest.raises(CameraError, match="Close other programs"):
+        open_source("kinect-v2")
+    kinect_v2.in_use, kinect_v2.silent = False, True
+    monkeypatch.setattr("rgbd_edge.capture.streams.STALL_S", 0.1)
+    with open_source("kinect-v2") as source, pytest.raises(CameraError, match="sent nothing"):
+        next(source)
+
+
+@pytest.mark.parametrize(("display", "pipeline"), [("", "cpu"), (":0", None)])
+def test_a_v2_avoids_opengl_where_there_is_no_display(kinect_v2, monkeypatch, display, pipeline):
+    monkeypatch.setenv("DISPLAY", display)
+    monkeypatch.delenv("WAYLAND_DISPLAY", raising=False)
+    open_source("kinect-v2").close()
+    assert kinect_v2.pipeline == pipeline
+
+
+@pytest.mark.sdk
+def test_a_v1_stops_both_streams_before_it_closes(fakenect, monkeypatch):
+    calls = []
+    with open_source(fakenect()) as source:
+        for name in ("stop_depth", "stop_video", "close_device"):
+            monkeypatch.setattr(source._library, f"freenect_{name}", lambda _, name=name: calls.append(name))
+    assert calls == ["stop_depth", "stop_video", "close_device"]
+
+
+@pytest.mark.sdk
+def test_raw_depth_refuses_a_unit(fakenect):
+    with pytest.raises(InputError, match="has no unit"):
+        open_source(fakenect(), depth_units_per_meter=1000)

@@ -129,3 +129,17 @@ def test_other_bags_are_left_alone_and_a_cut_one_is_named(real_data, tmp_path):
     (tmp_path / "cut.bag").write_bytes((real_data / D435).read_bytes()[:50_000])
     with pytest.raises(InputError, match=r"cut\.bag.*cut short"):
         open_source(tmp_path / "cut.bag")
+
+
+def test_a_unit_in_a_calibration_file_that_contradicts_the_device_is_asked_about(
+    realsense_recording, tmp_path
+):
+    path, calibration = realsense_recording(meters_per_unit=0.0001), tmp_path / "camera.json"
+    calibration.write_text('{"depth_units_per_meter": 1000}')
+    with (
+        open_source(path, calibration=calibration) as source,
+        pytest.raises(InputError, match=r"10000.*1000\."),
+    ):
+        next(source)
+    with open_source(path, calibration=calibration, depth_units_per_meter=500) as source:
+        assert next(source).depth.max() == pytest.approx(2)

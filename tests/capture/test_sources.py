@@ -22,12 +22,14 @@ EXAMPLES = {
     "AzureMkvSource": lambda request: write_mkv(request.getfixturevalue("tmp_path") / "a.mkv"),
     "StereoSource": lambda request: request.getfixturevalue("stereo_folder"),
     "BagSource": lambda request: write_bag(request.getfixturevalue("tmp_path") / "a.bag"),
-    "Ros2Source": lambda request: request.getfixturevalue("ros2").add_camera() or "ros2",
     "SimulatedSource": lambda request: "simulated",
-    "FolderSource": lambda request: request.getfixturevalue("recording")("abcd", "abcd"),
+    "FolderSource": lambda request: request.getfixturevalue("recording")(
+        *[["1.000", "1.100", "1.200", "1.300"]] * 2
+    ),
 }
 THROUGH_SDK = {"RealSenseSource", "RealSenseRecording", "KinectV1Source"}
 DRIVERS = [kind.driver.partition(":")[2] for kind in SOURCE_KINDS]
+DRIVERS.remove("Ros2Source")  # tests/ros2 has it, on the real rclpy
 
 
 @pytest.fixture(
@@ -82,8 +84,12 @@ def test_default_is_simulated_vga_at_30_hz_and_repeatable():
         ("realsense", {"max_skew_ms": -1}, "`max_skew_ms` must be a number"),
         ("realsense", {"depth_units_per_meter": 0}, "above 0"),
         ("realsense", {"mode": 640}, "`mode` must be text"),
-        ("simulated", {"calibration": "camera.json"}, "no use for `calibration`.*takes no options"),
+        ("simulated", {"calibration": __file__}, "no use for `calibration`.*takes no options"),
         ("kinect-v1", {"depth_filters": "spatial"}, "no use for `depth_filters`.*`mode`"),
+        ("realsense", {"calibration": "absent.json"}, "no file absent.json.*`calibration`"),
+        ("0", {}, "ordinary camera.*stereo:0"),
+        ("/dev/video2", {}, "ordinary camera"),
+        ("rtsp://camera/1", {}, "network address"),
         ("ros2", {"rate_hz": 10}, "no use for `rate_hz`"),
         (".", {"color_topic": "/a"}, "no use for `color_topic`"),
     ],
@@ -91,6 +97,27 @@ def test_default_is_simulated_vga_at_30_hz_and_repeatable():
 def test_mistakes_are_named(name, options, message):
     with pytest.raises(InputError, match=message):
         open_source(name, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.MP4", b"", "ordinary video.*stereo:"),
+        ("a.svo2", b"", "ZED recording"),
+        ("a.ply", b"ply", "point cloud"),
+        ("a.tar.gz", b"", "archive"),
+        ("a.onnx", b"", "is a model"),
+        ("a.bag.active", b"", "not closed"),
+        ("a.bag", b"", "is empty"),
+        ("a.bag", b"version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
+        ("a.mcap", b"<html>", "not a ROS bag"),
+        ("a.db3", b"#ROSBAG V2.0", "Rename it to end in .bag"),
+    ],
+)
+def test_a_refusal_says_what_the_file_is(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        open_source(tmp_path / name)
 
 
 def test_drivers_are_imported_only_when_chosen():

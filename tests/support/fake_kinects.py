@@ -1,5 +1,6 @@
 """Kinects with no hardware: libfreenect's own fakenect, and stand-ins for pyk4a 1.5 and pylibfreenect2."""
 
+import ctypes
 import json
 import shutil
 import sys
@@ -83,6 +84,8 @@ class FakeAzure:
         if isinstance(holds, Exception):
             raise holds
         self.color[..., :3] = (0, 0, self.number % 256)
+        for _ in {"color", "depth"} - set(holds):
+            ctypes.pythonapi.Py_DecRef(ctypes.py_object(None))  # as pyk4a 1.5 does
         return SimpleNamespace(
             color=self.color if "color" in holds else None,
             depth=np.full((576, 640), 1500, np.uint16) if "depth" in holds else None,
@@ -109,11 +112,26 @@ def azure_kinect(monkeypatch):
     return device
 
 
+class DeviceHandle:
+    """Laid out as pylibfreenect2's: one pointer, which is null if the camera did not open."""
+
+    __slots__ = ("device",)
+
+    def __getattr__(self, name):
+        return getattr(DeviceHandle.device.__get__(self), name)
+
+
 class FakeKinectV2:
     """The device, its listener and its registration. It sees red at 1 m in the mirrored image's top left."""
 
     number = held = 0
-    running = False
+    running = silent = in_use = False
+
+    def open(self, index, pipeline=None):
+        self.pipeline, handle = pipeline, DeviceHandle()
+        if not self.in_use:
+            handle.device = self
+        return handle
 
     def start(self):
         self.running = True
@@ -135,7 +153,11 @@ class FakeKinectV2:
 
     getIrCameraParams = getColorCameraParams
 
+    def hasNewFrame(self):
+        return not self.silent
+
     def waitForNewFrame(self, frame_map=None, milliseconds=-1):
+        assert not self.silent  # a build without ENABLE_CXX11 would hang, whatever the timeout
         self.number, self.held = self.number + 1, self.held + 1
         pixels = np.zeros((1080, 1920, 4), np.uint8)
         pixels[0, 0] = (0, 0, 255, 0)
@@ -157,7 +179,8 @@ def kinect_v2(monkeypatch):
     device = FakeKinectV2()
     module = SimpleNamespace(
         setGlobalLogger=lambda logger: None,
-        Freenect2=lambda: SimpleNamespace(enumerateDevices=lambda: 1, openDevice=lambda name: device),
+        Freenect2=lambda: SimpleNamespace(enumerateDevices=lambda: 1, openDevice=device.open),
+        CpuPacketPipeline=lambda: "cpu",
         FrameType=SimpleNamespace(Color=1, Depth=4),
         SyncMultiFrameListener=lambda frame_types: device,
         Registration=lambda irparams, cparams: device,

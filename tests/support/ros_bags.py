@@ -52,6 +52,11 @@ def write_bag(path, color_s=(1, 1.1, 1.2, 1.3), depth_s=None, depth_frame="color
     rows += [(0, topic, make.link(*link)) for topic, *link in links]
     rows += [(at, COLOR, make.image(red_bgr, "bgr8", at)) for at in color_s]
     rows += [(at + 0.15, DEPTH, make.image(depth_mm, "16UC1", at, depth_frame)) for at in depth_s or color_s]
+    return write_messages(path, make, rows, mcap)
+
+
+def write_messages(path, make, rows, mcap=False):
+    """Each row is (seconds, topic, message)."""
     if make.ros1:
         writer, serialize = rosbag1.Writer(path), make.store.serialize_ros1
     else:

@@ -31,7 +31,8 @@ class SourceOptions(TypedDict, total=False):
         calibration: A calibration file. What it states replaces the source's own calibration.
         depth_units_per_meter: The stored value of one meter, such as 1000 for millimeters. It wins over
             what the files or the camera state.
-        max_skew_ms: Color and depth taken further apart than this are not a pair.
+        max_skew_ms: Color and depth taken further apart than this are not a pair. The default is 20, and
+            more for cameras and their recordings that run below 30 FPS.
         rate_hz: The rate at which a folder's or a video's frames were taken. It gives them their times.
         split: The part of a dataset to play, such as "train".
         mode: A live camera's size and rate, as in "640x480@30".
@@ -80,6 +81,10 @@ def check_options(options: Mapping[str, Any]) -> SourceOptions:
                 raise InputError(f"`{name}` must be a number above 0, not {value!r}.")
         elif name == "calibration" and isinstance(value, str | os.PathLike):
             given[name] = Path(value).expanduser()
+            if value == "" or not given[name].exists():
+                raise InputError(
+                    f"There is no file {value}, which was given as `calibration`. Check the path."
+                )
         elif name != "depth_detail_px" and not isinstance(value, str):
             raise InputError(f"`{name}` must be text, not {value!r}.")
     return cast(SourceOptions, given)

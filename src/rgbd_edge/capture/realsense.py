@@ -70,11 +70,16 @@ class _PipelineSource(SdkSource):
         return images
 
     def _meters(self, depth: Any) -> np.ndarray:
-        units_per_meter = self._units_per_meter
+        own = float(f"{1 / depth.get_units():.6g}") if depth.get_units() > 0 else None  # a 32-bit float
+        units_per_meter = self._units_per_meter or own
         if not units_per_meter:
-            if not depth.get_units() > 0:
-                raise InputError(f"{self.description} states no depth unit. Give `depth_units_per_meter`.")
-            units_per_meter = float(f"{1 / depth.get_units():.6g}")  # the unit is a 32-bit float
+            raise InputError(f"{self.description} states no depth unit. Give `depth_units_per_meter`.")
+        if own not in (None, units_per_meter) and "depth_units_per_meter" not in self._options:
+            # A recording's camera.json states the unit of its own files, which need not be the device's.
+            raise InputError(
+                f"{self.description} gives {own:g} depth units per meter, but `calibration` states "
+                f"{units_per_meter:g}. Say which holds with `depth_units_per_meter`."
+            )
         for step in self._filters:
             depth = step.process(depth)
         stored = np.asarray(depth.get_data())

@@ -10,21 +10,18 @@ import numpy as np
 
 from rgbd_edge.calibrate.registration import Registration
 from rgbd_edge.calibrate.rig import Rig
-from rgbd_edge.capture.options import SourceOptions as TypedOptions
+from rgbd_edge.capture.options import SourceOptions
 from rgbd_edge.core.frame import Frame, Intrinsics
 from rgbd_edge.core.progress import SETUP, lap
 
 NOMINAL_RATE_HZ = 30.0  # the clock of frames that carry no time
+ORDINARY_VIDEO = (
+    "an ordinary video, which holds no depth. If it shows a stereo pair side by side, put stereo: before its "
+    "name. Otherwise give a depth camera's own recording, or a folder of the video's frames."
+)
 
 _Item = TypeVar("_Item")
 _Self = TypeVar("_Self", bound="Reader[Any]")
-
-
-class SourceOptions(dict[str, Any]):
-    """For drivers that still read options as attributes. Use capture.options.SourceOptions."""
-
-    def __getattr__(self, name: str) -> Any:
-        return self.get(name, {"max_skew_ms": 20.0, "stereo_quality": "default"}.get(name))
 
 
 class Reader(Iterator[_Item]):
@@ -57,10 +54,13 @@ class Source(Reader[Frame]):
         options: Those that it was given there.
         description: One line that tells the user what was opened.
         unpaired: How many lone color or depth images were skipped so far.
+        lost: How many images were sent to this source and never arrived. Only ROS 2 reports them.
+        dropped: How many frames a ROS 2 source passed over, because its reader was slower than the camera.
     """
 
     live = False
-    options: TypedOptions | None = None
+    options: SourceOptions | None = None
+    lost = dropped = 0
 
     def __init__(self, description: str) -> None:
         self.name = self.description = description
@@ -68,7 +68,7 @@ class Source(Reader[Frame]):
         self._stream = self._frames()
 
     @staticmethod
-    def paths(name: str, options: TypedOptions) -> list[Path]:
+    def paths(name: str, options: SourceOptions) -> list[Path]:
         """The files and folders that opening `name` would read, apart from a given calibration."""
         return [Path(name).expanduser()]
 
@@ -84,7 +84,7 @@ class Aligner:
     intrinsics. With no second camera in `rig`, depth must be aligned already. Arrays are not copied.
     """
 
-    def __init__(self, rig: Rig, options: TypedOptions) -> None:
+    def __init__(self, rig: Rig, options: SourceOptions) -> None:
         self._rig, self._detail_px = rig, options.get("depth_detail_px")
         self._intrinsics: Intrinsics | None = None
         self._registrations: dict[tuple[int, int], Registration] = {}

@@ -6,6 +6,7 @@ import threading
 import time
 from abc import abstractmethod
 from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import Any
 
 import cv2
@@ -13,7 +14,7 @@ import numpy as np
 
 from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.calibrate.rig_files import read_rig
-from rgbd_edge.capture.options import DEFAULT_MAX_SKEW_MS, SourceOptions
+from rgbd_edge.capture.options import SourceOptions
 from rgbd_edge.capture.pairing import Pair, pair_stream
 from rgbd_edge.capture.source import Aligner, Source
 from rgbd_edge.core.errors import CameraError, InputError
@@ -54,9 +55,10 @@ class StreamSource(Source):
     def __init__(self, description: str, options: SourceOptions) -> None:
         super().__init__(description)
         self._options = options
-        self._given_rig = read_rig(path) if (path := options.get("calibration")) else None
-        self._units_per_meter = options.get("depth_units_per_meter")
-        self._max_skew_ms = options.get("max_skew_ms", DEFAULT_MAX_SKEW_MS)
+        self._given_rig = (
+            read_rig(Path(path), partial=True) if (path := options.get("calibration")) else Rig()
+        )
+        self._units_per_meter = options.get("depth_units_per_meter") or self._given_rig.depth_units_per_meter
         self._unpaired_run = 0
         self._least_skew_s = math.inf
 
@@ -70,7 +72,7 @@ class StreamSource(Source):
 
     def _calibrate(self, own: Rig) -> None:
         """Use the device's rig, with what a given calibration states in its place."""
-        if self._given_rig and self._given_rig.second and not own.second:
+        if self._given_rig.second and not own.second:
             raise InputError(
                 f"{self._options['calibration']} describes two cameras, but {self.description} needs no "
                 "alignment. Give a calibration of the one camera alone."
@@ -78,18 +80,21 @@ class StreamSource(Source):
         self._aligner = Aligner(own.updated(self._given_rig), self._options)
 
     def _frames(self) -> Iterator[Frame]:
+        for pair in self._pairs() if self.live else self._if_any_paired(self._pairs()):
+            yield self._frame(*pair)
+
+    def _pairs(self) -> Iterator[Pair]:
         if len(self._sensors) == 1:
-            pairs: Iterator[Pair] = (
-                (time_s, image, None) if sensor == "color" else (time_s, None, image)
-                for sensor, time_s, image in self._images()
-            )
-        else:
-            pairs = pair_stream(self._noting_skew(), self._max_skew_ms / 1000, self._skip, self._patience_s)
-        for time_s, color, depth in pairs if self.live else self._if_any_paired(pairs):
+            for sensor, time_s, image in self._images():
+                yield (time_s, image, None) if sensor == "color" else (time_s, None, image)
+            return
+        max_skew_ms = self._options.get("max_skew_ms")
+        max_skew_s = None if max_skew_ms is None else max_skew_ms / 1000
+        for pair in pair_stream(self._noting_skew(), max_skew_s, self._skip, self._patience_s):
             self._unpaired_run = 0
-            if color is not None and depth is not None:
+            if pair[1] is not None and pair[2] is not None:
                 self._least_skew_s = math.inf
-            yield self._frame(time_s, color, depth)
+            yield pair
 
     def _noting_skew(self) -> Iterator[Image]:
         latest_s: dict[str, float] = {}
@@ -123,9 +128,8 @@ class StreamSource(Source):
             return InputError(f"{self.description} holds no pair of color and depth. Record both streams.")
         skew_ms = 1000 * self._least_skew_s
         return InputError(
-            f"Color and depth of {self.description} are at least {skew_ms:.0f} ms apart, over the limit of "
-            f"{self._max_skew_ms:g} ms. Check that one clock stamps both. If the scene is still, set "
-            f"`max_skew_ms` to {int(skew_ms) + 1}."
+            f"Color and depth of {self.description} are at least {skew_ms:.0f} ms apart, too far to pair. "
+            f"Check that one clock stamps both. For a still scene, set `max_skew_ms` to {int(skew_ms) + 1}."
         )
 
 

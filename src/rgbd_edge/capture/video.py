@@ -11,15 +11,17 @@ import cv2
 import numpy as np
 
 from rgbd_edge.capture.options import parse_mode
-from rgbd_edge.capture.source import NOMINAL_RATE_HZ, Reader
+from rgbd_edge.capture.source import Reader
 from rgbd_edge.core.errors import CameraError, InputError
 
 logger = logging.getLogger(__name__)
 
-TimedImage = tuple[float, np.ndarray]  # seconds, and RGB
+TimedImage = tuple[float | None, np.ndarray]  # seconds if they are known, and RGB
 
 STALL_S = 2.0
 _START_S = 5.0  # a USB camera takes seconds over its first frame
+# Streams with no container carry no times, and FFmpeg makes up 25 frames a second for them.
+_UNTIMED = (".h264", ".264", ".avc", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg", ".jpg", ".jpeg", ".png")
 
 
 def is_camera(name: str) -> bool:
@@ -30,16 +32,20 @@ class VideoReader(Reader[TimedImage]):
     """Gives (time_s, RGB image).
 
     `name` is a camera's number or device, or a file. A file gives every frame. A camera gives its newest,
-    timed on arrival, and raises CameraError when it is absent, stalls or is lost.
+    timed on arrival, and raises CameraError when it is absent, stalls or is lost. A file's times
+    come from `rate_hz` if that is stated, or else from its container. They are None if it has none.
     """
 
-    def __init__(self, name: str | int | Path, mode: str | None = None) -> None:
+    def __init__(self, name: str | int | Path, mode: str | None = None, rate_hz: float | None = None) -> None:
         self.name = str(name)
         self.live = is_camera(self.name)
         self._closed = threading.Event()
+        if (rate_hz if self.live else mode) is not None:
+            kind, option = ("a camera", "rate_hz") if self.live else ("a file", "mode")
+            raise InputError(f"{self.name} is {kind}, and has no use for `{option}`. Leave it out.")
         if not self.live:
             self._capture = _open_file(Path(self.name).expanduser())
-            self._stream = self._play()
+            self._stream = self._play(rate_hz)
             return
         self._capture = _open_camera(self.name, mode)
         self._newest: deque[TimedImage | None] = deque(maxlen=1)
@@ -49,13 +55,17 @@ class VideoReader(Reader[TimedImage]):
         self._thread = threading.Thread(target=self._drain, name=f"camera {name}", daemon=True)
         self._thread.start()
 
-    def _play(self) -> Iterator[TimedImage]:
-        rate_hz, stated = self._capture.get(cv2.CAP_PROP_FPS), self._capture.get(cv2.CAP_PROP_FRAME_COUNT)
-        period_s = 1 / (rate_hz if rate_hz > 0 else NOMINAL_RATE_HZ)
-        count, time_s = 0, -period_s
+    def _play(self, rate_hz: float | None) -> Iterator[TimedImage]:
+        own_hz, stated = self._capture.get(cv2.CAP_PROP_FPS), self._capture.get(cv2.CAP_PROP_FRAME_COUNT)
+        timed = own_hz > 0 and not self.name.lower().endswith(_UNTIMED)
+        count, time_s = 0, None
         while (read := self._capture.read())[0]:
-            stamp_s = self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-            time_s = stamp_s if stamp_s > time_s else time_s + period_s  # raw streams carry no times
+            if rate_hz:
+                time_s = count / rate_hz
+            elif timed:
+                stamp_s = self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+                # OpenCV loses the stamps of the last frames, which wait in the decoder.
+                time_s = stamp_s if time_s is None or stamp_s > time_s else time_s + 1 / own_hz
             count += 1
             yield time_s, cv2.cvtColor(read[1], cv2.COLOR_BGR2RGB)
         if not count:

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from ros_bags import Messages
 
-from rgbd_edge.capture.options import SourceOptions
 from rgbd_edge.capture.ros.messages import color_rgb, depth_m, intrinsics_of
 from rgbd_edge.capture.ros.topics import choose_topics
 from rgbd_edge.core.errors import InputError
@@ -90,11 +89,17 @@ REALSENSE = {
     "/depth_cam/aligned_depth_to_color/image_raw": "16UC1",
     "/depth_cam/infra1/image_rect_raw": "mono8",
 }
+WITH_PLUGINS = [
+    topic + transport
+    for topic in REALSENSE
+    if "compressed" not in topic
+    for transport in ("", "/compressed", "/compressedDepth", "/zstd")
+]
 
 
-@pytest.mark.parametrize("topics", [REALSENSE, dict.fromkeys(REALSENSE, "")])
+@pytest.mark.parametrize("topics", [REALSENSE, dict.fromkeys(REALSENSE, ""), dict.fromkeys(WITH_PLUGINS, "")])
 def test_aligned_and_uncompressed_topics_are_preferred(topics):
-    assert choose_topics(topics, SourceOptions(), "a.bag") == {
+    assert choose_topics(topics, None, None, "a.bag") == {
         "color": "/depth_cam/color/image_raw",
         "depth": "/depth_cam/aligned_depth_to_color/image_raw",
     }
@@ -104,5 +109,15 @@ def test_a_choice_lists_the_topics():
     topics = {"/front/image": "rgb8", "/rear/image": "bgr8"}
     for asked in (None, "/typo"):
         with pytest.raises(InputError, match="`color_topic` one of: /front/image, /rear/image"):
-            choose_topics(topics, SourceOptions(color_topic=asked), "a.bag")
-    assert choose_topics(topics, SourceOptions(color_topic="rear/image"), "a.bag") == {"color": "/rear/image"}
+            choose_topics(topics, asked, None, "a.bag")
+    assert choose_topics(topics, "rear/image", None, "a.bag") == {"color": "/rear/image"}
+
+
+def test_without_raw_topics_each_sensor_takes_the_transport_that_suits_it():
+    packed = {topic: "" for topic in WITH_PLUGINS if topic not in REALSENSE or "compressed" in topic}
+    assert choose_topics(packed, None, None, "ROS 2") == {
+        "color": "/depth_cam/color/image_raw/compressed",
+        "depth": "/depth_cam/aligned_depth_to_color/image_raw/compressedDepth",
+    }
+    with pytest.raises(InputError, match="zstd, which is not read"):
+        choose_topics({"/color/image/zstd": ""}, None, None, "ROS 2")

@@ -1,14 +1,23 @@
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
-from fake_rclpy import ros2  # noqa: F401
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
-from rgbd_edge import Detections, Frame, RgbdError
-from rgbd_edge.runtime.outputs.ros2 import detections_topic
+from rgbd_edge import Detections, Frame
+from rgbd_edge.runtime.outputs.ros2 import detection_array
 from rgbd_edge.runtime.result import Result
 
+# The fields of vision_msgs 4.1, which PyPI lacks. tests/ros2 covers the way through the real rclpy.
+VISION_MSGS = {
+    "ObjectHypothesis": "string class_id, float64 score",
+    "ObjectHypothesisWithPose": "ObjectHypothesis hypothesis, geometry_msgs/PoseWithCovariance pose",
+    "BoundingBox3D": "geometry_msgs/Pose center, geometry_msgs/Vector3 size",
+    "Detection3D": "std_msgs/Header header, ObjectHypothesisWithPose[] results, BoundingBox3D bbox,string id",
+    "Detection3DArray": "std_msgs/Header header, Detection3D[] detections",
+}
 FRAME = Frame(depth=np.ones((2, 2)), frame_id="front_optical", stamp_ns=1_700_000_000_123_456_789)
 FOUND = Detections(
     np.zeros((2, 4), np.float32),
@@ -21,14 +30,23 @@ FOUND = Detections(
 )
 
 
-@pytest.fixture
-def heard(ros2):  # noqa: F811
+@pytest.fixture(scope="module")
+def heard():
+    """A result's message, after a trip through ROS's wire format."""
+    store = get_typestore(Stores.ROS2_HUMBLE)
+    for name, fields in VISION_MSGS.items():
+        store.register(get_types_from_msg(fields.replace(",", "\n"), f"vision_msgs/msg/{name}"))
+
+    def new(kind, /, **values):
+        """As generated messages do, refuse a NumPy number or an int where a float belongs."""
+        for field, (_, detail) in store.fielddefs[kind][1]:
+            if wanted := {"float64": float, "string": str, "int32": int, "uint32": int}.get(detail[0]):
+                assert isinstance(values[field], wanted), (kind, field)
+        return store.types[kind](**values)
+
     def publish(frame=FRAME, found=FOUND, **more):
-        with detections_topic("/found") as sink:
-            sink(Result(0, frame, found, **more))
-        topic, message = ros2.published.pop()
-        assert topic == "/found" and ros2.released
-        return message
+        message = detection_array(Result(0, frame, found, **more), lambda kind: partial(new, kind))
+        return store.deserialize_cdr(store.serialize_cdr(message, message.__msgtype__), message.__msgtype__)
 
     return publish
 
@@ -68,9 +86,3 @@ def test_other_sources_give_unix_capture_time_or_else_their_arrival(heard):
         Frame(depth=FRAME.depth, timestamp_s=12), bare, arrived_s=time.monotonic() - 100
     ).header.stamp
     assert stamp.sec == pytest.approx(time.time() - 100, abs=10)
-
-
-def test_a_bad_topic_name_is_refused_at_the_start(ros2):  # noqa: F811
-    with pytest.raises(RgbdError, match="not a ROS topic name"), detections_topic("my-topic"):
-        pytest.fail("opened")
-    assert ros2.released

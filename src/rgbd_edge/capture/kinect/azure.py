@@ -1,5 +1,6 @@
 """Azure Kinect cameras through pyk4a, their recordings through PyAV, and their factory calibration."""
 
+import ctypes
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -14,7 +15,7 @@ from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.capture.attached import camera_index
 from rgbd_edge.capture.depth_units import integer_meters
 from rgbd_edge.capture.options import Mode, SourceOptions, choose_mode
-from rgbd_edge.capture.source import Aligner
+from rgbd_edge.capture.source import ORDINARY_VIDEO, Aligner
 from rgbd_edge.capture.streams import POLL_MS, Image, SdkSource, StreamSource
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame, Intrinsics
@@ -80,11 +81,11 @@ class AzureKinectSource(SdkSource):
         except self._sdk.K4AException as error:
             raise self._disconnected() from error
         images: list[Image] = []
-        if capture.color is not None:
-            rgb = cv2.cvtColor(capture.color, cv2.COLOR_BGRA2RGB)
+        if (color := _present(capture.color)) is not None:
+            rgb = cv2.cvtColor(color, cv2.COLOR_BGRA2RGB)
             images.append(("color", capture.color_timestamp_usec / 1e6, rgb))
-        if capture.depth is not None:
-            depth_m = integer_meters(capture.depth, self._units_per_meter or 1000)
+        if (depth := _present(capture.depth)) is not None:
+            depth_m = integer_meters(depth, self._units_per_meter or 1000)
             images.append(("depth", capture.depth_timestamp_usec / 1e6, depth_m))
         return images
 
@@ -111,8 +112,8 @@ class AzureMkvSource(StreamSource):
             titled = {track.metadata.get("title", "").lower(): track for track in self._file.streams.video}
             self._sensors = self._tracks = {one: titled[one] for one in ("color", "depth") if one in titled}
             if not self._tracks:
-                raise InputError(f"{path} has no COLOR or DEPTH track. Give a recording made by k4arecorder.")
-            self._aligner = Aligner(self._given_rig or self._own_rig(), options)
+                raise InputError(f"{path} is {ORDINARY_VIDEO}")
+            self._aligner = Aligner(self._rig(), options)
             stack.pop_all()
         tracks = " and ".join(f"{sensor} {one.width}x{one.height}" for sensor, one in self._tracks.items())
         self.description = f"{path}: Azure Kinect recording, {tracks}"
@@ -121,16 +122,23 @@ class AzureMkvSource(StreamSource):
         super().close()
         self._file.close()
 
-    def _own_rig(self) -> Rig:
+    def _rig(self) -> Rig:
+        given = self._given_rig
+        if given.second:
+            return given
         attached: dict[Any, Any] = {
             one.metadata.get("filename"): one for one in self._file.streams.attachments
         }
         if "calibration.json" not in attached:
-            raise InputError(f"{self._path} has no calibration.json attached. Give `calibration`.")
+            if given.first and len(self._tracks) == 1:
+                return given
+            raise InputError(
+                f"{self._path} has no calibration.json attached. Give a `calibration` of all its cameras."
+            )
         modes = {name: one.metadata.get(f"K4A_{name.upper()}_MODE", "") for name, one in self._tracks.items()}
         try:
             factory = bytes(attached["calibration.json"].data)
-            return azure_rig(factory, modes.get("depth", "OFF"), modes.get("color", "OFF"))
+            return azure_rig(factory, modes.get("depth", "OFF"), modes.get("color", "OFF")).updated(given)
         except InputError as error:
             raise InputError(f"{self._path}: {error}") from error
 
@@ -159,6 +167,16 @@ class AzureMkvSource(StreamSource):
                 yield from ((sensor, image.time, image) for image in images)
         except self._av.FFmpegError as error:
             raise InputError(f"{self._path} is damaged from here on: {error}. Copy it again.") from error
+
+
+def _present(image: np.ndarray | None) -> np.ndarray | None:
+    """Give back the reference to None that pyk4a 1.5 takes for each absent image.
+
+    Python 3.10 and 3.11 abort once None has none left, after some minutes with one sensor out.
+    """
+    if image is None:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(None))
+    return image
 
 
 def azure_rig(calibration_json: bytes, depth_mode: str, color_mode: str) -> Rig:

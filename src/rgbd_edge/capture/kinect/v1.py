@@ -15,7 +15,7 @@ from rgbd_edge.capture.attached import camera_index
 from rgbd_edge.capture.depth_units import integer_meters
 from rgbd_edge.capture.options import Mode, SourceOptions, choose_mode
 from rgbd_edge.capture.streams import POLL_MS, Image, SdkSource, TickClock
-from rgbd_edge.core.errors import BackendError
+from rgbd_edge.core.errors import BackendError, InputError
 from rgbd_edge.core.frame import Intrinsics
 
 logger = logging.getLogger(__name__)
@@ -91,11 +91,14 @@ class KinectV1Source(SdkSource):
     def _open(self, index: int) -> None:
         library, device = self._library, self._device
         modes = depth_modes(library)
-        own_alignment = self._given_rig is not None and self._given_rig.second is not None
-        wanted = DEPTH_MM if own_alignment else DEPTH_REGISTERED
+        wanted = DEPTH_MM if self._given_rig.second else DEPTH_REGISTERED
         self._format = wanted if wanted in modes else DEPTH_11BIT
         self._calibrate(Rig(_COLOR) if self._format == DEPTH_REGISTERED else _UNREGISTERED)
         if self._format == DEPTH_11BIT:
+            if self._units_per_meter:
+                raise InputError(
+                    "This libfreenect's raw depth has no unit. Leave out `depth_units_per_meter`."
+                )
             logger.warning(
                 "This libfreenect gives only raw depth. Meters come from a typical camera's curve."
             )
@@ -148,7 +151,10 @@ class KinectV1Source(SdkSource):
 
     def _release(self) -> None:
         if self._device:
-            self._library.freenect_close_device(self._device)  # which stops both streams
+            # Closing stops only one stream, and would free the device under the other's transfers.
+            self._library.freenect_stop_depth(self._device)
+            self._library.freenect_stop_video(self._device)
+            self._library.freenect_close_device(self._device)
         self._library.freenect_shutdown(self._context)
 
 

@@ -19,6 +19,7 @@ from rgbd_edge.core.system import import_sdk
 logger = logging.getLogger(__name__)
 
 _MAX_TF_MESSAGES = 10_000  # of each topic
+_SIGNATURES = {".bag": b"#ROSBAG V2.0", ".db3": b"SQLite format 3", ".mcap": b"\x89MCAP"}
 
 
 class BagSource(RosSource):
@@ -31,6 +32,9 @@ class BagSource(RosSource):
             for part in ("highlevel", "typesys")
         )
         self._path = Path(name).expanduser()
+        if self._path.name == "metadata.yaml":
+            self._path = self._path.parent
+        _check_signature(self._path)
         with ExitStack() as stack:
             with self._reading():
                 # Bags from before ROS 2 Iron do not define their types.
@@ -38,13 +42,21 @@ class BagSource(RosSource):
                 self._bag = stack.enter_context(highlevel.AnyReader([self._path], default_typestore=store))
             samples = {topic: one for topic in self._topics_of(IMAGE_TYPES) if (one := self._first(topic))}
             encodings = {topic: encoding_of(sample) for topic, sample in samples.items()}
+            frame_ids = {topic: sample.header.frame_id.strip("/") for topic, sample in samples.items()}
+            asked = options.get("color_topic"), options.get("depth_topic")
+            topics = choose_topics(encodings, *asked, str(self._path), frame_ids)
             infos = self._topics_of([INFO_TYPE])
             streams = {
                 sensor: Stream(topic, samples[topic], self._first(info_topic(topic, infos)))
-                for sensor, topic in choose_topics(encodings, options, str(self._path)).items()
+                for sensor, topic in topics.items()
             }
             self._use(streams, str(self._path))
             self._cleanup = stack.pop_all()
+
+    @staticmethod
+    def paths(name: str, options: SourceOptions) -> list[Path]:
+        path = Path(name).expanduser()
+        return [path.parent if path.name == "metadata.yaml" else path]
 
     def close(self) -> None:
         super().close()
@@ -87,3 +99,17 @@ class BagSource(RosSource):
                 f"{self._path} cannot be read as a ROS bag ({brief(error)}). If its recording was cut "
                 "short, repair it with rosbag reindex, ros2 bag reindex or mcap recover."
             ) from error
+
+
+def _check_signature(path: Path) -> None:
+    """The reader goes by a file's suffix, and would take any other content for damage."""
+    if path.is_dir():
+        return
+    with path.open("rb") as file:
+        head = file.read(32)
+    suffix = next((suffix for suffix, start in _SIGNATURES.items() if head.startswith(start)), None)
+    if suffix is None:
+        what = "a Git LFS pointer" if head.startswith(b"version https://git-lfs") else "not a ROS bag"
+        raise InputError(f"{path} is {what if head else 'empty'}. Copy or download the recording again.")
+    if suffix != path.suffix:
+        raise InputError(f"{path} is a {suffix} file under another name. Rename it to end in {suffix}.")

@@ -10,7 +10,6 @@ import numpy as np
 
 from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.capture.depth_units import confirm_distances
-from rgbd_edge.capture.options import SourceOptions
 from rgbd_edge.capture.ros.messages import color_rgb, depth_m, encoding_of, intrinsics_of, stamp_ns
 from rgbd_edge.capture.source import Aligner
 from rgbd_edge.capture.streams import StreamSource
@@ -20,7 +19,10 @@ from rgbd_edge.core.frame import Frame, Intrinsics
 IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
 INFO_TYPE = "sensor_msgs/msg/CameraInfo"
 NO_TOPIC = "none"
-_TRANSPORTS = ("/compressedDepth", "/compressed")
+# What image_transport puts below an image topic, and which of those each sensor reads, the most exact first.
+_TRANSPORT = re.compile("/(compressedDepth|compressed|zstd)$")
+_READABLE = {"color": ("", "/compressed"), "depth": ("", "/compressedDepth", "/compressed")}
+_SENSOR_WORDS = re.compile("color|colour|rgb|depth|aligned|registered|image", re.IGNORECASE)
 _NOT_A_VIEW = re.compile(r"confidence|disparity|(^|[/_])(ir|infra\w*)($|[/_])", re.IGNORECASE)
 _ALIGNED = re.compile(r"(?<!un)(aligned|registered)|depth_to_(rgb|color)", re.IGNORECASE)
 _RECTIFIED = re.compile(r"(^|[/_])rect(ified)?($|[/_])")
@@ -40,7 +42,10 @@ class Stream:
 
     @property
     def intrinsics(self) -> Intrinsics | None:
-        return self.info and intrinsics_of(self.info, self.topic, bool(_RECTIFIED.search(self.topic)))
+        # A RealSense D405's color is image_rect_raw, and still has its distortion.
+        raw_color = "rect_raw" in self.topic and not _is_depth(self.topic, encoding_of(self.sample))
+        rectified = bool(_RECTIFIED.search(self.topic)) and not raw_color
+        return self.info and intrinsics_of(self.info, self.topic, rectified)
 
 
 class RosSource(StreamSource):
@@ -66,19 +71,24 @@ class RosSource(StreamSource):
         if color and depth:
             rig = self._rig(color, depth)
         else:
-            rig = self._given_rig or Rig((color or streams["depth"]).intrinsics)
+            given = self._given_rig
+            rig = given if given.first else Rig((color or streams["depth"]).intrinsics)
         self._aligner = Aligner(rig, self._options)
         seen_from = color or (None if rig.second else depth)
         self._frame_id = (seen_from.frame_id or None) if seen_from else None
 
     def _rig(self, color: Stream, depth: Stream) -> Rig:
-        given, named_aligned = self._given_rig, _ALIGNED.search(depth.topic)
-        if given and given.second and not named_aligned:
+        given = self._given_rig
+        one_camera = _camera(color.topic) == _camera(depth.topic) and _may_match(
+            color.frame_id, depth.frame_id
+        )
+        named_aligned = one_camera and _ALIGNED.search(depth.topic)
+        if given.second and not named_aligned:
             return given
-        first, second = given.first if given else color.intrinsics, depth.intrinsics
+        first, second = given.first or color.intrinsics, depth.intrinsics
         if named_aligned or color.frame_id == depth.frame_id:
             # From one viewpoint, the two may still differ in size or in being rectified.
-            alike = given or not first or not second or _same_view(first, second)
+            alike = given.first or not first or not second or _same_view(first, second)
             return Rig(first or second, None if alike else second)
         matrix = self._transform(color.frame_id, depth.frame_id) if first and second else None
         if matrix is None:
@@ -97,33 +107,95 @@ class RosSource(StreamSource):
         return replace(super()._frame(time_s, rgb, meters), frame_id=self._frame_id, stamp_ns=stamp)
 
 
-def choose_topics(encodings: Mapping[str, str], options: SourceOptions, where: str) -> dict[str, str]:
-    """The topic of "color" and of "depth", where there is one, given each image topic's encoding or ""."""
+def choose_topics(
+    encodings: Mapping[str, str],
+    color: str | None,
+    depth: str | None,
+    where: str,
+    frame_ids: Mapping[str, str] | None = None,
+) -> dict[str, str]:
+    """The topic of "color" and of "depth", where there is one.
+
+    Args:
+        encodings: Of each image topic, or "" where that is not known.
+        color: The topic that was asked for, NO_TOPIC, or None to find one.
+        depth: The same for depth.
+        where: The bag or the namespace, for messages.
+        frame_ids: Of each image topic, where they are known.
+    """
+    asked, offered, frames = {"color": color, "depth": depth}, _by_sensor(encodings), frame_ids or {}
+    chosen: dict[str, str] = {}
+    # What was asked for comes first, since it decides which camera the other sensor is of.
+    for sensor in sorted(asked, key=lambda sensor: asked[sensor] is None):
+        name, candidates = asked[sensor], offered[sensor]
+        if name == NO_TOPIC:
+            continue
+        if name is not None:
+            candidates = [topic for topic in encodings if topic.strip("/") == name.strip("/")]
+            if not candidates:
+                raise InputError(f"{where} has no images on {name}. {_choices(sensor, encodings)}")
+        elif chosen and candidates:
+            ((other, partner),) = chosen.items()
+            if not (candidates := _of_same_camera(partner, offered[other], candidates, frames)):
+                raise InputError(
+                    f"{where} has no {sensor} of the camera of {partner}. {_choices(sensor, offered[sensor])}"
+                )
+        if sensor == "depth":
+            candidates = [topic for topic in candidates if _ALIGNED.search(topic)] or candidates
+        if len(candidates) > 1:
+            raise InputError(f"{where} has several {sensor} topics. {_choices(sensor, candidates)}")
+        if candidates:
+            chosen[sensor] = candidates[0]
+    if not chosen:
+        remedy = _choices("color", encodings) if encodings else "Record Image or CompressedImage topics."
+        raise InputError(f"{where} has no color or depth topic. {remedy}")
+    if packed := next((topic for topic in chosen.values() if topic.endswith("/zstd")), None):
+        raise InputError(
+            f"{packed} is compressed with zstd, which is not read. Use the raw or compressed topic."
+        )
+    return chosen
+
+
+def _by_sensor(encodings: Mapping[str, str]) -> dict[str, list[str]]:
+    """The image streams of each sensor, each in its most exact transport."""
     views = [topic for topic in encodings if not _NOT_A_VIEW.search(topic)]
     depth = [topic for topic in views if _is_depth(topic, encodings[topic])]
     color = [topic for topic in views if topic not in depth and not _names_depth(topic)]
     color = [topic for topic in color if not re.match("mono|8UC1", encodings[topic])] or color
-    chosen = {}
-    for sensor, asked, candidates in (
-        ("depth", options.get("depth_topic"), [topic for topic in depth if _ALIGNED.search(topic)] or depth),
-        ("color", options.get("color_topic"), color),
-    ):
-        if asked == NO_TOPIC:
-            continue
-        if asked is not None:
-            candidates = [topic for topic in encodings if topic.strip("/") == asked.strip("/")]
-            if not candidates:
-                raise InputError(f"{where} has no images on {asked}. {_choices(sensor, encodings)}")
-        # Of one stream in several transports, the most exact.
-        bases = {_base(topic): topic for topic in sorted(candidates, key=_loss, reverse=True)}
-        if len(bases) > 1:
-            raise InputError(f"{where} has several {sensor} topics. {_choices(sensor, bases.values())}")
-        if bases:
-            chosen[sensor] = bases.popitem()[1]
-    if not chosen:
-        remedy = _choices("color", encodings) if encodings else "Record Image or CompressedImage topics."
-        raise InputError(f"{where} has no color or depth topic. {remedy}")
-    return chosen
+    offered: dict[str, list[str]] = {"color": [], "depth": []}
+    for sensor, topics in (("color", color), ("depth", depth)):
+        for base in sorted(set(map(_base, topics))):
+            offered[sensor] += [base + end for end in (*_READABLE[sensor], "/zstd") if base + end in topics][
+                :1
+            ]
+    return offered
+
+
+def _of_same_camera(
+    partner: str, rivals: Collection[str], candidates: Collection[str], frames: Mapping[str, str]
+) -> list[str]:
+    """Those of `candidates` that best fit `partner`. `rivals` are all the topics of the partner's sensor."""
+
+    def kinship(topic: str, other: str) -> tuple[bool, ...]:
+        """Two drivers may give the same frame ids, so the topics' names break a tie."""
+        frame, others = frames.get(topic, ""), frames.get(other, "")
+        return _may_match(frame, others), _camera(topic) == _camera(other), bool(frame) and frame == others
+
+    free = {
+        topic: kinship(topic, partner)
+        for topic in candidates
+        if all(kinship(topic, rival)[:2] <= kinship(topic, partner)[:2] for rival in rivals)
+    }
+    return [topic for topic, kin in free.items() if kin == max(free.values())]
+
+
+def _camera(name: str) -> str:
+    """What comes before the sensor: "front" for the topic /front/color/image or front_depth_frame."""
+    return _SENSOR_WORDS.split(name, maxsplit=1)[0].strip("/_")
+
+
+def _may_match(frame_id: str, other: str) -> bool:
+    return not frame_id or not other or _camera(frame_id) == _camera(other)
 
 
 def info_topic(image_topic: str, info_topics: Collection[str]) -> str | None:
@@ -141,16 +213,12 @@ def _is_depth(topic: str, encoding: str) -> bool:
 
 def _names_depth(topic: str) -> bool:
     """/depth_camera/color/image is color."""
-    words = re.findall("(?:aligned_)?depth(?:_to_[a-z]+)?|(?:color|rgb)(?:_to_depth)?", topic.lower())
+    words = re.findall("(?:aligned_)?depth(?:_to_[a-z]+)?|(?:color|rgb)(?:_to_depth)?", _base(topic).lower())
     return bool(words) and not words[-1].startswith(("color", "rgb"))
 
 
 def _base(topic: str) -> str:
-    return re.sub(f"({'|'.join(_TRANSPORTS)})$", "", topic)
-
-
-def _loss(topic: str) -> int:
-    return next((rank for rank, suffix in enumerate(_TRANSPORTS, 1) if topic.endswith(suffix)), 0)
+    return _TRANSPORT.sub("", topic)
 
 
 def _choices(sensor: str, topics: Collection[str]) -> str:
