@@ -87,10 +87,11 @@ def _is_folder_or_labels(name: str) -> bool:
     return is_folder or _is_file(name, ".json", ".yaml", ".yml", ".data", ".xml", *IMAGE_SUFFIXES)
 
 
-_RGBD = ("calibration", "depth_units_per_meter", "max_skew_ms")
+_PAIRS = ("calibration", "calibration_unit", "max_skew_ms")
+_RGBD = (*_PAIRS, "depth_units_per_meter")
 _CAMERA = (*_RGBD, "mode")
 _ROS = (*_RGBD, "color_topic", "depth_topic")
-_STEREO = ("calibration", "max_skew_ms", "mode", "rate_hz", "stereo_quality", "nearest_m")
+_STEREO = (*_PAIRS, "mode", "rate_hz", "stereo_quality", "nearest_m")
 _FILES = SourceKind(
     "a folder of images, one picture, or a dataset",
     "datasets.playback:FolderSource",

@@ -29,6 +29,8 @@ class SourceOptions(TypedDict, total=False):
 
     Attributes:
         calibration: A calibration file. What it states replaces the source's own calibration.
+        calibration_unit: The unit of the distance between that file's two cameras, where the file does not
+            state it: "mm", "cm", "m", or the side of a chessboard's square, as in "40mm".
         depth_units_per_meter: The stored value of one meter, such as 1000 for millimeters. It wins over
             what the files or the camera state.
         max_skew_ms: Color and depth taken further apart than this are not a pair. The default is 20, and
@@ -47,6 +49,9 @@ class SourceOptions(TypedDict, total=False):
 
     calibration: Annotated[
         str | Path | None, Help("FILE", "camera.json, or an OpenCV, ROS, Kalibr or KITTI file.")
+    ]
+    calibration_unit: Annotated[
+        str | None, Help("UNIT", "The unit of its baseline: mm, cm, m, or a board's square, as in 40mm.")
     ]
     depth_units_per_meter: Annotated[float | None, Help("N", "The stored value of one meter: 1000 for mm.")]
     max_skew_ms: Annotated[float | None, Help("MS", "The most time between two images that still pair up.")]

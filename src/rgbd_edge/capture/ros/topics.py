@@ -62,12 +62,10 @@ class RosSource(StreamSource):
         self.description = f"{where}: {chosen}"
         color, depth, units = streams.get("color"), streams.get("depth"), self._units_per_meter
         if depth:
-            floating = "FC1" in encoding_of(depth.sample)
-            scale = f"{units:g} units per meter (as given)" if units else "millimeters (the ROS standard)"
-            sample_m = depth_m(depth.sample, depth.topic, units)
-            confirm_distances(
-                [sample_m], depth.topic, "floating-point meters" if floating else scale, floating
-            )
+            in_meters = "FC1" in encoding_of(depth.sample) and not units
+            standard = f"{'meters' if in_meters else 'millimeters'} (the ROS standard)"
+            scale = f"{units:g} units per meter (as given)" if units else standard
+            confirm_distances([depth_m(depth.sample, depth.topic, units)], depth.topic, scale, in_meters)
         if color and depth:
             rig = self._rig(color, depth)
         else:
