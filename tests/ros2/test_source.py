@@ -74,7 +74,7 @@ def test_full_size_frames_arrive(start, size_px, qos, settings):
 def test_images_that_are_lost_on_the_way_are_counted(start):
     # One image is twice Fast DDS's own shared memory, and this driver sends nothing again.
     counts = count_arrivals(start, (640, 480), (5, 0), {"FASTDDS_BUILTIN_TRANSPORTS": "DEFAULT"}, 60, "none")
-    assert counts.lost == pytest.approx(counts.sent - counts.whole - counts.dropped, abs=0.3 * counts.sent)
+    assert counts.lost == pytest.approx(counts.sent - counts.whole - counts.dropped, abs=0.2 * counts.sent)
     assert counts.lost < 15 or "large_messages.xml" in counts.log
 
 
