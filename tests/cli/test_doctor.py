@@ -6,7 +6,6 @@ from fake_board import write_files
 
 from rgbd_edge.cli.run import run
 from rgbd_edge.runtime.backends import AUTO, BACKENDS
-from rgbd_edge.runtime.detector import DEFAULT_THRESHOLD
 
 
 def test_every_back_end_is_tried(command):
@@ -38,4 +37,4 @@ def test_the_commands_defaults_are_the_librarys():
     """The command cannot import them, since their modules load NumPy."""
     options = inspect.signature(run).parameters
     defaults = [options[name].default for name in ("backend", "threshold")]
-    assert defaults == [AUTO, DEFAULT_THRESHOLD]
+    assert defaults == [AUTO, None]

@@ -33,6 +33,11 @@ def test_either_sensor_may_be_out(detector):
     assert len(detector(Frame(depth=frame.depth))) == 8
 
 
+def test_the_default_threshold_is_the_models_own(tmp_path):
+    with Detector(write_toy(tmp_path / "strict.onnx", spec=SPEC.replace(threshold=0.95))) as strict:
+        assert not len(strict(toy_sample(6).frame))
+
+
 def test_threads_each_get_their_own_frame_back(detector):
     samples = [toy_sample(index % 16) for index in range(300)]
     with ThreadPoolExecutor(4) as pool:

@@ -12,6 +12,7 @@ from rgbd_edge.bench.outcomes import at_threshold
 from rgbd_edge.bench.protocols import PROTOCOLS, labels_digest
 from rgbd_edge.bench.report.schema import Report
 from rgbd_edge.bench.scoring import SomeClasses, classes_to_score, with_classes
+from rgbd_edge.core.boxes import DEFAULT_THRESHOLD
 from rgbd_edge.core.detections import Detections, Truth
 from rgbd_edge.core.errors import InputError, printable
 from rgbd_edge.core.files import read_json, read_text
@@ -19,7 +20,6 @@ from rgbd_edge.datasets.dataset import Dataset, FileDataset
 from rgbd_edge.datasets.formats import kitti
 from rgbd_edge.datasets.formats.coco import ImageFinder, label_files
 from rgbd_edge.datasets.formats.kitti import read_objects
-from rgbd_edge.runtime.detector import DEFAULT_THRESHOLD
 
 _Box = tuple[float, float, float, float]
 _MAX_VALUE = 1e9  # areas stay finite in float32

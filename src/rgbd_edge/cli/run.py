@@ -1,6 +1,7 @@
 """rgbd-run: detect objects in a source's frames."""
 
 import logging
+import sys
 from contextlib import nullcontext
 from functools import partial
 from inspect import signature
@@ -9,6 +10,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Exit, Option
 
+from rgbd_edge.capture.ros.node import take_ros_arguments
 from rgbd_edge.cli import options
 from rgbd_edge.cli.config import cameras_of, use_config, zones_of
 from rgbd_edge.cli.shell import Command, new_app, run_app
@@ -39,7 +41,9 @@ def run(
         ),
     ] = None,
     backend: options.BackendOption = "auto",
-    threshold: Annotated[float, _detection(help="The least score to report, 0 to 1.")] = 0.4,
+    threshold: Annotated[
+        float | None, _detection(help="The least score to report, 0 to 1. Default: the model's own.")
+    ] = None,
     classes: Annotated[str | None, _detection(metavar="A,B", help="Report only these labels.")] = None,
     frames: Annotated[int | None, Option(min=1, help="Stop after this many frames.")] = None,
     jsonl: Annotated[
@@ -112,6 +116,7 @@ def run(
     Without --jsonl, --save, --view or --ros2-topic, the detections are printed.
     Ctrl-C ends the run and keeps its results.
     --record alone detects nothing; add a model or an output to do both.
+    Arguments for ROS 2, such as a namespace, follow --ros-args.
     """
     if doctor:
         from rgbd_edge.runtime.doctor import diagnose
@@ -147,4 +152,5 @@ def run(
 
 
 def main() -> None:
+    sys.argv[1:] = take_ros_arguments(sys.argv[1:])
     run_app(app)

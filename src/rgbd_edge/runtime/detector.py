@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from rgbd_edge.core.backend import Backend
-from rgbd_edge.core.boxes import DEFAULT_THRESHOLD, select
+from rgbd_edge.core.boxes import select
 from rgbd_edge.core.detections import OPTICAL_FRAME, Detections, class_list
 from rgbd_edge.core.errors import InputError, RgbdError, require_number
 from rgbd_edge.core.files import StrPath
@@ -32,7 +32,8 @@ class Detector:
     Args:
         model: An .onnx or .safetensors file, "starter", or an open back end, which `close` then closes.
         backend: A name in `BACKENDS`, or "auto".
-        threshold: The least score to report, in 0..1. It can be changed between frames.
+        threshold: The least score to report, in 0..1. The default is the model's own. It can be changed
+            between frames.
         threads: For the network. The default suits the cores that this process may use.
         mount: The camera's pose on the robot, or what `Mount.parse` takes. With it, positions are in the
             robot's frame.
@@ -46,18 +47,20 @@ class Detector:
         self,
         model: StrPath | Backend = STARTER,
         backend: str = AUTO,
-        threshold: float = DEFAULT_THRESHOLD,
+        threshold: float | None = None,
         threads: int | None = None,
         mount: Mount | StrPath | None = None,
         *,
         classes: str | Iterable[str] | None = None,
     ) -> None:
-        self.mount, self.threshold, wanted = as_mount(mount), threshold, class_list(classes)
+        require_number("threshold", threshold, 0, 1)
+        self.mount, wanted = as_mount(mount), class_list(classes)
         self.path: Path | None = None
         if isinstance(model, str | os.PathLike):
             self.path = None if model == STARTER else Path(model).expanduser()
             model = open_backend(self.path or STARTER, backend, threads)
         self.backend, self.spec = model, model.spec
+        self.threshold = self.spec.threshold if threshold is None else threshold
         if isinstance(classes, str) and classes in self.labels:  # a label may hold a comma
             wanted = (classes,)
         self.classes = wanted or self.labels

@@ -137,7 +137,8 @@ class Pipeline:
         if ros2_topic is not None:
             from rgbd_edge.runtime.outputs.ros2 import detections_topic
 
-            self.add_output(detections_topic(ros2_topic), "`ros2_topic`")
+            topics = {name: file_name(name) for name in cameras} if len(cameras) > 1 else None
+            self.add_output(detections_topic(ros2_topic, topics), "`ros2_topic`")
         if view:
             from rgbd_edge.runtime.view import viewer
             from rgbd_edge.runtime.view.clips import Clips
