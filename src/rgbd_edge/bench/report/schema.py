@@ -114,11 +114,13 @@ class Report:
 
     @property
     def names(self) -> list[str]:
-        """A name for each model, with its back end where that tells them apart, or for the detections."""
-        given = [one.model for one in self.models]
+        """The shortest name that tells each model from the others, or that of the detections."""
+        paths = {one.model for one in self.models}
+        whole = len({Path(path).name for path in paths}) < len(paths)
+        short = [one.model if whole else Path(one.model).name for one in self.models]
         named = [
-            f"{one.model} on {one.backend}" if given.count(one.model) > 1 else one.model
-            for one in self.models
+            f"{name} on {one.backend}" if short.count(name) > 1 else name
+            for name, one in zip(short, self.models, strict=True)
         ]
         return named or [self.detections or ""]
 
