@@ -1,3 +1,5 @@
+from fake_board import write_gpu_clock
+
 from rgbd_edge.bench.machine import Health, HealthMeter
 
 ORIN = {
@@ -30,6 +32,15 @@ def test_a_jetson_throttles_only_while_its_clocks_are_held_back(tmp_path):
     state(tmp_path, {"hwmon/hwmon3/oc3_event_cnt": 27391, "thermal/cooling_device0/cur_state": 3})
     assert read().throttled_by == ["cpufreq-cpu0 (cooling_device0)", "oc3_event_cnt"]
     assert read().throttled_by == ["cpufreq-cpu0 (cooling_device0)"]
+
+
+def test_the_gpus_clock_is_read_and_a_cap_on_it_is_throttling(tmp_path):
+    state(
+        tmp_path,
+        {"thermal/cooling_device2/type": "devfreq-17000000.gpu", "thermal/cooling_device2/cur_state": 2},
+    )
+    health = HealthMeter(write_gpu_clock(tmp_path, 408, 306, 1020))()
+    assert (health.gpu_clock_mhz, health.throttled_by) == (408, ["devfreq-17000000.gpu (cooling_device2)"])
 
 
 def test_a_pc_gives_power_from_its_energy_counter_unless_that_wraps(tmp_path):

@@ -1,12 +1,11 @@
-from types import SimpleNamespace
+import sys
 
 import pytest
-from fake_board import write_files, write_jetson
+from fake_board import write_cores, write_files, write_gpu_clock, write_jetson
 
 from rgbd_edge.runtime import doctor
-from rgbd_edge.runtime.backends.tensorrt import device, library
 from rgbd_edge.runtime.board import read_board
-from rgbd_edge.runtime.doctor import Answer, Diagnosis, ask, check_clashes, check_machine
+from rgbd_edge.runtime.doctor import Answer, Diagnosis, Finding, ask, check_clashes, check_machine
 
 D435 = "Intel(R) RealSense(TM) Depth Camera 435"
 
@@ -82,8 +81,8 @@ def test_a_wheel_that_hides_jetpacks_opencv(tmp_path):
     ("code", "outcome", "text"),
     [
         ("print('noise', end=''); __version__ = '1.2'", "ok", "1.2 at "),
-        ("import os; os.kill(os.getpid(), 9)", "broken", "crashed"),
-        ("raise SystemExit(3)", "broken", "status 3"),
+        ("import os; os.kill(os.getpid(), 9)", "crashed", "crashed"),
+        ("raise SystemExit(3)", "crashed", "status 3"),
         ("import its_own_dependency", "broken", "its_own_dependency"),
         (None, "absent", "patient"),
     ],
@@ -123,9 +122,29 @@ def test_no_tensorrt_is_a_problem_only_on_a_jetson(tmp_path, monkeypatch):
     assert fixes(doctor.check_backends(read_board(write_jetson(tmp_path)))) == ["Remedy."]
 
 
-def test_tensorrt_is_tried_without_an_engine(monkeypatch):
-    trt = SimpleNamespace(__name__="tensorrt", __version__="10.3.0")
-    gpu = SimpleNamespace(adapter="pycuda", gpu=device.GpuInfo("Orin", (8, 7)))
-    monkeypatch.setattr(library, "import_tensorrt", lambda: trt)
-    monkeypatch.setattr(device, "open_device", lambda: gpu)
-    assert "TensorRT 10.3.0 loads, and pycuda opens Orin" in doctor.try_backend("tensorrt")
+def test_cores_that_are_off_explain_an_onnx_runtime_that_aborts(tmp_path, monkeypatch):
+    board = read_board(write_cores(write_jetson(tmp_path), 12, on=8))
+    assert Finding("Cores", "8 of 12 are on") in check_machine(board)
+    aborted = {"onnxruntime": Answer("crashed", "status -6")}
+    monkeypatch.setattr(doctor, "ask", lambda _, module: aborted.get(module, Answer("ok", "99.0.0 at /usr")))
+    (fix,) = fixes(doctor.check_libraries(board))
+    assert "cores off" in fix and ("==1.18.1" if sys.version_info < (3, 11) else "--upgrade") in fix
+
+
+@pytest.mark.parametrize(
+    ("lowest", "state"), [(306, "306 to 1020 MHz, now 408. For"), (1020, "fixed at 1020 MHz")]
+)
+def test_a_clock_that_may_sink_gets_a_hint(tmp_path, lowest, state):
+    (finding,) = doctor.check_gpu(
+        read_board(write_jetson(tmp_path)), write_gpu_clock(tmp_path, 408, lowest, 1020)
+    )
+    assert finding.state.startswith(state) and not finding.fix
+    assert ("jetson_clocks" in finding.state) == (lowest == 306)
+
+
+def test_a_user_outside_the_group_render_is_told(tmp_path, monkeypatch):
+    root = write_files(write_jetson(tmp_path), {"dev/nvmap": "", "dev/dri/renderD128": ""})
+    assert fixes(doctor.check_gpu(read_board(root), root)) == []
+    monkeypatch.setattr(doctor, "_may_open", lambda node, writing: not writing)  # root may open anything
+    (finding,) = doctor.check_gpu(read_board(root), root)
+    assert finding.state.endswith("open /dev/dri/renderD128") and "usermod -aG render $USER" in finding.fix

@@ -33,7 +33,11 @@ CUstream_flags = IntEnum("CUstream_flags", {"CU_STREAM_NON_BLOCKING": 1})
 CUstreamCaptureMode = IntEnum("CUstreamCaptureMode", {"CU_STREAM_CAPTURE_MODE_THREAD_LOCAL": 1})
 CUdevice_attribute = IntEnum(
     "CUdevice_attribute",
-    {"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR": 75, "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR": 76},
+    {
+        "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR": 75,
+        "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR": 76,
+        "CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT": 16,
+    },
 )
 ENUMS = (CUresult, CUstream_flags, CUstreamCaptureMode, CUdevice_attribute)
 _GARBAGE = 0xFF  # NaN as a float
@@ -70,7 +74,8 @@ class _Thread(threading.local):
 class FakeGpu:
     """`calls` counts driver calls by name, and `failures` maps a name to the CUresult that it gives."""
 
-    def __init__(self, name="Fake Orin", compute_capability=(8, 7)):
+    def __init__(self, name="Fake Orin", compute_capability=(8, 7), multiprocessors=8, memory_gib=8):
+        self.multiprocessors, self.memory_gib = multiprocessors, memory_gib
         self.name, self.compute_capability = name, compute_capability
         self.calls, self.failures, self.misuse = Counter(), {}, []
         self.thread = _Thread()
@@ -140,7 +145,11 @@ class FakeGpu:
 
     @_api(needs_context=False)
     def cuDeviceGetAttribute(self, attribute, device):
-        return self.compute_capability[attribute - 75]
+        return self.multiprocessors if attribute == 16 else self.compute_capability[attribute - 75]
+
+    @_api(needs_context=False)
+    def cuDeviceTotalMem(self, device):
+        return self.memory_gib << 30
 
     @_api(needs_context=False)
     def cuDevicePrimaryCtxRetain(self, device):
@@ -273,6 +282,12 @@ def pycuda_module(gpu):
         def compute_capability(self):
             return gpu.compute_capability
 
+        def get_attribute(self, attribute):
+            return gpu.cuDeviceGetAttribute(attribute, self._device)
+
+        def total_memory(self):
+            return gpu.cuDeviceTotalMem(self._device)
+
         def retain_primary_context(self):
             context = gpu.cuDevicePrimaryCtxRetain(self._device)
             return SimpleNamespace(push=lambda: gpu.cuCtxPushCurrent(context), pop=gpu.cuCtxPopCurrent)
@@ -317,6 +332,7 @@ def pycuda_module(gpu):
     vars(module).update(
         Error=CudaError,
         Device=Device,
+        device_attribute=SimpleNamespace(MULTIPROCESSOR_COUNT=16),
         Stream=Stream,
         init=lambda flags=0: gpu.cuInit(flags),
         mem_alloc=lambda size: DeviceAllocation(gpu.cuMemAlloc(size)),

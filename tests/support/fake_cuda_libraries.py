@@ -32,7 +32,7 @@ def fake_onnx_cuda():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ort, "get_available_providers", lambda: [onnx_cuda.PROVIDER])
-        patch.setattr(ort, "preload_dlls", lambda: None)
+        patch.setattr(ort, "preload_dlls", lambda: None, raising=False)
         patch.setattr(ort, "InferenceSession", open_session)
         patch.setattr(ort.OrtValue, "ortvalue_from_numpy", on_gpu)
         yield

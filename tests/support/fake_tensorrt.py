@@ -58,6 +58,9 @@ class Runtime(_OnGpu):
 
     def deserialize_cuda_engine(self, plan):
         self._gpu.require_context("deserialize_cuda_engine")
+        if reason := self._gpu.failures.get("deserialize"):
+            self._logger.log(ILogger.ERROR, reason)
+            return None
         options = ort.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         try:
@@ -94,10 +97,16 @@ class ICudaEngine(_OnGpu):
     def get_tensor_dtype(self, name):
         return _TYPES[self._tensors[name].type][0]
 
+    def create_runtime_config(self):
+        return IRuntimeConfig()
+
     def get_tensor_format(self, name):
         return TensorFormat.LINEAR
 
-    def create_execution_context(self):
+    def create_execution_context(self, runtime_config=None):
+        if runtime_config:  # TensorRT-RTX compiles here what its cache lacks
+            self._gpu.calls["compile"] += not runtime_config._cache._data
+            runtime_config._cache._data = b"kernels"
         shapes = {name: self.get_tensor_shape(name) for name in self._tensors}
         return IExecutionContext(self._gpu, self._handle, self._session, self._tensors, shapes)
 
@@ -141,6 +150,24 @@ class IExecutionContext(_OnGpu):
 
         gpu.enqueue(stream_handle, work)
         return True
+
+
+class IRuntimeCache:
+    _data = b""
+
+    def deserialize(self, blob):
+        self._data = blob
+
+    def serialize(self):
+        return memoryview(self._data)
+
+
+class IRuntimeConfig:
+    def create_runtime_cache(self):
+        return IRuntimeCache()
+
+    def set_runtime_cache(self, cache):
+        self._cache = cache
 
 
 def runtime_module(gpu, version="10.3.0"):

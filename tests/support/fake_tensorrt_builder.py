@@ -9,15 +9,17 @@ from contextlib import contextmanager
 from enum import Enum
 from types import SimpleNamespace
 
+import onnx
 import pytest
 from fake_cuda import fake_gpu
-from fake_tensorrt import runtime_module
+from fake_tensorrt import DataType, runtime_module
 
 from rgbd_edge.runtime.backends import auto
 
 # `builds` gets the timing cache of each build, and `compile` turns the graph into the plan.
+# `network` and `flags` are those of the last build.
 state = SimpleNamespace()
-BuilderFlag = Enum("BuilderFlag", ["TF32"])
+BuilderFlag = Enum("BuilderFlag", ["TF32", "FP16", "INT8", "PREFER_PRECISION_CONSTRAINTS"])
 MemoryPoolType = Enum("MemoryPoolType", ["WORKSPACE"])
 NetworkDefinitionCreationFlag = Enum("NetworkDefinitionCreationFlag", ["STRONGLY_TYPED"], type=int)
 
@@ -51,7 +53,7 @@ class OnnxParser:
         self._network, self.num_errors = network, int(state.fault is not None)
 
     def parse(self, model):
-        self._network.append(model)
+        self._network._model = model
         return not self.num_errors
 
     def get_error(self, index):
@@ -68,16 +70,61 @@ class ITimingCache:
         return memoryview(self._data + b"+")
 
 
-class IBuilderConfig:
-    __slots__ = ("_tf32", "_timings", "progress_monitor")
+class ITensor:
+    __slots__ = ("dtype",)
 
     def __init__(self):
-        self._tf32 = True
+        self.dtype = DataType.FLOAT  # as a weakly typed network may report it, whatever the graph says
+
+
+class ILayer:
+    __slots__ = ("metadata", "name", "num_inputs", "precision")
+
+    def __init__(self, node):
+        self.name, self.metadata, self.num_inputs, self.precision = (
+            "unnamed",
+            f"[ONNX Layer: {node.name}]",
+            len(node.input),
+            None,
+        )
+
+    def get_input(self, index):
+        return ITensor()
+
+    def get_output(self, index):
+        return ITensor()
+
+    def set_output_type(self, index, dtype): ...
+
+
+class INetworkDefinition:
+    __slots__ = ("_layers", "_model", "_weak")
+
+    def __init__(self, weak):
+        self._weak, self._layers = weak, []
+
+    @property
+    def num_layers(self):
+        self._layers = self._layers or [*map(ILayer, onnx.load_from_string(self._model).graph.node)]
+        return len(self._layers)
+
+    def get_layer(self, index):
+        return self._layers[index]
+
+
+class IBuilderConfig:
+    __slots__ = ("_flags", "_timings", "progress_monitor")
+
+    def __init__(self):
+        self._flags = {BuilderFlag.TF32}
 
     def set_memory_pool_limit(self, pool, pool_size): ...
 
     def clear_flag(self, flag):
-        self._tf32 &= flag is not BuilderFlag.TF32
+        self._flags.discard(flag)
+
+    def set_flag(self, flag):
+        self._flags.add(flag)
 
     def create_timing_cache(self, serialized_timing_cache):
         return ITimingCache(serialized_timing_cache)
@@ -93,16 +140,17 @@ class Builder:
     def __init__(self, logger): ...
 
     def create_network(self, flags):
-        assert flags == 1 << NetworkDefinitionCreationFlag.STRONGLY_TYPED
-        return []
+        assert flags in (0, 1 << NetworkDefinitionCreationFlag.STRONGLY_TYPED)
+        return INetworkDefinition(weak=not flags)
 
     def create_builder_config(self):
         return IBuilderConfig()
 
     def build_serialized_network(self, network, config):
-        assert not config._tf32
-        state.builds.append(config._timings)
-        return state.compile(network[0], config.progress_monitor)
+        assert BuilderFlag.TF32 not in config._flags and (network._weak or not config._flags)
+        state.network, state.flags = network, {flag.name for flag in config._flags}
+        state.builds.append(getattr(config, "_timings", None))
+        return state.compile(network._model, config.progress_monitor)
 
 
 @contextmanager

@@ -14,12 +14,18 @@ from pathlib import Path
 import psutil
 
 from rgbd_edge.core.system import ROOT, read_system_file, usable_cores
-from rgbd_edge.runtime.board import cpu_features, read_board
+from rgbd_edge.runtime.board import cpu_features, read_board, read_gpu_clock
 
 _INT8_FEATURES = {"avx2", "avx512f", "avx512_vnni", "avx_vnni", "amx_int8", "asimddp", "i8mm"}
 _LIBRARIES = r"rgbd-edge|numpy|opencv-.*|onnxruntime(-gpu)?|openvino|tensorrt(-rtx)?|torch"
 _CPU_THERMOMETERS = ("coretemp", "k10temp")
-_THROTTLES = ("cpufreq", "throttle-alert", "Processor")  # a fan is a cooling device too
+_THROTTLES = (
+    "cpufreq",
+    ".gpu",
+    "devfreq-gpu",
+    "throttle-alert",
+    "Processor",
+)  # a fan is a cooling device too
 _PLAUSIBLE_C = (-40, 150)  # a zone that is powered down says -256
 
 
@@ -29,9 +35,11 @@ def machine_facts(backends: Iterable[str]) -> dict[str, str]:
         "board": board.model,
         "CPU": board.cpu,
         "usable cores": str(usable_cores()),
+        "cores on": f"{board.cores_on} of {board.cores}" if board.has_cores_off else "",
         "vector units": " ".join(sorted(_INT8_FEATURES & cpu_features())),
         "governor": read_system_file(Path("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor")),
         "GPU": _gpu(set(backends)),
+        "GPU clock": str(read_gpu_clock() or ""),
         "memory": f"{psutil.virtual_memory().total / 1e9:.1f} GB",
         "power mode": board.power_mode,
         "system": board.release or f"{platform.system()} {platform.machine()}",
@@ -93,7 +101,8 @@ class HealthMeter:
         states |= {name: count - self._events.get(name, count) for name, count in events.items()}
         self._read_s, self._events, self._energies_j = now_s, events, energies_j
         throttled_by = sorted(name for name, state in states.items() if state > 0) if states else None
-        return Health(self._hottest_c(), power_w, throttled_by)
+        clock = read_gpu_clock(self._sys.parent)
+        return Health(self._hottest_c(), power_w, throttled_by, clock.now_mhz if clock else None)
 
     def _hottest_c(self) -> float | None:
         files = [*self._sys.glob("class/thermal/thermal_zone*/temp")]

@@ -30,6 +30,7 @@ class Board:
         l4t: The Jetson Linux release, as (36, 4, 3).
         power_mode: The name of the nvpmodel mode in force.
         power_modes: The name of each mode by its id. Ids differ between boards.
+        cores_on: How many of the CPU's `cores` the power mode leaves on.
     """
 
     model: str | None
@@ -37,10 +38,16 @@ class Board:
     l4t: tuple[int, ...] | None
     power_mode: str | None
     power_modes: dict[int, str]
+    cores: int | None = None
+    cores_on: int | None = None
 
     @property
     def is_jetson(self) -> bool:
         return self.l4t is not None or "jetson" in (self.model or "").lower()
+
+    @property
+    def has_cores_off(self) -> bool:
+        return (self.cores_on or 0) < (self.cores or 0)
 
     @property
     def jetpack(self) -> str | None:
@@ -81,7 +88,36 @@ def read_board(root: Path = ROOT) -> Board:
         l4t=tuple(map(int, release.groups())) if release else None,
         power_mode=modes.get(int(chosen[1]), str(int(chosen[1]))) if chosen else None,
         power_modes=modes,
+        cores=_count_cores(root, "present"),
+        cores_on=_count_cores(root, "online"),
     )
+
+
+def _count_cores(root: Path, which: str) -> int | None:
+    """The kernel lists them as in 0-3,8."""
+    spans = re.findall(r"(\d+)(?:-(\d+))?", read_system_file(root / "sys/devices/system/cpu" / which))
+    return sum(int(last or first) - int(first) + 1 for first, last in spans) or None
+
+
+@dataclass(frozen=True)
+class GpuClock:
+    """A Jetson's. The power mode sets the range, and jetson_clocks narrows it to the highest value."""
+
+    now_mhz: int
+    lowest_mhz: int
+    highest_mhz: int
+
+    def __str__(self) -> str:
+        fixed = self.lowest_mhz == self.highest_mhz
+        return f"fixed at {self.highest_mhz} MHz" if fixed else f"{self.lowest_mhz} to {self.highest_mhz} MHz"
+
+
+def read_gpu_clock(root: Path = ROOT) -> GpuClock | None:
+    for device in sorted(root.glob("sys/class/devfreq/*gpu*")):  # 17000000.gpu on Orin, gpu-gpc-0 on Thor
+        hertz = [read_system_file(device / f"{which}_freq") for which in ("cur", "min", "max")]
+        if all(one.isdecimal() for one in hertz):
+            return GpuClock(*(int(one) // 10**6 for one in hertz))
+    return None
 
 
 def cpu_features(root: Path = ROOT) -> set[str]:

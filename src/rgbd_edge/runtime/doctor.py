@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from importlib.machinery import PathFinder
 from importlib.metadata import distributions, requires, version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
@@ -21,9 +22,11 @@ from rgbd_edge.core.errors import BackendError, RgbdError, brief, printable
 from rgbd_edge.core.model_files import STARTER
 from rgbd_edge.core.progress import OnProgress, counted
 from rgbd_edge.core.system import ROOT, call_in_child
-from rgbd_edge.runtime.board import Board, read_board
+from rgbd_edge.runtime.board import Board, read_board, read_gpu_clock
 
 _OLDEST_L4T = (36, 4)  # JetPack 6.1, the first with TensorRT 10.3
+_GPU_NODES = ("dev/nvidiactl", "dev/nvidia[0-9]")
+_JETSON_GPU_NODES = (*_GPU_NODES, "dev/nvmap", "dev/nvgpu/igpu0/ctrl", "dev/dri/renderD*")
 _ONNX_RUNTIMES = r"onnxruntime(-(gpu|openvino|directml|training|rocm|qnn))?"
 _OPENCV_WHEELS = r"opencv(-contrib)?-python(-headless)?"
 TIMEOUT_S = 120  # PyTorch starts slowly from an SD card
@@ -73,7 +76,7 @@ def diagnose(on_progress: OnProgress | None = None) -> Diagnosis:
     board = read_board()
     return Diagnosis(
         {
-            "Machine": check_machine(board),
+            "Machine": [*check_machine(board), *check_gpu(board, ROOT)],
             "Clashing installs": check_clashes(),
             "Libraries": check_libraries(board, on_progress),
             "Back ends": check_backends(board, on_progress),
@@ -92,7 +95,30 @@ def check_machine(board: Board) -> list[Finding]:
         too_old = board.l4t is not None and board.l4t < _OLDEST_L4T
         fix = "Flash JetPack 6.1 or later (Orin and Thor boards). Engines need its TensorRT 10.3."
         findings.append(Finding("Release", board.release or "not stated", fix if too_old else None))
+        if board.cores:
+            findings.append(Finding("Cores", f"{board.cores_on} of {board.cores} are on"))
         findings.append(Finding("Power mode", _power(board)))
+    return findings
+
+
+def check_gpu(board: Board, root: Path) -> list[Finding]:
+    findings = []
+    if clock := read_gpu_clock(root):
+        # A network of a few milliseconds leaves the GPU idle for most of each frame, so its clock stays low.
+        hint = f", now {clock.now_mhz}. For the lowest latency, hold it at its highest: sudo jetson_clocks"
+        findings.append(
+            Finding("GPU clock", f"{clock}{hint if clock.lowest_mhz < clock.highest_mhz else ''}")
+        )
+    patterns = _JETSON_GPU_NODES if board.is_jetson else _GPU_NODES
+    nodes = [node for pattern in patterns for node in sorted(root.glob(pattern))]
+    # The memory allocator needs only to be read.
+    if closed := [node for node in nodes if not _may_open(node, writing=node.name != "nvmap")]:
+        names = ", ".join(f"/{node.relative_to(root)}" for node in closed)
+        groups = ",".join(sorted({"render" if "render" in node.name else "video" for node in closed}))
+        fix = f"sudo usermod -aG {groups} $USER, then log in again. Give a service these groups too."
+        findings.append(Finding("GPU access", f"this user may not open {names}", fix))
+    elif nodes:
+        findings.append(Finding("GPU access", "this user may open the GPU's device files"))
     return findings
 
 
@@ -116,8 +142,8 @@ def check_cameras(root: Path) -> list[Finding]:
     return findings or [Finding("none found", "")]
 
 
-def _may_open(node: Path) -> bool:
-    return os.access(node, os.R_OK | os.W_OK)
+def _may_open(node: Path, writing: bool = True) -> bool:
+    return os.access(node, os.R_OK | os.W_OK if writing else os.R_OK)
 
 
 def _usb(camera: UsbCamera, root: Path) -> list[Finding]:
@@ -180,7 +206,7 @@ def _keep_one(subject: str, names: list[str], keep: str) -> Finding:
 class Answer:
     """`refused` is the product's own error, whose text holds the remedy."""
 
-    outcome: Literal["ok", "absent", "refused", "broken"]
+    outcome: Literal["ok", "absent", "refused", "broken", "crashed"]
     text: str
 
 
@@ -188,7 +214,7 @@ def ask(probe: Callable[[str], str], subject: str = "", timeout_s: float = TIMEO
     try:
         return call_in_child(answer, probe, subject, timeout_s=timeout_s)
     except BackendError as error:
-        return Answer("broken", f"it crashed or hung. {error}")
+        return Answer("crashed", f"it crashed or hung. {error}")
 
 
 def answer(probe: Callable[[str], str], subject: str) -> Answer:
@@ -214,12 +240,10 @@ def backend_names(_: str) -> str:
 
 
 def try_backend(name: str) -> str:
-    if name == TENSORRT:  # opening it would build an engine, which takes minutes
-        from rgbd_edge.runtime.backends.tensorrt.device import open_device
-        from rgbd_edge.runtime.backends.tensorrt.library import import_tensorrt, version_of
+    if name == TENSORRT:  # the starter's engine would take minutes to build
+        from rgbd_edge.runtime.backends.tensorrt.check import try_tiny_engine
 
-        library, device = version_of(import_tensorrt()), open_device()
-        return f"{library} loads, and {device.adapter} opens {device.gpu.name}; no engine was built"
+        return try_tiny_engine()
     from rgbd_edge.runtime.backends import open_backend
 
     with closing(open_backend(STARTER, name)) as backend:
@@ -279,6 +303,10 @@ def _judge(library: _Library, answer: Answer, board: Board) -> Finding:
 def _fix(library: _Library, answer: Answer, board: Board) -> str:
     if library.module != "numpy" and re.search(r"multiarray|_ARRAY_API|dtype size changed", answer.text):
         return 'It was built for another NumPy. JetPack\'s libraries need: pip install "numpy>=1.26,<2"'
+    if library.module == "onnxruntime" and answer.outcome == "crashed" and board.has_cores_off:
+        # Python 3.10 gets no release that is new enough.
+        good = "onnxruntime==1.18.1" if sys.version_info < (3, 11) else "--upgrade onnxruntime"
+        return f"Releases 1.19 to 1.23 abort on an Arm CPU that has cores off. Run: pip install {good}"
     if board.is_jetson and library.jetson_fix:
         return library.jetson_fix
     # Without the constraints, pip would bring NumPy 2 and break JetPack's OpenCV.
@@ -304,7 +332,9 @@ def check_backends(board: Board, on_progress: OnProgress | None = None) -> list[
     names = ask(backend_names)
     if names.outcome != "ok":
         return [Finding("all", f"cannot be tried: {names.text}", "Repair the libraries above.")]
-    expected = ("onnxruntime", TENSORRT) if board.is_jetson else ("onnxruntime",)
+    # A TensorRT that someone installed beside a GPU is meant to work.
+    meant = any(map(find_spec, (TENSORRT, "tensorrt_rtx"))) and (ROOT / _GPU_NODES[0]).exists()
+    expected = ("onnxruntime", TENSORRT) if board.is_jetson or meant else ("onnxruntime",)
     findings = []
     for name in counted(names.text.split(), "trying back ends", on_progress):
         answer = ask(try_backend, name)

@@ -1,9 +1,11 @@
+from types import SimpleNamespace
+
 import pytest
 from fake_cuda_libraries import fake_torch_cuda
 from toy_model import SPEC
 
 from rgbd_edge.core.errors import BackendError
-from rgbd_edge.runtime.backends.pytorch import TorchCudaBackend
+from rgbd_edge.runtime.backends.pytorch import TorchCudaBackend, _without_tf32
 
 torch = pytest.importorskip("torch")
 
@@ -29,6 +31,16 @@ def test_tf32_is_off_for_a_reference_and_only_while_it_runs(exact):
     assert probe.seen == (("ieee", "ieee") if exact else before)
     assert precisions() == before
     assert torch.backends.cudnn.allow_tf32  # raises once the old and new settings disagree
+
+
+def test_tf32_is_also_off_on_pytorch_2_8_which_jetpack_6_has(monkeypatch):
+    old = SimpleNamespace(
+        cudnn=SimpleNamespace(allow_tf32=True), cuda=SimpleNamespace(matmul=SimpleNamespace(allow_tf32=True))
+    )
+    monkeypatch.setattr(torch, "backends", old)
+    with _without_tf32():
+        assert not (old.cudnn.allow_tf32 or old.cuda.matmul.allow_tf32)
+    assert old.cudnn.allow_tf32 and old.cuda.matmul.allow_tf32
 
 
 def test_without_a_gpu_it_names_the_remedy(monkeypatch):

@@ -98,7 +98,7 @@ def _against(before: Report, now: Report, entry: _Entry, limits: Limits) -> Iter
     percent = MAX_SLOWDOWN_PERCENT if limits.max_slowdown_percent is None else limits.max_slowdown_percent
     points = MAX_AP_DROP_POINTS if limits.max_ap_drop_points is None else limits.max_ap_drop_points
     if entry.detect and percent < math.inf:
-        if (change := _changed(_timed_under(before), _timed_under(now))) or not old.detect:
+        if (change := _changed(_timed_under(before, before), _timed_under(now, before))) or not old.detect:
             remedy = "Record a new baseline, or set `max_slowdown_percent` to inf"
             yield f"latency cannot be compared: {change}. {remedy}", False
         else:
@@ -126,8 +126,9 @@ def _slowdown(before: Timing, now: Timing, max_percent: float) -> tuple[str, boo
     return f"detect p50 went {went} (limit {max_percent:+g}%{excuse})", percent <= max_percent or noise
 
 
-def _timed_under(report: Report) -> dict[str, object]:
-    hardware: dict[str, object] = {name: report.machine.get(name) for name in _HARDWARE}
+def _timed_under(report: Report, baseline: Report) -> dict[str, object]:
+    names = [*_HARDWARE, *baseline.machine.keys() & {"GPU clock"}]  # which not every baseline records
+    hardware: dict[str, object] = {name: report.machine.get(name) for name in names}
     return hardware | {"threads": report.threads, "frame size": report.frame_size_px}
 
 

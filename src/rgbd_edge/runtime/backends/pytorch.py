@@ -2,9 +2,9 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from rgbd_edge.core.backend import ALL_OUTPUT_NAMES, Tensors, blank_inputs
 from rgbd_edge.core.errors import BackendError
@@ -90,11 +90,11 @@ def _without_tf32() -> Iterator[None]:
     import torch
 
     backends: Any = torch.backends
-    convolution, product = backends.cudnn.conv, backends.cuda.matmul
-    with _precision_lock:
-        before = convolution.fp32_precision, product.fp32_precision
-        convolution.fp32_precision = product.fp32_precision = "ieee"
-        try:
-            yield
-        finally:
-            convolution.fp32_precision, product.fp32_precision = before
+    owners, name, off = (backends.cudnn, backends.cuda.matmul), "allow_tf32", cast(object, False)
+    if hasattr(backends.cudnn, "conv"):  # from PyTorch 2.9, where the two ways must not be mixed
+        owners, name, off = (backends.cudnn.conv, backends.cuda.matmul), "fp32_precision", "ieee"
+    with _precision_lock, ExitStack() as afterwards:
+        for owner in owners:
+            afterwards.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, off)
+        yield

@@ -21,7 +21,7 @@ def test_the_choice_of_library(choice, missing, expected):
         if missing:
             sys.modules[missing] = None  # fake_gpu puts it back
         device = open_device()
-        assert (device.adapter, device.gpu) == (expected, GpuInfo("Orin", (8, 7)))
+        assert (device.adapter, device.gpu) == (expected, GpuInfo("Orin", (8, 7), 8, 8))
         open_device()
         assert gpu.calls["cuDevicePrimaryCtxRetain"] == 1
 
@@ -79,6 +79,7 @@ def test_the_real_bindings_take_our_argument_types():
     results = {
         "cuDeviceGet": real.CUdevice(0),
         "cuDeviceGetName": b"GPU\0",
+        "cuDeviceTotalMem": 1 << 33,
         "cuDevicePrimaryCtxRetain": real.CUcontext(1),
         "cuStreamCreate": real.CUstream(2),
         "cuMemAlloc": real.CUdeviceptr(1 << 40),

@@ -8,7 +8,10 @@ import sys
 import time
 from contextlib import closing
 
+import numpy as np
+import onnx
 import pytest
+from fake_cuda import fake_gpu
 from fake_tensorrt_builder import fake_board, state
 from toy_model import SPEC, toy_graph, toy_sample, write_toy
 
@@ -17,13 +20,14 @@ from rgbd_edge.core.errors import BackendError, InputError, ParityError
 from rgbd_edge.core.model_files import STARTER_CHECKPOINT, STARTER_FP16, STARTER_INT8
 from rgbd_edge.export.exporter import export_model
 from rgbd_edge.runtime.backends import auto, open_backend, resolve
-from rgbd_edge.runtime.backends.tensorrt import cache, engines, library
+from rgbd_edge.runtime.backends.tensorrt import cache, check, engines, library
+from rgbd_edge.runtime.backends.tensorrt.builder import build_plan
 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("RGBD_EDGE_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(engines, "CHECK_FRAMES", 1)
+    monkeypatch.setattr(check, "CHECK_FRAMES", 1)
     return tmp_path / "cache/engines"
 
 
@@ -63,7 +67,16 @@ def test_new_weights_under_the_old_name_are_built_with_the_old_timings(board, mo
     assert state.builds == [b"", b"+"]
 
 
-@pytest.mark.parametrize("other", [{"version": "11.4.1"}, {"name": "Thor"}, {"compute_capability": (11, 0)}])
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"version": "11.4.1"},
+        {"name": "Thor"},
+        {"compute_capability": (11, 0)},
+        {"multiprocessors": 4},
+        {"memory_gib": 16},
+    ],
+)
 def test_an_engine_from_elsewhere_is_rebuilt_with_both_named(other, model, caplog):
     with fake_board(**other):
         left_edge(model)
@@ -96,6 +109,98 @@ def test_an_intact_plan_that_does_not_load_is_rebuilt(board, model, caplog):
     engines.Engines(model)._cache.write_plan(b"for another driver")
     assert left_edge(model) == 32
     assert "does not load" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("reason", "remedy"),
+    [
+        ("Error Code 2: OutOfMemory (Requested size was 1048576 bytes.)", "free memory"),
+        (
+            "IRuntime::deserializeCudaEngine: CUDA initialization failure with error: 35",
+            "suits this GPU and driver",
+        ),
+    ],
+)
+def test_a_load_that_fails_for_the_machines_sake_gives_the_reason_and_builds_nothing(
+    board, model, reason, remedy
+):
+    left_edge(model)
+    board.failures["deserialize"] = reason
+    with pytest.raises(BackendError, match=remedy) as caught:
+        left_edge(model)
+    assert reason in str(caught.value) and "damaged" not in str(caught.value) and len(state.builds) == 1
+
+
+@pytest.mark.parametrize(
+    "strong", [lambda: None, lambda: toy_graph(shift_px=2)], ids=["no plan", "wrong plan"]
+)
+def test_on_tensorrt_10_a_failed_build_is_tried_again_weakly_typed(board, model, strong):
+    state.compile = lambda graph, monitor: graph if state.network._weak else strong()
+    assert left_edge(model) == left_edge(model) == 32
+    assert state.builds == [b"", b"+"]
+
+
+def test_tensorrt_11_and_a_lack_of_memory_get_no_second_try(model):
+    with fake_board("11.4.1"), pytest.raises(BackendError, match="could not build"):
+        state.compile = lambda graph, monitor: None
+        left_edge(model)
+    assert len(state.builds) == 1
+    with fake_board() as (_, trt), pytest.raises(BackendError, match="OutOfMemory"):
+        state.compile = lambda graph, monitor: library.logger_of(trt).errors.append("OutOfMemory")
+        left_edge(model)
+    assert len(state.builds) == 1
+
+
+def test_a_weakly_typed_build_keeps_in_fp32_what_the_graph_does(board):
+    model = onnx.load(STARTER_FP16)
+    build_plan(library.import_tensorrt(), model.SerializeToString(), weakly_typed=True)
+    pinned = {
+        node.op_type
+        for node, layer in zip(model.graph.node, state.network._layers, strict=True)
+        if layer.precision
+    }
+    assert state.flags == {"FP16", "PREFER_PRECISION_CONSTRAINTS"}
+    assert {"Log", "TopK"} <= pinned and "Conv" not in pinned  # depth's encoding, and the decoding
+
+
+def test_a_service_that_restarts_does_not_build_a_refused_engine_for_ever(board, model, folder):
+    state.compile = lambda graph, monitor: toy_graph(shift_px=2)
+    for _ in range(3):
+        with pytest.raises(ParityError, match="boxes differ by 2 px"):
+            left_edge(model)
+    assert len(state.builds) == 2  # strongly and weakly typed
+    state.compile = lambda graph, monitor: graph
+    build_ahead(model)
+    assert state.builds[2] == b"++" and left_edge(model) == 32 and not list(folder.glob("*.refused"))
+
+
+def test_tensorrt_rtx_compiles_its_kernels_once(model):
+    with fake_board() as (gpu, trt):
+        trt.__name__ = "tensorrt_rtx"
+        assert left_edge(model) == left_edge(model) == 32
+        assert gpu.calls["compile"] == 1
+
+
+def test_the_doctors_tiny_engine_runs_and_shows_a_wrong_result(board, folder):
+    assert "TensorRT 10.3.0 built and ran a tiny engine on Fake Orin" in check.try_tiny_engine()
+    state.compile = lambda graph, monitor: graph.replace(
+        np.float32(1 / 256).tobytes(), np.float32(1).tobytes()
+    )
+    with pytest.raises(BackendError, match="wrong results"):
+        check.try_tiny_engine()
+    assert not folder.exists()
+
+
+@pytest.mark.skipif(auto.has_gpu(), reason="needs a machine without a GPU")
+def test_real_tensorrt_builds_the_tiny_engine_and_says_why_it_cannot_load_it(monkeypatch):
+    pytest.importorskip("tensorrt_rtx")
+    monkeypatch.setattr(library, "MODULES", ("tensorrt_rtx",))
+    with (
+        fake_gpu(),
+        pytest.raises(BackendError, match=r"could not load the engine \(.*(CUDA|driver)") as caught,
+    ):
+        check.try_tiny_engine()
+    assert "damaged" not in str(caught.value)
 
 
 def test_damaged_timings_never_reach_tensorrt(board, model, folder):

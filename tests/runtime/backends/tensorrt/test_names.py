@@ -6,6 +6,7 @@ which the product's other tests run against. The bindings import once empty libr
 
 import ast
 import json
+import operator
 import os
 import platform
 import re
@@ -22,6 +23,19 @@ import pytest
 import rgbd_edge
 
 BINDINGS = ["tensorrt-cu12-bindings==10.3.0", "tensorrt-cu13-bindings==11.4.0.106"]
+WEAK_TYPING = [
+    *(f"BuilderFlag.{name}" for name in ("FP16", "INT8", "PREFER_PRECISION_CONSTRAINTS")),
+    *("ILayer.precision", "ILayer.set_output_type"),
+]
+RTX_ONLY = [
+    *(
+        "ICudaEngine.create_runtime_config",
+        "IRuntimeCache",
+        "IRuntimeCache.deserialize",
+        "IRuntimeCache.serialize",
+    ),
+    *("IRuntimeConfig", "IRuntimeConfig.create_runtime_cache", "IRuntimeConfig.set_runtime_cache"),
+]
 FIND_MISSING = """
 import json, operator, sys
 import tensorrt_bindings
@@ -93,4 +107,9 @@ def test_every_name_exists_in_the_real_bindings(requirement):
     missing = output_of(
         sys.executable, "-c", FIND_MISSING, input=json.dumps([*names, control]), env=environment
     )
-    assert missing.split() == [control]
+    absent = {control, *RTX_ONLY, *(() if "==10." in requirement else WEAK_TYPING)}
+    assert control in missing.split() and set(missing.split()) <= absent
+
+
+def test_the_names_for_tensorrt_rtx_exist_in_its_bindings():
+    assert all(operator.attrgetter(*RTX_ONLY)(pytest.importorskip("tensorrt_rtx")))

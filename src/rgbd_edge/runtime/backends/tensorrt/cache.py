@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock, Timeout
 
+import rgbd_edge
 from rgbd_edge.core.files import write_atomic
 from rgbd_edge.core.system import cache_folder
 
@@ -21,9 +22,12 @@ class Machine(msgspec.Struct, frozen=True):
     gpu: str
     compute_capability: str
     platform: str
+    multiprocessors: int = 0
+    memory_gib: int = 0
 
     def __str__(self) -> str:
-        return f"{self.tensorrt} on {self.gpu} ({self.compute_capability}, {self.platform})"
+        size = f"{self.multiprocessors} SMs, {self.memory_gib} GiB, " if self.multiprocessors else ""
+        return f"{self.tensorrt} on {self.gpu} ({self.compute_capability}, {size}{self.platform})"
 
 
 class _Record(msgspec.Struct):
@@ -41,6 +45,7 @@ class EngineCache:
         machine_key = _digest(msgspec.json.encode(machine))[:12]
         self.plan_path = self.folder / f"{self._model_sha256[:16]}-{machine_key}.plan"
         self._record_path = self.plan_path.with_suffix(".json")
+        self.refusal_path = self.plan_path.with_suffix(f".{rgbd_edge.__version__}.refused")
         self._timings_path = self.folder / f"{machine_key}.timings"
 
     def read_plan(self) -> bytes | None:
@@ -59,12 +64,20 @@ class EngineCache:
         return "it has no cached engine"
 
     def write_plan(self, plan: bytes) -> None:
+        self.refusal_path.unlink(missing_ok=True)
         write_atomic(self.plan_path, plan)
         write_atomic(self._record_path, msgspec.json.format(msgspec.json.encode(self._record(plan))))
 
     def discard_plan(self) -> None:
         for path in self._record_path, self.plan_path:
             path.unlink(missing_ok=True)
+
+    def read_refusal(self) -> str:
+        """Why this model's engine failed its check here, or "" if it never did."""
+        return _read(self.refusal_path).decode(errors="replace")
+
+    def write_refusal(self, reason: str) -> None:
+        write_atomic(self.refusal_path, reason.encode(errors="replace"))
 
     def read_timings(self) -> bytes:
         stored = _read(self._timings_path)

@@ -24,8 +24,12 @@ _NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING, for which pycuda has no name
 
 @dataclass(frozen=True)
 class GpuInfo:
+    """Every Orin has the same name and capability. Its model and power mode show only in the other two."""
+
     name: str
     compute_capability: tuple[int, int]
+    multiprocessors: int
+    memory_gib: int
 
 
 class Stream(Protocol):
@@ -129,14 +133,16 @@ class BindingsDevice:
         call(driver.cuInit, 0)
         device = call(driver.cuDeviceGet, 0)
         name = call(driver.cuDeviceGetName, _NAME_BYTES, device).partition(b"\0")[0].decode()
-        attributes = driver.CUdevice_attribute
-        major = call(
-            driver.cuDeviceGetAttribute, attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device
+        major, minor, multiprocessors = (
+            call(
+                driver.cuDeviceGetAttribute,
+                getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{key}"),
+                device,
+            )
+            for key in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
         )
-        minor = call(
-            driver.cuDeviceGetAttribute, attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device
-        )
-        self.gpu = GpuInfo(name, (major, minor))
+        memory_gib = round(call(driver.cuDeviceTotalMem, device) / 2**30)
+        self.gpu = GpuInfo(name, (major, minor), multiprocessors, memory_gib)
         self._context = call(driver.cuDevicePrimaryCtxRetain, device)
 
     @contextmanager
@@ -200,7 +206,12 @@ class PycudaDevice:
         self._driver = driver
         driver.init()
         device = driver.Device(0)
-        self.gpu = GpuInfo(device.name(), device.compute_capability())
+        self.gpu = GpuInfo(
+            device.name(),
+            device.compute_capability(),
+            device.get_attribute(driver.device_attribute.MULTIPROCESSOR_COUNT),
+            round(device.total_memory() / 2**30),
+        )
         self._context = device.retain_primary_context()
 
     @contextmanager
@@ -256,6 +267,6 @@ def open_gpu(adapter: str, driver: ModuleType) -> Device:
 def _no_gpu(adapter: str, cause: Exception) -> BackendError:
     return BackendError(
         f"{adapter} finds no usable NVIDIA GPU and driver ({brief(cause)}). Install the driver or JetPack, "
-        "check CUDA_VISIBLE_DEVICES, and start a container with --runtime nvidia. "
-        "Or use `backend` onnxruntime."
+        "check CUDA_VISIBLE_DEVICES, and start a container with --runtime nvidia. On a Jetson, the user must "
+        "be in the groups video and render. Or use `backend` onnxruntime."
     )

@@ -3,22 +3,20 @@
 import logging
 import platform
 import time
-from collections.abc import Iterable
-from contextlib import closing
-from itertools import islice
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 
 from rgbd_edge.core.backend import Backend
 from rgbd_edge.core.errors import BackendError, ParityError
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.core.parity import Parity, compare_backends
+from rgbd_edge.core.parity import Parity
 from rgbd_edge.core.system import FOLDER_VARIABLE
 from rgbd_edge.runtime.backends.tensorrt import device, library
-from rgbd_edge.runtime.backends.tensorrt.builder import Timings, build_plan
+from rgbd_edge.runtime.backends.tensorrt.builder import Timings, build_plan, strongly_then_weakly
 from rgbd_edge.runtime.backends.tensorrt.cache import EngineCache, Machine
-from rgbd_edge.runtime.backends.tensorrt.runner import EngineRunner
+from rgbd_edge.runtime.backends.tensorrt.runner import EngineRunner, UnfitPlanError
 
-CHECK_FRAMES = 12
 _log = logging.getLogger(__name__)
 
 
@@ -33,8 +31,11 @@ class Engines:
         gpu = self._device.gpu
         capability = ".".join(map(str, gpu.compute_capability))
         system = f"{platform.system()} {platform.machine()}"
-        self._machine = Machine(library.version_of(self._trt), gpu.name, capability, system)
+        self._machine = Machine(
+            library.version_of(self._trt), gpu.name, capability, system, gpu.multiprocessors, gpu.memory_gib
+        )
         self._cache = EngineCache(self._onnx_bytes, self._machine)
+        self._why_unfit: str | None = None
 
     def open(self) -> Backend:
         """A cache that cannot be written costs a build at each start, but does not stop the robot."""
@@ -45,8 +46,10 @@ class Engines:
             with self._cache.locked():
                 if runner := self._cached():  # another program built it meanwhile
                     return runner
-                plan, timings, _ = self._build(None)
-                self._keep(plan, timings)
+                if reason := self._cache.read_refusal():  # or a service that restarts would build for ever
+                    raise ParityError(f"{reason}\nTo have it built again, delete {self._cache.refusal_path}.")
+                plan, _ = self._build(None)
+                self._cache.write_plan(plan)
         except OSError as error:
             _log.warning("%s The engine is built again at each start.", self._unwritable(error))
         return self._runner(plan or self._build(None)[0])
@@ -58,60 +61,86 @@ class Engines:
             with self._cache.locked():
                 if runner := self._cached():
                     try:
-                        return self._cache.plan_path, self._check(runner, frames)
+                        return self._cache.plan_path, self._checker(frames)(runner)
                     except ParityError:
                         _log.warning("The cached engine differs from %s, and is removed.", self._path.name)
                         self._cache.discard_plan()
-                plan, timings, parity = self._build(frames)
-                self._keep(plan, timings)
+                plan, parity = self._build(frames)
+                self._cache.write_plan(plan)
         except OSError as error:
             raise BackendError(self._unwritable(error)) from error
         return self._cache.plan_path, parity
 
     def _cached(self) -> Backend | None:
+        """Any other failure to load is raised: a build would meet it too, and needs more memory."""
         plan = self._cache.read_plan()
         try:
             return None if plan is None else self._runner(plan)
-        except BackendError as error:
-            _log.debug("%s", error)
+        except UnfitPlanError:
+            self._why_unfit = f"its cached engine does not load ({library.last_errors(self._trt)})"
             return None
 
-    def _build(self, frames: Iterable[Frame] | None) -> tuple[bytes, Timings, Parity]:
-        cause = "its cached engine does not load" if self._cache.read_plan() else self._cache.why_missing()
+    def _build(self, frames: Sequence[Frame] | None) -> tuple[bytes, Parity]:
+        check = self._checker(frames)  # first, so that a broken ONNX Runtime does not waste a build
+        cause = self._why_unfit or self._cache.why_missing()
         _log.warning(  # a warning, so that a program without logging set up does not seem to hang
             "Building %s for %s, as %s. This can take minutes.", self._path.name, self._machine, cause
         )
         start_s, timings = time.monotonic(), Timings(self._cache.read_timings())
-        plan = build_plan(self._trt, self._onnx_bytes, str(self._path), timings, self._device.current)
-        parity = self._check(self._runner(plan), frames)
-        _log.info("Built and checked in %.0f s: %s.", time.monotonic() - start_s, parity)
-        return plan, timings, parity
 
-    def _check(self, runner: Backend, frames: Iterable[Frame] | None) -> Parity:
-        """Closes `runner`, so that no frame of the check stays in the buffers of one that is handed out."""
-        from rgbd_edge.core.damage import with_sensors_out
-        from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
-        from rgbd_edge.sources import open_source
+        def attempt(weakly_typed: bool) -> tuple[bytes, Parity]:
+            try:
+                current = self._device.current
+                plan = build_plan(
+                    self._trt, self._onnx_bytes, str(self._path), timings, current, weakly_typed
+                )
+            finally:
+                self._keep_timings(timings)
+            return plan, check(self._runner(plan))
+
+        try:
+            plan, parity = strongly_then_weakly(self._trt, attempt)
+        except ParityError as error:
+            with suppress(OSError):
+                self._cache.write_refusal(str(error))
+            raise
+        _log.info("Built and checked in %.0f s: %s.", time.monotonic() - start_s, parity)
+        return plan, parity
+
+    def _checker(self, frames: Sequence[Frame] | None) -> Callable[[Backend], Parity]:
+        """The check closes its engine, so that none of these frames stays in the buffers of one in use."""
+        from rgbd_edge.runtime.backends.tensorrt.check import compare_engine, simulated_frames
 
         remedy = "Export it at a higher precision."
-        with closing(runner), closing(OnnxRuntimeBackend(self._onnx_bytes, self._threads)) as reference:
-            if frames is None:
-                remedy = (
+        if frames is None:
+            frames, remedy = (
+                simulated_frames(),
+                (
                     "These frames are simulated, so build the engine with rgbd-export and your own frames as "
                     "`data`. If that fails too, export it at a higher precision."
-                )
-                with open_source("simulated:stills") as source:
-                    frames = list(islice(source, CHECK_FRAMES))
-            parity = compare_backends(reference, runner, with_sensors_out(frames, self.spec))
-        parity.require(f"The engine differs from {self._path}", f"It was not kept. {remedy}")
-        return parity
+                ),
+            )
 
-    def _keep(self, plan: bytes, timings: Timings) -> None:
-        self._cache.write_plan(plan)
-        self._cache.write_timings(timings.data)
+        def check(runner: Backend) -> Parity:
+            with closing(runner):
+                parity = compare_engine(runner, self._onnx_bytes, frames, self._threads)
+            parity.require(f"The engine differs from {self._path}", f"It was not kept. {remedy}")
+            return parity
+
+        return check
 
     def _runner(self, plan: bytes) -> Backend:
-        return EngineRunner(self._trt, plan, self.spec, self._device)
+        # TensorRT-RTX times nothing in a build, so its compiled kernels take the place of the timings.
+        kernels = Timings(self._cache.read_timings()) if library.is_rtx(self._trt) else None
+        runner = EngineRunner(self._trt, plan, self.spec, self._device, kernels)
+        if kernels:
+            self._keep_timings(kernels)
+        return runner
+
+    def _keep_timings(self, timings: Timings) -> None:
+        with suppress(OSError):  # they only save time
+            if timings.data != self._cache.read_timings():
+                self._cache.write_timings(timings.data)
 
     def _unwritable(self, error: OSError) -> str:
         return (

@@ -1,6 +1,7 @@
 """Finding a TensorRT, whether it can take a model, and hearing what it has to say."""
 
 import logging
+import re
 from collections import deque
 from functools import cache
 from importlib import import_module
@@ -8,13 +9,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from rgbd_edge.core.errors import BackendError
+from rgbd_edge.core.errors import BackendError, brief
 from rgbd_edge.core.model_files import is_checkpoint
 from rgbd_edge.core.onnx_file import parse_onnx, spec_of
 from rgbd_edge.core.spec import ModelSpec
 
 MODULES = ("tensorrt", "tensorrt_rtx")  # in order of preference
 OLDEST_VERSION = (10, 3)
+# TensorRT's messages quote its own C++: the failed assertion, and the lines that it passed through.
+_SOURCE_CODE = re.compile(r"Assertion failed: .*?(: |&& )| In \w+ at \S+:\d+")
 _log = logging.getLogger(__name__)
 
 
@@ -46,6 +49,10 @@ def is_rtx(trt: ModuleType) -> bool:
     return trt.__name__ == "tensorrt_rtx"
 
 
+def has_weak_typing(trt: ModuleType) -> bool:
+    return not is_rtx(trt) and trt.__version__.startswith("10.")
+
+
 def version_of(trt: ModuleType) -> str:
     """As in "TensorRT 10.3.0". The two products number their versions apart."""
     return f"{'TensorRT-RTX' if is_rtx(trt) else 'TensorRT'} {trt.__version__}"
@@ -68,6 +75,21 @@ def logger_of(trt: ModuleType) -> Any:
             _log.log(level, "TensorRT: %s", message)
 
     return Logger()
+
+
+def last_errors(trt: ModuleType) -> str:
+    """TensorRT's own reason for the call that just failed, which itself returns only None or False."""
+    return one_line(" ".join(dict.fromkeys(logger_of(trt).errors)))
+
+
+def one_line(text: str) -> str:
+    return brief(_SOURCE_CODE.sub("", " ".join(text.split())).strip('". ') or "it gave no reason")
+
+
+def is_out_of_memory(reason: object) -> bool:
+    return bool(
+        re.search(r"out.?of.?memory|insufficient memory|not be allocated", str(reason), re.IGNORECASE)
+    )
 
 
 def read_model(path: Path) -> tuple[bytes, ModelSpec]:

@@ -3,10 +3,11 @@
 import logging
 import math
 import mmap
+import re
 import threading
 import weakref
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,14 +17,26 @@ import numpy as np
 from rgbd_edge.core.backend import Tensors, blank_inputs, require_outputs
 from rgbd_edge.core.errors import BackendError
 from rgbd_edge.core.spec import ModelSpec
+from rgbd_edge.runtime.backends.tensorrt.builder import Timings
 from rgbd_edge.runtime.backends.tensorrt.device import Device, Stream
-from rgbd_edge.runtime.backends.tensorrt.library import logger_of
+from rgbd_edge.runtime.backends.tensorrt.library import (
+    is_out_of_memory,
+    is_rtx,
+    last_errors,
+    logger_of,
+    version_of,
+)
 
 _DTYPES = {"FLOAT": "float32", "HALF": "float16", "INT32": "int32", "INT64": "int64", "UINT8": "uint8"}
 _REBUILD = "Delete it from the engine cache to have it built again."
 Layout = Mapping[str, tuple[tuple[int, ...], np.dtype]]
 _ALIGNMENT_BYTES = 256  # what TensorRT asks of a tensor's address
+_UNFIT = re.compile(r"Serialization|plan file|not compatible|incompatible")
 _log = logging.getLogger(__name__)
+
+
+class UnfitPlanError(BackendError):
+    """TensorRT works here, but not with this plan. Only then can a new build help."""
 
 
 class EngineRunner:
@@ -36,8 +49,10 @@ class EngineRunner:
     name = "tensorrt"
     inputs: Tensors
 
-    def __init__(self, trt: ModuleType, plan: bytes, spec: ModelSpec, device: Device) -> None:
-        self.spec = spec
+    def __init__(
+        self, trt: ModuleType, plan: bytes, spec: ModelSpec, device: Device, kernels: Timings | None = None
+    ) -> None:
+        self.spec, self._trt = spec, trt
         self._device = device
         self._lock = threading.Lock()
         self._held = _Held()
@@ -45,9 +60,11 @@ class EngineRunner:
         self._release = weakref.finalize(self, self._held.release, device)
         try:
             with device.current():
-                self._held.load(trt, plan)
+                self._held.load(trt, plan, kernels or Timings())
                 self._bind(trt)
                 self._warm_up()
+                if kernels and self._held.kernels is not None:
+                    kernels.data = bytes(self._held.kernels.serialize() or b"")
         except BaseException:
             self._release()
             raise
@@ -93,7 +110,7 @@ class EngineRunner:
     def _enqueue(self) -> None:
         self._stream.upload(self._in.host, self._in.address)
         if not self._held.context.execute_async_v3(self._stream.handle):
-            raise BackendError("TensorRT could not enqueue the engine")
+            raise BackendError(f"TensorRT could not enqueue the engine: {last_errors(self._trt)}")
         self._stream.download(self._out.host, self._out.address)
 
 
@@ -102,17 +119,36 @@ class _Held:
 
     runtime: Any = None
     engine: Any = None
+    config: Any = None
+    kernels: Any = None
     context: Any = None
     stream: Stream | None = None
 
-    def load(self, trt: ModuleType, plan: bytes) -> None:
-        self.runtime = trt.Runtime(logger_of(trt))
-        self.engine = self.runtime.deserialize_cuda_engine(plan)
-        if self.engine is None:
-            raise BackendError(f"The engine is damaged, or is for another GPU or TensorRT. {_REBUILD}")
-        self.context = self.engine.create_execution_context()
-        if self.context is None:
-            raise BackendError("TensorRT could not start the engine. Free some GPU memory and try again.")
+    def load(self, trt: ModuleType, plan: bytes, kernels: Timings) -> None:
+        logger_of(trt).errors.clear()
+        with suppress(TypeError):  # how the bindings report a runtime that could not be made
+            self.runtime = trt.Runtime(logger_of(trt))
+        if self.runtime is not None:
+            self.engine = self.runtime.deserialize_cuda_engine(plan)
+        if self.engine is not None and is_rtx(trt):
+            # It compiles its kernels at each start, unless it is handed those of the last.
+            self.config = self.engine.create_runtime_config()
+            self.kernels = self.config.create_runtime_cache()
+            if kernels.data:
+                self.kernels.deserialize(kernels.data)  # it refuses those of another machine itself
+            self.config.set_runtime_cache(self.kernels)
+            self.context = self.engine.create_execution_context(self.config)
+        elif self.engine is not None:
+            self.context = self.engine.create_execution_context()
+        if self.context is not None:
+            return
+        reason = last_errors(trt)
+        fault = f"{version_of(trt)} could not load the engine ({reason})."
+        if is_out_of_memory(reason):
+            raise BackendError(f"{fault} Close other programs to free memory, and try again.")
+        if self.engine is None and _UNFIT.search(reason):
+            raise UnfitPlanError(f"{fault} It is damaged, or is for another GPU or TensorRT. {_REBUILD}")
+        raise BackendError(f"{fault} Check that it suits this GPU and driver, with the doctor of rgbd-run.")
 
     def layouts(self, trt: ModuleType) -> tuple[Layout, Layout]:
         """Of the engine's inputs, and of its outputs."""
@@ -142,6 +178,8 @@ class _Held:
     def _drop_engine(self) -> None:
         # TensorRT frees each with its last reference, and each needs the next.
         self.context = None
+        self.config = None
+        self.kernels = None
         self.engine = None
         self.runtime = None
 
