@@ -4,7 +4,7 @@ BIN := .venv/bin
 IN_PARALLEL := -n auto --maxprocesses 4 --dist loadfile
 STARTER := src/rgbd_edge/starter
 
-.PHONY: demo test test-oldest test-gpu lint docs bench starter
+.PHONY: demo test test-oldest test-ros2 test-gpu lint docs bench starter
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -14,6 +14,11 @@ STARTER := src/rgbd_edge/starter
 .venv-oldest/installed: pyproject.toml constraints/oldest.txt
 	$(OLDEST_PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/pip install --quiet -c constraints/oldest.txt -e ".[kinect,openvino,ros,test]"
+	touch $@
+
+.venv-ros2/installed: pyproject.toml constraints.txt tests/ros2/requirements.txt
+	$(PYTHON) -m venv .venv-ros2
+	.venv-ros2/bin/pip install --quiet -c constraints.txt -r tests/ros2/requirements.txt -e .
 	touch $@
 
 .venv-peer/installed: benchmarks/peer-requirements.txt constraints.txt
@@ -32,6 +37,10 @@ test: .venv/installed
 # As on a board: no PyTorch, and the oldest Python, NumPy and OpenCV that are supported.
 test-oldest: .venv-oldest/installed
 	OMP_NUM_THREADS=1 .venv-oldest/bin/pytest $(IN_PARALLEL) -m "not sdk and not install"
+
+# The real rclpy, in a network of its own.
+test-ros2: .venv-ros2/installed
+	OMP_NUM_THREADS=1 tests/ros2/isolated .venv-ros2/bin/python -m pytest tests/ros2 -rs
 
 # Installs nothing, so that a board keeps JetPack's packages. The environment needs pytest and hypothesis.
 test-gpu:
