@@ -148,6 +148,7 @@ DEPTH_FILES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
 @pytest.mark.parametrize("name", DEPTH_FILES)
 def test_depth_files(tmp_path, name):
     DEPTH_FILES[name](path := tmp_path / name)

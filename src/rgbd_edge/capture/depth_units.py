@@ -15,6 +15,7 @@ SATURATED = 65535  # what 16-bit sensors store where they measured nothing
 PLAUSIBLE_MEDIAN_M = (0.02, 200.0)
 _FURTHEST_UNSTATED_M = 100.0  # beyond this, floats without a unit are likelier centimeters or millimeters
 _SURELY_SCALED_M = 0.1
+_CHECKED_ROWS = 48  # at a time, which stay in the processor's cache
 _SKY_M = 65504.0  # renderers put the largest half float, or more, where a ray hits nothing
 _SENSOR_UNITS_PER_METER = (1000, 10000, 5000, 4000, 8000, 256)
 _STATE_THE_UNIT = "Give `depth_units_per_meter`, or put it in camera.json"
@@ -46,11 +47,12 @@ def stored_exactly(depth_m: np.ndarray, units_per_meter: float) -> np.ndarray | 
     if float(depth_m.max()) * units_per_meter >= SATURATED - 0.5:
         return None
     stored = cv2.addWeighted(depth_m, units_per_meter, depth_m, 0, 0, dtype=cv2.CV_16U)  # rounds, in one pass
-    again_m = integer_meters(stored, units_per_meter)
-    exact = (
-        np.array_equal(again_m, depth_m) or (np.abs(again_m - depth_m) <= again_m * np.float32(2.5e-7)).all()
-    )
-    return stored if exact else None
+    for start in range(0, len(stored), _CHECKED_ROWS):
+        rows = slice(start, start + _CHECKED_ROWS)
+        again_m = integer_meters(stored[rows], units_per_meter)
+        if (np.abs(again_m - depth_m[rows]) > again_m * np.float32(2.5e-7)).any():
+            return None
+    return stored
 
 
 def confirm_distances(samples_m: Sequence[np.ndarray], where: Path | str, scale: str, floating: bool) -> None:
@@ -70,8 +72,10 @@ def confirm_distances(samples_m: Sequence[np.ndarray], where: Path | str, scale:
 
 def median_depth(depth: np.ndarray) -> float | None:
     """Of a sample of the values that are not missing, if there are any."""
-    known = depth[(depth > 0) & (depth < np.inf)]
-    return float(np.median(known[:: len(known) // 10_000 + 1])) if known.size else None
+    for sample in (depth[::5, ::5], depth):
+        if (known := sample[(sample > 0) & (sample < np.inf)]).size:
+            return float(np.median(known))
+    return None
 
 
 def floats_are_meters(median: float, units_per_meter: float, path: Path) -> bool:
@@ -87,8 +91,10 @@ def floats_are_meters(median: float, units_per_meter: float, path: Path) -> bool
 
 
 def to_meters(stored: np.ndarray, units_per_meter: float | None, path: Path | str) -> np.ndarray:
-    """A new float32 array, 0 where missing. Floats without a unit are meters. `path` names them in errors."""
+    """Float32, 0 where missing. Floats without a unit are meters. `path` names the values in errors."""
     if stored.dtype.kind == "f":
+        if units_per_meter is None and stored.min() >= 0 and stored.max() < _SKY_M:
+            return np.require(stored, np.float32, "COW")
         with np.errstate(over="ignore"):
             depth_m = np.divide(stored, np.float32(units_per_meter or 1), dtype=np.float32)
         depth_m[~((depth_m > 0) & (depth_m < _SKY_M))] = 0

@@ -1,14 +1,16 @@
 """Recording frames into a folder that plays back as they came."""
 
+import io
 import math
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
-import cv2
 import numpy as np
+from PIL import Image
 
 from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.calibrate.rig_files import CAMERA_FILE, write_rig
@@ -19,8 +21,7 @@ from rgbd_edge.core.files import StrPath, atomic_path
 from rgbd_edge.core.frame import Frame, Intrinsics
 from rgbd_edge.core.png import encode_png
 
-Encoded = dict[str, bytes]  # by path within the folder
-_TIFF_UNCOMPRESSED = (cv2.IMWRITE_TIFF_COMPRESSION, 1)  # floats compress slowly and little
+Encoded = dict[str, list[bytes | memoryview]]  # the parts of each file, by its path within the folder
 _ENCODERS = 3
 _MAX_PENDING = 8  # frames that wait for the disk before `add` does; few, so that closing is quick
 
@@ -172,18 +173,26 @@ def require_unused(folder: Path) -> None:
 
 def encode_frame(stem: str, color: np.ndarray | None, stored_depth: np.ndarray | None) -> Encoded:
     """Lossless files for RGB color, and for depth in uint16 units or float32 meters."""
-    files = {} if color is None else {f"{COLOR_FOLDER}/{stem}.png": encode_png(color)}
+    files: Encoded = {} if color is None else {f"{COLOR_FOLDER}/{stem}.png": [encode_png(color)]}
     if stored_depth is not None and stored_depth.dtype.kind == "f":
-        files[f"{DEPTH_FOLDER}/{stem}.tiff"] = cv2.imencode(".tiff", stored_depth, _TIFF_UNCOMPRESSED)[
-            1
-        ].tobytes()
+        floats = np.ascontiguousarray(stored_depth, "<f4")
+        files[f"{DEPTH_FOLDER}/{stem}.tiff"] = [_tiff_head(*floats.shape), floats.data]
     elif stored_depth is not None:
-        files[f"{DEPTH_FOLDER}/{stem}.png"] = encode_png(stored_depth)
+        files[f"{DEPTH_FOLDER}/{stem}.png"] = [encode_png(stored_depth)]
     return files
+
+
+@cache
+def _tiff_head(height: int, width: int) -> bytes:
+    """What comes before the pixels. Floats compress slowly and little, so they are written as they lie."""
+    blank = io.BytesIO()
+    Image.new("F", (width, height)).save(blank, "TIFF")
+    return blank.getvalue()[: -4 * width * height]
 
 
 def write_frame(folder: Path, files: Encoded) -> None:
     """No file gets its name until all are written, so a full disk leaves no half of a frame."""
     with ExitStack() as stack:
-        for name, data in files.items():
-            stack.enter_context(atomic_path(folder / name)).write_bytes(data)
+        for name, parts in files.items():
+            with stack.enter_context(atomic_path(folder / name)).open("wb") as file:
+                file.writelines(parts)

@@ -175,14 +175,15 @@ def _is_deep(image: Image.Image) -> bool:
 
 
 def _is_tiff_for_opencv(data: bytes, origin: Path | str) -> bool:
-    """Pillow opens neither doubles nor several channels of floats."""
+    """Pillow opens neither doubles nor several channels of floats, and is slow on plain floats."""
     if data[:4] not in (b"II*\0", b"MM\0*"):
         return False
     tags, file = TiffImagePlugin.ImageFileDirectory_v2(data[:8]), io.BytesIO(data)
     file.seek(tags.next or 0)
     tags.load(file)
     bits = tags.get(ExifTags.Base.BitsPerSample, (8,))
-    if bits[0] < 32 or sum(bits) == 32:
+    plain_floats = tags.get(ExifTags.Base.SampleFormat) == (3,) and tags.get(ExifTags.Base.Compression) == 1
+    if bits[0] < 32 or (sum(bits) == 32 and not plain_floats) or tags.get(ExifTags.Base.Orientation, 1) > 1:
         return False
     _check_size(origin, tags.get(ExifTags.Base.ImageWidth, 0), tags.get(ExifTags.Base.ImageLength, 0))
     return True
