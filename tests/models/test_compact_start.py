@@ -8,8 +8,8 @@ from rgbd_edge.models.compact.network import Hidden, keep_channels
 from rgbd_edge.models.compact.start import choose_channels
 from rgbd_edge.models.layers import conv_block
 from rgbd_edge.train.recipe import Recipe
-from rgbd_edge.train.run import validate
 from rgbd_edge.train.start import initial_network
+from rgbd_edge.train.validation import validate
 
 SCENES = SimulatedDataset(range(8))
 

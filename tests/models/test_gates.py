@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from rgbd_edge.core.spec import ModelSpec
-from rgbd_edge.models.gated.gates import KNOTS, Candidates, Cues, Gates, cue_maps
+from rgbd_edge.models.gated.gates import KNOTS, Candidates, Cues, Gates, Trust, cue_maps
 from rgbd_edge.models.gated.network import Expert, shared_input
 from rgbd_edge.models.network import Network
 
@@ -85,3 +85,40 @@ def test_an_expert_keeps_its_own_size_resizing_and_labels():
     boxes, scores, class_ids = Expert(Outliner(depth), whole, (640, 320), 10)(image)
     assert (boxes[0].tolist(), class_ids[0]) == ([10, 20, 30, 40], 0)
     assert scores == pytest.approx([0.6, 0])
+
+
+@pytest.mark.parametrize(
+    ("trusted", "gray", "rows_with_depth", "shares"),
+    [
+        ("depth", 128.0, 40, [0, 1]),
+        ("color", 128.0, 40, [1, 0]),
+        (None, 0.0, 40, [0, 1]),
+        ("color", 0.0, 40, [0, 1]),
+        ("depth", 128.0, 0, [1, 0]),
+        ("depth", 128.0, 20, None),
+        (None, 128.0, 40, None),
+    ],
+)
+def test_an_expert_decides_alone_while_it_is_trusted_or_the_only_one_left(
+    trusted, gray, rows_with_depth, shares
+):
+    depth = torch.zeros(1, 40, 80)
+    depth[:, :rows_with_depth] = 1
+    evidence = cue_maps(torch.full((1, 40, 80, 3), gray), depth), one([10.0, 10, 33, 30], 0.8), one(BOX, 0.4)
+    outputs = Gates(1, SIZE_PX, "both-gates", Trust((1.0, 1.0), trusted))(*evidence)
+    if shares is None:
+        torch.testing.assert_close(outputs, Gates(1, SIZE_PX, "both-gates")(*evidence))
+        return
+    boxes, scores, _, contributions = (output[0] for output in outputs)
+    assert scores[[0, 2]] == pytest.approx([0.8 * shares[0], 0.4 * shares[1]])
+    assert (boxes[[0, 2], 2].tolist(), contributions[0].tolist()) == ([33, 30], shares)
+
+
+def test_an_expert_that_decides_alone_keeps_the_candidates_that_are_not_mixed():
+    boxes = torch.tensor([BOX]) + torch.arange(5)[:, None] * torch.tensor([10, 0, 10, 0])
+    depth = Candidates(boxes, torch.tensor([0.9, 0.8, 0.7, 0.6, 1e-4]), torch.tensor([0, 1, 0, 1, 0]))
+    gates = Gates(2, SIZE_PX, "both-gates", Trust((1.0, 1.0), "depth"), candidates=2)
+    found_boxes, scores, class_ids, _ = (output[0] for output in gates(MAPS, one(BOX, 0.8), depth))
+    torch.testing.assert_close(
+        [one[scores > 0] for one in (found_boxes, scores, class_ids.long())], [one[:4] for one in depth]
+    )

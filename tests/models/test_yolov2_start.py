@@ -10,7 +10,7 @@ from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.datasets.simulated import SimulatedDataset
 from rgbd_edge.models.architecture import transfer_weights
-from rgbd_edge.models.checkpoint import load_checkpoint
+from rgbd_edge.models.checkpoint import load_checkpoint, save_checkpoint
 from rgbd_edge.models.registry import build_network
 from rgbd_edge.models.yolov2 import network as yolov2
 from rgbd_edge.models.yolov2.start import cluster, fit_to_data, read_darknet19
@@ -143,3 +143,31 @@ def test_either_stage_resumes(tmp_path, settings, steps_before):
 def test_a_network_that_the_weights_do_not_fit_is_refused(tmp_path, settings, change):
     with pytest.raises(InputError, match=r"fit only|`darknet` does not suit compact"):
         fit(SCENES, tmp_path / "a.safetensors", **settings | change)
+
+
+@pytest.mark.parametrize("labels", [("box", "cup"), ("box", "pen", "cup")])
+def test_a_fusion_of_logits_follows_the_classes_too(tmp_path, labels):
+    options = {"width": 0.0625, "fuse_at": 27, "depth_range_m": (0, 1)}
+    source = build_network(
+        ModelSpec(architecture="yolov2", labels=("cup", "box"), size_px=(64, 64), options=options)
+    )
+    torch.nn.init.normal_(source.fuse.mix.weight)
+    save_checkpoint(source, path := tmp_path / "a.safetensors")
+    scenes = Scenes(SCENES)
+    scenes.labels = labels
+    target = initial_network(Recipe(init=str(path)), scenes)
+    images = torch.randint(256, (2, 64, 64, 3), dtype=torch.uint8), torch.rand(2, 64, 64)
+    before, after = (network.by_anchor(network.raw(*images)) for network in (source.train(), target.train()))
+    torch.testing.assert_close(after[..., [0, 1, 2, 3, 4, -1, 5]], before, atol=1e-4, rtol=0)
+    with pytest.raises(InputError, match="fits no other"):
+        initial_network(Recipe(init=str(path), options={"width": 0.125}), scenes)
+
+
+def test_a_new_class_starts_from_the_class_of_any_object():
+    spec = ModelSpec(
+        architecture="yolov2", labels=("person", "object"), size_px=(64, 64), options={"width": 0.0625}
+    )
+    source, target = build_network(spec), build_network(spec.replace(labels=("cup", "person")))
+    transfer_weights(source, target)
+    old, new = (one.get_parameter("color.27.0.weight") for one in (source, target))
+    assert new[[5, 6]].equal(old[[6, 5]])

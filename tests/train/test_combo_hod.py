@@ -12,7 +12,7 @@ from rgbd_edge.models.combo_hod.start import describe, untrained, views_of
 from rgbd_edge.models.combo_hod.svm import mine, mixed
 from rgbd_edge.train.data import GrayAsDepth
 from rgbd_edge.train.fit import fit
-from rgbd_edge.train.run import validate
+from rgbd_edge.train.validation import validate
 
 HOD = {"model": "combo-hod", "size_px": (96, 64)}
 

@@ -1,16 +1,23 @@
 import numpy as np
 import pytest
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from rgbd_edge.core.detections import LabelledFrame, Truth
+from rgbd_edge import Detector
+from rgbd_edge.core.detections import Detections, LabelledFrame, Truth
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.model_files import STARTER_CHECKPOINT
 from rgbd_edge.datasets.folder_writer import write_dataset
 from rgbd_edge.datasets.simulated import SimulatedDataset
-from rgbd_edge.models.checkpoint import load_checkpoint
+from rgbd_edge.models.checkpoint import load_checkpoint, read_spec
+from rgbd_edge.train.batches import Batches
 from rgbd_edge.train.fit import fit
-from rgbd_edge.train.recipe import resume_path
+from rgbd_edge.train.outputs import resume_path
+from rgbd_edge.train.recipe import Recipe
+from rgbd_edge.train.start import initial_network
+from rgbd_edge.train.trainer import Trainer
+from rgbd_edge.train.validation import Found
 
 SCENES = SimulatedDataset(range(6), (128, 96))
 SHORT = {"size_px": (128, 96), "init": "random", "steps": 10, "batch_size": 2}
@@ -36,6 +43,12 @@ class Squares(list):
             self.append(LabelledFrame(Frame(color, depth), Truth(boxes, np.zeros(1, int), np.zeros(1, bool))))
 
 
+def curves_of(folder):
+    """As TensorBoard's own reader sees them."""
+    log = EventAccumulator(str(folder)).Reload()
+    return {tag: {one.step: one.value for one in log.Scalars(tag)} for tag in log.Tags()["scalars"]}
+
+
 def test_training_from_random_weights_learns(tmp_path):
     training, unseen = Squares([(5, 8), (30, 12), (18, 33)]), Squares([(11, 20), (27, 29), (20, 4)])
     last = fit(
@@ -45,6 +58,16 @@ def test_training_from_random_weights_learns(tmp_path):
         **changed(size_px=(64, 64), steps=300, batch_size=4, learning_rate=0.01),
     )
     assert last.accuracy.ap50 > 0.8
+    assert (last.epochs, last.warnings) == (400, ())
+    assert read_spec(last.path).threshold == last.threshold
+    with Detector(last.path, threshold=last.threshold) as detector:
+        assert [len(detector(sample.frame)) for sample in unseen] == [1, 1, 1]
+    curves = curves_of(tmp_path / "a.logs")
+    assert list(curves["val/ap50"]) == [60, 120, 180, 240, 300]
+    assert curves["val/ap50"][300] == pytest.approx(last.accuracy.ap50)
+    assert curves["schedule/epoch"][300] == 400
+    assert curves["loss/total"][300] == pytest.approx(curves["loss/classes"][300] + curves["loss/boxes"][300])
+    assert curves["loss/total"][300] < curves["loss/total"][10] / 2
 
 
 def test_a_resumed_run_ends_with_the_same_bytes(tmp_path):
@@ -62,6 +85,7 @@ def test_a_resumed_run_ends_with_the_same_bytes(tmp_path):
     assert steps[0].done > 0.1
     assert parts.read_bytes() == whole.read_bytes()
     assert not resume_path(parts).exists()
+    assert curves_of(tmp_path / "parts.logs") == curves_of(tmp_path / "whole.logs")
 
 
 def test_a_time_budget_ends_the_run(tmp_path):
@@ -120,3 +144,48 @@ def test_arguments_are_checked_before_anything_is_written(tmp_path, mistake, mes
     with pytest.raises(InputError, match=message):
         fit(Squares([(5, 8)]), tmp_path / "a.safetensors", **SHORT | mistake)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_run_that_learned_nothing_says_so_and_keeps_the_usual_threshold(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("rgbd_edge.train.run._FEWEST_STEPS", 1)
+    result = fit(SCENES, tmp_path / "a.safetensors", **changed(steps=1))
+    nothing, short = result.warnings
+    assert "learned nothing" in nothing
+    assert "0.33 epochs" in short
+    assert nothing in caplog.text
+    assert result.threshold == 0.4
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "threshold"), [(0.3, 0.1, 0.21), (0.9, 0.7, 0.81), (0.04, 0.01, None)]
+)
+def test_the_threshold_lies_between_the_right_boxes_and_the_wrong_ones(right, wrong, threshold):
+    truth = Squares([(5, 8)])[0].truth
+    boxes, scores = np.array([truth.boxes[0], [40, 40, 60, 60]]), np.array([right, wrong]) + 0.005
+    found = Detections(boxes, scores, np.zeros(2, int), np.zeros((2, 3)), Squares.labels)
+    assert Found([found], [truth], Squares.labels).best_threshold() == threshold
+
+
+@pytest.mark.parametrize(("model", "width"), [("compact", 0.5), ("yolov2", 0.0625)])
+def test_mixed_precision_halves_the_convolutions_and_nothing_else(model, width):
+    """The CPU's autocast stands in for a GPU's."""
+    recipe = Recipe(
+        architecture=model, options={"width": width}, size_px=(128, 96), init="random", batch_size=2
+    )
+    losses, types = [], {}
+    for in_bfloat16 in False, True:
+        torch.manual_seed(0)
+        trainer = Trainer(
+            initial_network(recipe, SCENES), torch.device("cpu"), 0.01, False, mixed_precision=True
+        )
+        assert not trainer.in_bfloat16
+        trainer.in_bfloat16, network = in_bfloat16, trainer.network
+        first = next(one for one in network.modules() if isinstance(one, torch.nn.Conv2d))
+        for name, layer in ("convolution", first), ("depth", network.encode_depth):
+            layer.register_forward_hook(
+                lambda _, inputs, output, name=name: types.update({name: output.dtype})
+            )
+        losses.append(sum(trainer.learn(Batches(SCENES, network.spec, recipe, 1)[0, (128, 96)], 0).values()))
+    assert types == {"convolution": torch.bfloat16, "depth": torch.float32}
+    assert {one.dtype for one in network.parameters()} == {torch.float32}
+    assert losses[1] == pytest.approx(losses[0], rel=0.05)

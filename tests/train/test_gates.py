@@ -11,7 +11,7 @@ from rgbd_edge.models.gated.fitting import Observation, fit_parameters, fit_tabl
 from rgbd_edge.models.gated.gates import Candidates, cue_maps
 from rgbd_edge.models.gated.network import ExpertSpec, GatedOptions
 from rgbd_edge.models.registry import build_network
-from rgbd_edge.train.gates import fit_gates
+from rgbd_edge.train.gates import _sensor_to_trust, fit_gates
 
 SPEC = ModelSpec(architecture="compact", labels=("object",), size_px=(96, 64))
 
@@ -65,14 +65,34 @@ def test_unfit_experts_and_data_are_refused(tmp_path):
     for path in paths:
         save_checkpoint(build_network(SPEC.replace(inputs=path.stem)), path)
     output = tmp_path / "out.safetensors"
-    scene = SimulatedDataset(range(1), (96, 64))
+    scene = SimulatedDataset(range(4), (96, 64))
     with pytest.raises(InputError, match="color expert first"):
         fit_gates(depth, color, scene, output)
     with pytest.raises(InputError, match="No class is shared"):
         fit_gates(color, depth, SimulatedDataset(range(1), (96, 64), by_kind=True), output)
     with pytest.raises(InputError, match="at least 20 right"):
-        fit_gates(color, depth, scene, output, samples=3)
-    with pytest.raises(InputError, match="one of the experts"):
+        fit_gates(color, depth, scene, output, samples=16)
+    with pytest.raises(InputError, match="read as `color_model`"):
         fit_gates(color, depth, "simulated", color)
     with pytest.raises(InputError, match="cannot be fitted on test"):
         fit_gates(color, depth, "simulated", tmp_path / "out.safetensors", split="test")
+
+
+@pytest.mark.parametrize(
+    ("color_misses", "depth_misses", "frames", "trusted"),
+    [
+        ({0, 1}, set(), 40, "depth"),
+        (set(), {0, 1}, 40, "color"),
+        ({0, 1}, {2}, 40, None),
+        ({0, 1}, {2}, 8, "depth"),
+    ],
+)
+def test_the_better_sensor_is_trusted_unless_mixing_surely_gains(color_misses, depth_misses, frames, trusted):
+    observations = []
+    for index in range(frames):
+        frame = observe(np.random.default_rng(index), True)
+        for expert, misses in zip(frame.evidence[1:], (color_misses, depth_misses), strict=True):
+            if index % 4 in misses:
+                expert.boxes[0], expert.scores[0] = torch.tensor([60, 30, 90, 60]), 0.2
+        observations.append(frame)
+    assert _sensor_to_trust(gated(), observations) == trusted

@@ -5,10 +5,11 @@ from scipy.stats import tukey_hsd
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.datasets.simulated import SimulatedDataset
 from rgbd_edge.models.checkpoint import load_checkpoint
-from rgbd_edge.train.fit import fit
+from rgbd_edge.train.run import train
 from rgbd_edge.train.sweep import sweep
 from rgbd_edge.train.sweep.folder import COLOR_ONLY, DEPTH_ONLY, Candidate, SweepFolder
 from rgbd_edge.train.sweep.report import Row, Score, judge, parabola
+from rgbd_edge.train.trainer import Trainer
 
 SCENES = SimulatedDataset(range(3), (128, 96))
 TINY = {"size_px": (64, 64), "init": "random", "steps": 1, "batch_size": 2, "device": "cpu"}
@@ -41,12 +42,34 @@ def test_a_sweep_goes_on_where_it_stopped_and_refuses_other_conditions(tmp_path)
         swept(tmp_path, scenes=SimulatedDataset(range(3, 6), (128, 96)))
 
     alone = tmp_path / "alone.safetensors"
-    fit(SCENES, alone, seed=1, fuse_at=2, **TINY)
+    recipe = folder.conditions().recipe.replace(seed=1, options={"fuse_at": 2})
+    train(SCENES, SCENES, alone, recipe, device="cpu")
     assert alone.read_bytes() == folder.checkpoint(Candidate("both", 2), 1).read_bytes()
 
 
+def test_all_runs_see_the_same_pictures_and_train_every_layer(tmp_path, monkeypatch):
+    batches, learn = [], Trainer.learn
+
+    def noting(trainer, batch, progress):
+        assert all(one.requires_grad for one in trainer.network.parameters())
+        batches.append(batch)
+        return learn(trainer, batch, progress)
+
+    monkeypatch.setattr(Trainer, "learn", noting)
+    swept(tmp_path, init="starter", batch_size=16, levels=[3])
+    color_only, depth_only, fused = batches
+    assert fused.color.equal(color_only.color)
+    assert fused.depth.equal(depth_only.depth)
+    assert "blanked" not in (tmp_path / "sweep.json").read_text()
+
+    (tmp_path / "runs/level-3-seed-0.json").unlink()  # as if interrupted right after the run
+    assert swept(tmp_path, init="starter", batch_size=16, levels=[3]) == []
+    assert len(SweepFolder(tmp_path).runs()) == 3
+
+
 def test_a_variant_reaches_the_network(tmp_path):
-    swept(tmp_path, variants=["depth-colors"], **NARROW)
+    swept(tmp_path, variants=["depth-colors"], drop_depth=0.2, **NARROW)
+    assert "Only the fused runs had a sensor blanked, in 20%" in (tmp_path / "sweep.json").read_text()
     spec = load_checkpoint(SweepFolder(tmp_path).checkpoint(Candidate("both", 8, "depth-colors"), 0)).spec
     assert (spec.options["fuse_at"], spec.options["depth_colors"], spec.options["width"]) == (8, True, 0.0625)
 

@@ -14,6 +14,7 @@ from rgbd_edge.models.network import Network
 
 _logger = logging.getLogger(__name__)
 
+_ANY_OBJECT = "object"
 Loss = dict[str, Tensor]  # the parts by name; training minimizes their sum
 
 
@@ -25,6 +26,7 @@ class Start(NamedTuple):
     source: Network | None  # a checkpoint of the same architecture
     pretrained: bool  # whether layers that `source` leaves unfilled may get published weights
     seed: int
+    mirror: bool
     load: Callable[[Path], Network]  # for further checkpoints that its options name
 
 
@@ -112,8 +114,9 @@ def _copy_class_rows(old: Tensor, new: Tensor, old_labels: tuple[str, ...], targ
     if old[:, 0].shape != new[:, 0].shape:
         return False
     new[:, :shared] = old[:, :shared]
+    # What a model learned of any object, or of its only class, helps every new class.
+    general = old_labels[0] if len(old_labels) == 1 else _ANY_OBJECT
     for row, label in enumerate(labels):
-        # What a one-class model learned is "an object is here", which helps every new class.
-        if label in old_labels or len(old_labels) == 1:
-            new[:, shared + row] = old[:, shared + (old_labels.index(label) if label in old_labels else 0)]
+        if (source := label if label in old_labels else general) in old_labels:
+            new[:, shared + row] = old[:, shared + old_labels.index(source)]
     return True

@@ -1,6 +1,7 @@
 """What a training run is asked to do, and what it gives back. Imports no torch."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +11,6 @@ import msgspec
 import numpy as np
 
 from rgbd_edge.core.errors import InputError, require_choice, require_number
-from rgbd_edge.core.files import StrPath
-from rgbd_edge.core.model_files import is_checkpoint
 from rgbd_edge.core.spec import Inputs, require_size_px
 
 if TYPE_CHECKING:
@@ -38,6 +37,9 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     batch_size: int = 16
     learning_rate: float = 3e-3
     drop_depth: float = 0.3  # the share of pictures without it; color has more to learn than depth
+    drop_color: float = 0.12
+    mirror: bool | None = None  # by default, unless a class is named left or right
+    mixed_precision: bool = True  # on a GPU that has bfloat16
     freeze: bool = True  # the first color stages, where they start from trained weights
     seed: int = 0
     gray_as_depth: bool = False  # the depth stream is shown the color image instead
@@ -66,6 +68,13 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
         named = msgspec.json.decode(msgspec.json.encode(self))
         return named.pop("options") | named
 
+    def mirrors(self, labels: tuple[str, ...]) -> bool:
+        """By default, not where a mirror would turn "left_glove" or "arrowRight" into another class."""
+        words = {
+            word.lower() for label in labels for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", label)
+        }
+        return words.isdisjoint({"left", "right"}) if self.mirror is None else self.mirror
+
     def progress(self, step: int, elapsed_s: float) -> float:
         by_step = step / self.steps if self.steps else 0.0
         minutes = self.minutes or (None if self.steps else DEFAULT_MINUTES)
@@ -83,36 +92,31 @@ class FitResult:
         path: The checkpoint.
         labels: The classes that it finds.
         steps: How many were taken. 0 for a model that is solved without steps.
+        epochs: How often training went through the frames.
         elapsed_s: The time that training took, before an interruption too.
         loss: Of the last step, or None without steps.
         accuracy: On the validation frames, or None without any.
+        threshold: The score from which the model's detections count, unless its user gives another.
+        warnings: What is wrong with the run, in sentences. They are logged too.
     """
 
     path: Path
     labels: tuple[str, ...]
     steps: int
+    epochs: float
     elapsed_s: float
     loss: float | None
     accuracy: "Accuracy | None"
+    threshold: float | None = None
+    warnings: tuple[str, ...] = ()
 
     def summary(self) -> str:
         text = f"{self.elapsed_s / 60:.1f} min"
         if self.loss is not None:
-            text = f"step {self.steps}, {text}, loss {self.loss:.3f}"
+            text = f"step {self.steps}, epoch {self.epochs:.1f}, {text}, loss {self.loss:.3f}"
         if self.accuracy:
             text += f", val AP {self.accuracy.ap:.3f}, AP50 {self.accuracy.ap50:.3f}"
-        return text
-
-
-def checkpoint_path(output: StrPath) -> Path:
-    if not is_checkpoint(path := Path(output).expanduser()):
-        raise InputError(f"The name of `output` must end in .safetensors, and {path} does not.")
-    return path
-
-
-def resume_path(output: Path) -> Path:
-    """The file beside a checkpoint from which an unfinished run goes on."""
-    return output.with_name(f"{output.name}.resume")
+        return text if self.threshold is None else f"{text}, threshold {self.threshold:g}"
 
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:

@@ -4,35 +4,36 @@ import itertools
 import json
 import logging
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Generator
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 
 import msgspec
 import torch
 
-from rgbd_edge.bench.accuracy import Accuracy, evaluate
-from rgbd_edge.core.backend import OUTPUT_NAMES
-from rgbd_edge.core.boxes import EVALUATION_THRESHOLD, select
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.progress import OnProgress, Progress
-from rgbd_edge.core.resize import frame_inputs
 from rgbd_edge.core.system import usable_cores
-from rgbd_edge.datasets.dataset import Dataset, require_sensors
-from rgbd_edge.models.checkpoint import read_tensors, save_checkpoint, write_tensors
+from rgbd_edge.datasets.dataset import Dataset
+from rgbd_edge.models.checkpoint import read_tensors, write_tensors
 from rgbd_edge.models.network import Network
 from rgbd_edge.train.batches import Batches
-from rgbd_edge.train.data import GrayAsDepth, require_usable
+from rgbd_edge.train.data import Joined, require_usable
+from rgbd_edge.train.outputs import CurveLog, resume_path, save_new
 from rgbd_edge.train.ranks import ALONE, Ranks, pick_device
-from rgbd_edge.train.recipe import RANDOM, FitResult, Recipe, differences, resume_path
+from rgbd_edge.train.recipe import RANDOM, FitResult, Recipe, differences
 from rgbd_edge.train.start import initial_network, requested
 from rgbd_edge.train.trainer import Trainer
+from rgbd_edge.train.validation import Found, detect, set_threshold
 
 _logger = logging.getLogger(__name__)
 
 _SAVE_EVERY_S = 30.0
-_VALIDATIONS = 5
-_VALIDATED_FRAMES = 500  # evenly spaced; more would take time from training and add little
+_LOG_EVERY_STEPS = 10
+_FEWEST_STEPS = 100  # the learning rate takes 40 to reach its peak
+_TRAINING_FRAMES_JUDGED = 100
 _CROPPED_SHARE = 0.8  # of the run trains on crops, which cost 60% of a whole input and hold most objects
 _MOST_WORKERS = 12
 
@@ -46,30 +47,32 @@ def train(
     device: str = "auto",
     resume: bool = False,
     ranks: Ranks = ALONE,
+    threshold: float | None = None,
+    validations: int = 5,
     task: str = "training",
     on_progress: OnProgress | None = None,
 ) -> FitResult:
     """Train one network into `output`. Ranks split each batch; their leader validates and touches files."""
     architecture, spec = requested(recipe, training.labels)
-    if not architecture.loss and (ranks.count > 1 or recipe.gray_as_depth):
-        raise InputError(f"{spec.architecture} is solved in one process, and without `gray_as_depth`.")
-    ranks.from_leader(lambda: _check_resume(resume_path(output), resume))
-    if recipe.gray_as_depth:
-        require_sensors(training, "train", "color")
-        training, validation = GrayAsDepth(training), GrayAsDepth(validation) if validation else None
+    if resume and not ranks.from_leader(resume_path(output).exists):
+        raise InputError(f"There is no {resume_path(output)} to resume from. Leave out `resume`.")
     require_usable(training, validation, spec.inputs)
     if not architecture.loss:
-        return _solve(training, validation, output, recipe)
+        network, result, found = _solve(training, validation, output, recipe, ranks)
+        return _finish(network, result, found, training, threshold)
     where = pick_device(device)
     torch.manual_seed(recipe.seed)
     network, freeze = initial_network(recipe, training, resume), recipe.freeze and recipe.init != RANDOM
-    trainer = Trainer(network, where, recipe.learning_rate, freeze, ranks)
+    trainer = Trainer(network, where, recipe.learning_rate, freeze, ranks, recipe.mixed_precision)
     run = _Run(trainer, training, validation, output, recipe, where, ranks)
     run.begin(resume)
-    for result in run.steps():
-        if on_progress:
-            on_progress(Progress(task, run.progress(), 1.0, result.summary(), result.accuracy is not None))
-    return ranks.from_leader(lambda: run.finish(result))
+    with closing(run.steps(validations)) as steps:
+        for result in steps:
+            if on_progress:
+                on_progress(
+                    Progress(task, run.progress(), 1.0, result.summary(), result.accuracy is not None)
+                )
+    return ranks.from_leader(lambda: _finish(trainer.averaged, result, run.found, training, threshold))
 
 
 @dataclass
@@ -85,6 +88,7 @@ class _Run:
     ranks: Ranks
     elapsed_s: float = 0.0
     saved_s: float = 0.0
+    found: Found | None = None  # at the latest validation
 
     def begin(self, resume: bool) -> None:
         trainer, ranks = self.trainer, self.ranks
@@ -98,28 +102,33 @@ class _Run:
     def progress(self, step: int | None = None) -> float:
         return min(1.0, self.recipe.progress(self.trainer.step if step is None else step, self.elapsed_s))
 
-    def steps(self) -> Iterator[FitResult]:
+    def steps(self, validations: int) -> Generator[FitResult, None, None]:
         """The state after each step, until the last."""
         trainer, ranks, started_s = self.trainer, self.ranks, time.monotonic() - self.elapsed_s
-        validations = int(self.progress() * _VALIDATIONS)
-        for batch in self._loader():
-            losses = trainer.learn(batch, self.progress())
-            # One clock for all, or ranks would differ on the learning rate and on the last step.
-            self.elapsed_s = ranks.from_leader(lambda: time.monotonic() - started_s)
-            done, accuracy = self.progress(), None
-            if self.validation and ranks.leads and (done == 1 or int(done * _VALIDATIONS) > validations):
-                validations, accuracy = int(done * _VALIDATIONS), validate(trainer.averaged, self.validation)
-            if done < 1 and ranks.leads and (accuracy or self.elapsed_s - self.saved_s > _SAVE_EVERY_S):
-                self._save()
-            loss = sum(losses.values())
-            yield FitResult(self.output, self.training.labels, trainer.step, self.elapsed_s, loss, accuracy)
-            if done == 1:
-                return
-
-    def finish(self, result: FitResult) -> FitResult:
-        save_checkpoint(self.trainer.averaged, self.output)
-        resume_path(self.output).unlink()
-        return result
+        validated, losses = int(self.progress() * validations), []
+        with closing(CurveLog(self.output, trainer.step + 1)) if ranks.leads else nullcontext() as log:
+            for batch in self._loader():
+                losses.append(parts := trainer.learn(batch, self.progress()))
+                # One clock for all, or ranks would differ on the learning rate and on the last step.
+                self.elapsed_s = ranks.from_leader(lambda: time.monotonic() - started_s)
+                done, accuracy = self.progress(), None
+                if self.validation and ranks.leads and (done == 1 or int(done * validations) > validated):
+                    validated, self.found = int(done * validations), detect(trainer.averaged, self.validation)
+                    accuracy = self.found.accuracy()
+                epochs, loss = trainer.step * self.recipe.batch_size / len(self.training), sum(parts.values())
+                result = FitResult(
+                    self.output, self.training.labels, trainer.step, epochs, self.elapsed_s, loss, accuracy
+                )
+                if len(losses) == _LOG_EVERY_STEPS or accuracy or done == 1:
+                    if log:
+                        log.add(trainer.step, _curves(result, losses, trainer.learning_rate))
+                    losses = []
+                if log and done < 1 and (accuracy or self.elapsed_s - self.saved_s > _SAVE_EVERY_S):
+                    self._save()
+                    log.flush()
+                yield result
+                if done == 1:
+                    return
 
     def _loader(self) -> torch.utils.data.DataLoader:
         spec, on_gpu = self.trainer.network.spec, self.device.type == "cuda"
@@ -157,34 +166,55 @@ class _Run:
         return tensors, float(metadata["elapsed_s"])
 
 
-def _check_resume(path: Path, resume: bool) -> None:
-    if resume and not path.exists():
-        raise InputError(f"There is no {path} to resume from. Leave out `resume`.")
-    if not resume and path.exists():
-        raise InputError(f"{path} holds an unfinished run. Go on with `resume`, or delete it to start over.")
+def _curves(result: FitResult, losses: list[dict[str, float]], learning_rate: float) -> dict[str, float]:
+    parts = {f"loss/{name}": fmean(one[name] for one in losses) for name in losses[0]}
+    values = parts | {"loss/total": sum(parts.values())}
+    values |= {"schedule/epoch": result.epochs, "schedule/learning_rate": learning_rate}
+    if accuracy := result.accuracy:
+        values |= {"val/ap": accuracy.ap, "val/ap50": accuracy.ap50}
+        values |= {f"val_ap_by_class/{label}": ap for label, ap in accuracy.per_class.items()}
+    return values
 
 
-def _solve(training: Dataset, validation: Dataset | None, output: Path, recipe: Recipe) -> FitResult:
+def _solve(
+    training: Dataset, validation: Dataset | None, output: Path, recipe: Recipe, ranks: Ranks
+) -> tuple[Network, FitResult, Found | None]:
     """For an architecture without a loss. There are no steps, and nothing to resume."""
+    name, started_s = recipe.architecture, time.monotonic()
+    if ranks.count > 1:
+        raise InputError(f"{name} trains in one process. Start it without torchrun.")
+    if recipe.gray_as_depth:
+        raise InputError(f"`gray_as_depth` does not suit {name}. Leave it out.")
+    if isinstance(training, Joined) and not all(part.labelled.all() for part in training.parts):
+        raise InputError(f"{name} needs datasets that all label the same classes. Train on one of them.")
     if recipe.steps or recipe.minutes:
-        _logger.warning("%s trains until it is solved, whatever the budget is.", recipe.architecture)
-    started_s = time.monotonic()
+        _logger.warning("%s trains until it is solved, whatever `steps` and `minutes` say.", name)
     network = initial_network(recipe, training)
-    save_checkpoint(network, output)
-    accuracy = validate(network, validation) if validation else None
-    return FitResult(output, training.labels, 0, time.monotonic() - started_s, None, accuracy)
+    found = detect(network, validation) if validation else None
+    accuracy, elapsed_s = found.accuracy() if found else None, time.monotonic() - started_s
+    return network, FitResult(output, training.labels, 0, 0.0, elapsed_s, None, accuracy), found
 
 
-@torch.no_grad()
-def validate(network: Network, dataset: Dataset) -> Accuracy:
-    """Through the resizing and selection that a robot uses."""
-    device = next(network.parameters()).device
-    found, truths = [], []
-    for index in range(0, len(dataset), -(-len(dataset) // _VALIDATED_FRAMES)):
-        sample = dataset[index]
-        inputs, placement = frame_inputs(sample.frame, network.spec)
-        outputs = network(**{name: torch.from_numpy(array).to(device) for name, array in inputs.items()})
-        arrays = {name: tensor.cpu().numpy() for name, tensor in zip(OUTPUT_NAMES, outputs, strict=False)}
-        found.append(select(arrays, placement, network.spec, EVALUATION_THRESHOLD))
-        truths.append(sample.truth)
-    return evaluate(found, truths, dataset.labels)
+def _finish(
+    network: Network, result: FitResult, found: Found | None, training: Dataset, threshold: float | None
+) -> FitResult:
+    """Choose the threshold, write the checkpoint, and say what is wrong with the run."""
+    split, warnings = "val" if found else "train", []
+    found = found or detect(network, training, _TRAINING_FRAMES_JUDGED)
+    if not set_threshold(network, found, threshold):
+        warnings.append(
+            f"The model has learned nothing of use: at no threshold does it find the objects of the {split} "
+            "split. Train for longer, and look at the labels with rgbd-train check."
+        )
+    if 0 < result.steps < _FEWEST_STEPS:
+        warnings.append(
+            f"{result.steps} steps are far too few: a model needs hundreds. Raise `minutes` or `steps`."
+        )
+    elif 0 < result.epochs < 1:
+        warnings.append(
+            f"The run ended after {result.epochs:.2f} epochs, so it left frames unused. "
+            "Raise `minutes` or `steps`."
+        )
+    path = save_new(network, result.path)
+    resume_path(result.path).unlink(missing_ok=True)
+    return replace(result, path=path, threshold=network.spec.threshold, warnings=tuple(warnings))

@@ -53,10 +53,11 @@ def initial_network(recipe: Recipe, training: Dataset, resume: bool = False) -> 
     source = load_checkpoint(path) if not resume and (path := init_path(recipe)) else None
     pretrained = not resume and recipe.init != RANDOM
     options = {key: value for key, value in recipe.options.items() if key in architecture.start_options}
+    mirror = recipe.mirrors(training.labels)
     assert architecture.start is not None
     with checking_options(spec):
         return architecture.start(
-            Start(spec, training, source, pretrained, recipe.seed, load_checkpoint), **options
+            Start(spec, training, source, pretrained, recipe.seed, mirror, load_checkpoint), **options
         )
 
 

@@ -25,18 +25,32 @@ class Trainer:
 
     Attributes:
         averaged: A moving average of the weights. This is what is validated and saved.
+        learning_rate: That of the latest step.
+        in_bfloat16: Whether the convolutions are. Weights, depth encoding, boxes and losses stay FP32.
     """
 
     def __init__(
-        self, network: Network, device: torch.device, learning_rate: float, freeze: bool, ranks: Ranks = ALONE
+        self,
+        network: Network,
+        device: torch.device,
+        learning_rate: float,
+        freeze: bool,
+        ranks: Ranks = ALONE,
+        mixed_precision: bool = False,
     ) -> None:
         self.network = network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.averaged = copy.deepcopy(network).eval().requires_grad_(False)
-        self.step = 0
+        self.step, self.learning_rate = 0, 0.0
+        # bfloat16 has FP32's range, so gradients need no scaling. Older GPUs would only emulate it.
+        self.in_bfloat16 = (
+            mixed_precision
+            and device.type == "cuda"
+            and torch.cuda.is_bf16_supported(including_emulation=False)
+        )
         loss = ARCHITECTURES[network.spec.architecture].loss
         assert loss is not None
         self._loss = loss
-        self._device, self._learning_rate, self._ranks = device, learning_rate, ranks
+        self._device, self._peak_rate, self._ranks = device, learning_rate, ranks
         for layer in network.generic_layers() if freeze else []:
             layer.requires_grad_(False).eval()
         self._optimizers = _optimizers_for(network)
@@ -48,7 +62,9 @@ class Trainer:
     def learn(self, batch: Batch, progress: float) -> dict[str, float]:
         """Take one step, at `progress` (0 to 1) through the run, and return the parts of the loss."""
         batch = batch.to(self._device)
-        parts = self._loss(self.network, self.network.features(*batch.images(self.network.spec)), batch)
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=self.in_bfloat16):
+            features = self.network.features(*batch.images(self.network.spec))
+        parts = self._loss(self.network, [one.float() for one in features], batch)
         losses = torch.stack(list(parts.values()))
         self.network.zero_grad()
         losses.sum().backward()
@@ -56,11 +72,14 @@ class Trainer:
         gradients = [one.grad for one in self.network.parameters() if one.grad is not None]
         self._ranks.average([losses, *gradients])
         if not math.isfinite(torch.nn.utils.clip_grad_norm_(self.network.parameters(), _MAX_GRADIENT_NORM)):
-            raise InputError(f"Training diverged at step {self.step}. Lower `learning_rate`.")
+            raise InputError(
+                f"Training diverged at step {self.step}. Delete its .resume file, and lower `learning_rate`."
+            )
         self.step += 1
         share = min(self.step / _WARMUP_STEPS, 1.0, 0.02 + (1 - progress) / _DECAY_SHARE)
+        self.learning_rate = self._peak_rate * share
         for optimizer in self._optimizers:
-            optimizer.param_groups[0]["lr"] = self._learning_rate * share
+            optimizer.param_groups[0]["lr"] = self.learning_rate
             optimizer.step()
         live, averaged = self._live_and_averaged
         # The average spans about the last thirtieth of the steps so far, so short runs do not lag.

@@ -34,13 +34,12 @@ _Init = Annotated[
 ]
 _BatchSize = Annotated[int, _training(help="Pictures in a step.")]
 _LearningRate = Annotated[float, _training(help="At its peak.")]
-_DropDepth = Annotated[float, _training(help="The share of pictures shown without depth.")]
 _Device = Annotated[Device, _training(help="Where to train.")]
 
 
 def fit(
     context: Context,
-    dataset: Annotated[str, Argument(help=_DATASET)],
+    dataset: Annotated[list[str], Argument(help=f"{_DATASET} Several are joined by their classes' names.")],
     output: Annotated[Path, _files("--output", "-o", help="The .safetensors checkpoint to write.")],
     resume: Annotated[bool, _files("--resume", help="Go on with an interrupted run.")] = False,
     depth_units_per_meter: _Units = None,
@@ -59,18 +58,28 @@ def fit(
     depth_colors: Annotated[
         bool | None, _model("--depth-colors", help="Read depth as three colorized channels.")
     ] = None,
+    threshold: Annotated[
+        float | None, _model(help="The threshold to store in the model. [default: the best on val]")
+    ] = None,
     minutes: Annotated[
         float | None, _training(help=f"Time budget. [default: {DEFAULT_MINUTES:g} without --steps]")
     ] = None,
     steps: Annotated[int | None, _training(help="Step budget; repeatable bit for bit on a CPU.")] = None,
     batch_size: _BatchSize = DEFAULTS.batch_size,
     learning_rate: _LearningRate = DEFAULTS.learning_rate,
-    drop_depth: _DropDepth = DEFAULTS.drop_depth,
+    drop_depth: Annotated[
+        float, _training(help="The share of pictures shown without depth.")
+    ] = DEFAULTS.drop_depth,
+    mirror: Annotated[
+        bool | None,
+        _training(help="Show mirrored pictures. [default: unless a class is named left or right]"),
+    ] = None,
     freeze: Annotated[
         bool, _training(help="Keep compact's first two color stages as they start, which is faster.")
     ] = True,
     seed: Annotated[int, _training(help="Of the first weights and the augmentation.")] = 0,
     device: _Device = "auto",
+    mixed_precision: Annotated[bool, _training(help="Use bfloat16 on a GPU that has it.")] = True,
     gray: Annotated[bool | None, _papers("--gray", help="yolov2 reads color as one gray channel.")] = None,
     darknet: Annotated[
         str | None, _papers(metavar="FILE", help="Darknet-19's weights, for yolov2's transfer recipe.")
@@ -113,11 +122,13 @@ def sweep(
     ] = 0,
     batch_size: _BatchSize = DEFAULTS.batch_size,
     learning_rate: _LearningRate = DEFAULTS.learning_rate,
-    drop_depth: _DropDepth = DEFAULTS.drop_depth,
+    drop_depth: Annotated[
+        float | None, _training(help="The share of the fused runs' pictures without depth. [default: 0]")
+    ] = None,
     device: _Device = "auto",
 ) -> None:
     """Compare fusion levels and both baselines on `val`."""
-    lists = {
+    lists: dict[str, Any] = {
         "levels": None if levels is None else _parse_levels(levels),
         "variants": [variant.strip() for variant in variants.split(",")],
     }
@@ -146,6 +157,10 @@ def gates(
     with ProgressLine() as line:
         result = fit_gates(**_arguments(context), on_progress=line)
     print(f"{result.path}: {rule} for {', '.join(result.labels)}, fitted on {split}")
+    if result.trusted:
+        print(
+            f"Mixing showed no sure gain there, so {result.trusted} decides alone while its data is intact."
+        )
 
 
 def _arguments(context: Context) -> dict[str, Any]:

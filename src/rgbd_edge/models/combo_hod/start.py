@@ -58,13 +58,13 @@ def start(asked: Start, adapt_from: Dataset | None = None, adaptation: Adaptatio
                 classifiers.append(None)
                 continue
             _require_objects(views, f"The {sensor} of the train split", label)
-            samples = mine(views, rng)
+            samples = mine(views, rng, asked.mirror)
             if sensor == "color" or source is None or adapt_from is None:
                 classifier = plain(views, samples)
             else:
                 color_views = views_of(network, source, adapt_from.labels.index(label))
                 _require_objects(color_views, "The color of `adapt_from`", label)
-                color = mine(color_views, rng)
+                color = mine(color_views, rng, asked.mirror)
                 if adaptation == "pooled":
                     classifier = plain(views, pool(samples, color))
                 else:

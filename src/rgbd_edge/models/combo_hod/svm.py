@@ -80,12 +80,12 @@ class Samples:
         return np.append(svm.coef_, svm.intercept_)
 
 
-def mine(views: Sequence[View], rng: np.random.Generator) -> Samples:
+def mine(views: Sequence[View], rng: np.random.Generator, mirror: bool = True) -> Samples:
     """All objects and their mirror images, random background, and the background that SVMs got wrong."""
     count = max(_NEGATIVES_PER_FRAME, _NEGATIVES_PER_ROUND // len(views))
     taken = [rng.choice(view.negatives, min(count, len(view.negatives)), replace=False) for view in views]
     objects = [view.descriptors(view.positives) for view in views]
-    samples = _samples([torch.cat([each, mirrored(each)]) for each in objects], True)
+    samples = _samples([torch.cat([each, mirrored(each)]) if mirror else each for each in objects], True)
     samples += _samples([view.descriptors(rows) for view, rows in zip(views, taken, strict=True)], False)
     for _ in range(_MINING_ROUNDS):
         svm, hard = samples.fit(), []

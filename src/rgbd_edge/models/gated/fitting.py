@@ -18,8 +18,18 @@ from rgbd_edge.core.model_files import is_checkpoint
 from rgbd_edge.core.onnx_file import read_onnx, spec_of
 from rgbd_edge.core.resize import Placement, at_input_scale, frame_inputs, place
 from rgbd_edge.datasets.dataset import SENSORS, Dataset, spread
-from rgbd_edge.models.gated import Rule
-from rgbd_edge.models.gated.gates import FUSED, KNOTS, Candidates, Gates, log_scale, logit, sample
+from rgbd_edge.models.gated import LEARNED_RULES, Rule
+from rgbd_edge.models.gated.gates import (
+    FUSED,
+    KNOTS,
+    Candidates,
+    Gates,
+    Trust,
+    log_scale,
+    logit,
+    sample,
+    usable_shares,
+)
 from rgbd_edge.models.gated.network import Evidence, ExpertSpec, Gated, GatedOptions, OnnxNetwork
 from rgbd_edge.models.network import Network
 
@@ -28,6 +38,7 @@ _logger = logging.getLogger(__name__)
 LEAST_OBJECTS = 10
 LEAST_DETECTIONS = 20  # right ones, and wrong ones, of each expert
 _HIT_IOU = 0.5
+_LEAST_SHARE = 0.01
 _LEAST_TOLERANCE = 0.15  # an object has some depth of its own
 _LEAST_GATE = 0.01  # a distrusted expert's boxes keep their order
 LEAST_BINS = 8  # the kernel has five parameters
@@ -88,7 +99,8 @@ def join_experts(color: Network, depth: Network, dataset: Dataset, rule: Rule, c
     color_spec, depth_spec = (
         ExpertSpec(one.spec, len(one.file) if isinstance(one, OnnxNetwork) else 0) for one in (color, depth)
     )
-    options = GatedOptions(color_spec, depth_spec, dataset[0].frame.size_px, rule, candidates)
+    trust = Trust((1.0, 1.0)) if rule in LEARNED_RULES else None
+    options = GatedOptions(color_spec, depth_spec, dataset[0].frame.size_px, rule, candidates, trust)
     network = Gated(options.spec(labels), lambda spec: color if spec.uses_color else depth).eval()
     network.color.network, network.depth.network = color, depth
     return network
@@ -119,13 +131,22 @@ def observe(
             yield Observation(evidence_of(network, frame)[0], truth, clean=not copy)
 
 
+def usual_shares(frames: Sequence[Observation]) -> tuple[float, float]:
+    """Of usable color and of valid depth, among the frames that have any."""
+    shares = torch.stack([usable_shares(one.evidence[0]) for one in frames])
+    color, depth = (
+        shares.where(shares > _LEAST_SHARE, torch.nan).nanmedian(dim=0).values.nan_to_num(1).tolist()
+    )
+    return color, depth
+
+
 @torch.no_grad()
 def fit_parameters(network: Gated, observations: Sequence[Observation]) -> None:
     gates = network.gates
     _fit_ranges(gates, [one for one in observations if one.clean])
     tables, found, errors = [], [], []
     for index, sensor in enumerate(SENSORS):
-        judged = _joined(_judge(network, one, one.evidence[1:][index]) for one in observations)
+        judged = _joined(_judge(network, one, gates.best(one.evidence[1:][index])) for one in observations)
         gates.platt[index] = _platt(sensor, judged)
         chances, object_chances = (
             gates.calibrated(torch.from_numpy(scores), index).numpy()
@@ -146,7 +167,9 @@ def fit_parameters(network: Gated, observations: Sequence[Observation]) -> None:
     gates.depth_importance.fill_(float(only_depth.sum() / (only_color + only_depth).sum()))
     gates.tightness.copy_(torch.tensor([min(errors) / error for error in errors]))
     # Gates only ever lower a score, so a sensor's loss would drop right boxes under a user's threshold.
-    fused = ((one, Candidates(*(rows[0] for rows in gates(*one.evidence)[:3]))) for one in observations)
+    fused = (
+        (one, Candidates(*(rows[0] for rows in gates.mixture(*one.evidence)[:3]))) for one in observations
+    )
     gates.platt[FUSED] = _platt("fused", _joined(_judge(network, *pair) for pair in fused))
 
 

@@ -3,13 +3,13 @@
 Every step is continuous in the candidates and has fixed shapes, so all back ends give the same detections.
 """
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rgbd_edge.models.gated import Rule
+from rgbd_edge.models.gated import DEFAULT_CANDIDATES, LEARNED_RULES, Rule
 
 _MAP_WIDTH_PX = 80  # cues are shares of a box, so a coarse map will do
 _GRID = 5  # samples along each side of a box
@@ -18,6 +18,7 @@ _SATURATED = (250.0, 235.0)
 KNOTS = 5  # of each gate's table along each cue
 FUSED = 2  # the last row of `Gates.platt`
 _SAME_OBJECT_IOU = (0.35, 0.6)  # from not at all to wholly
+_INTACT, _FAILED = (0.75, 0.9), (0.15, 0.05)  # of a sensor's usual share, from not at all to wholly
 _TINY = 1e-6
 _FAINT = 2e-3  # weaker candidates keep their boxes, which rounding would otherwise move
 
@@ -89,6 +90,18 @@ class Candidates(NamedTuple):
     class_ids: Tensor
 
 
+class Trust(NamedTuple):
+    """When one expert alone gives the detections, by how much of a frame its sensor covers.
+
+    Attributes:
+        usual_shares: The shares of an undamaged frame that have usable color and valid depth.
+        sensor: Its expert is alone while its data is intact. None where the mixture is better then.
+    """
+
+    usual_shares: tuple[float, float]
+    sensor: Literal["color", "depth"] | None = None
+
+
 class Gates(nn.Module):
     """Pairs are in the order color, depth.
 
@@ -104,9 +117,17 @@ class Gates(nn.Module):
     depth_importance: Tensor
     tightness: Tensor
 
-    def __init__(self, class_count: int, size_px: tuple[int, int], rule: Rule) -> None:
+    def __init__(
+        self,
+        class_count: int,
+        size_px: tuple[int, int],
+        rule: Rule,
+        trust: Trust | None = None,
+        candidates: int = DEFAULT_CANDIDATES,
+    ) -> None:
         super().__init__()
-        self.size_px, self.rule = size_px, rule
+        self.size_px, self.rule, self.trust = size_px, rule, trust
+        self.candidates = candidates
         self.cues = Cues(class_count)
         self.register_buffer("platt", torch.tensor([[1.0, 0.0]] * 3))
         self.register_buffer("tables", torch.tensor([1.0, 1.0, 0.5]).repeat(KNOTS, KNOTS, KNOTS, 1))
@@ -115,6 +136,34 @@ class Gates(nn.Module):
 
     def forward(self, maps: Tensor, color: Candidates, depth: Candidates) -> tuple[Tensor, ...]:
         """The contract's outputs, with a row for each candidate of either expert."""
+        outputs = self.mixture(maps, color, depth)
+        if not self.trust or self.rule not in LEARNED_RULES:
+            return outputs
+        alone = _alone(maps, self.trust)
+        mixed = 1 - alone.sum(dim=0, keepdim=True)
+        # An expert that decides alone keeps all its candidates. Those that were not mixed come last.
+        cut = self.candidates
+        color_alone, depth_alone = (
+            one._replace(scores=alone[n : n + 1] * self.calibrated(one.scores, n) * _fade(one.scores))
+            for n, one in enumerate((color, depth))
+        )
+        own_boxes, own_scores, class_ids = (
+            torch.cat([first[:cut], second[:cut], first[cut:], second[cut:]])
+            for first, second in zip(color_alone, depth_alone, strict=True)
+        )
+        boxes, scores, _, shares = (one[0] for one in outputs)
+        count, rest = len(scores), len(own_scores) - len(scores)
+        boxes = own_boxes + F.pad(mixed * (boxes - own_boxes[:count]), (0, 0, 0, rest))
+        scores = own_scores + F.pad(mixed * scores, (0, rest))
+        shares = alone + mixed * F.pad(shares, (0, 0, 0, rest), value=0.5)
+        return boxes[None], scores[None], class_ids.int()[None], shares[None]
+
+    def best(self, expert: Candidates) -> Candidates:
+        """Those that are mixed. Matching takes the square of their number."""
+        return Candidates(*(values[: self.candidates] for values in expert))
+
+    def mixture(self, maps: Tensor, color: Candidates, depth: Candidates) -> tuple[Tensor, ...]:
+        color, depth = self.best(color), self.best(depth)
         own = [self.calibrated(color.scores, 0), self.calibrated(depth.scores, 1)]
         own = [own[0] * _fade(color.scores), own[1] * _fade(depth.scores)]
         same = _same_object(color, depth)
@@ -131,8 +180,8 @@ class Gates(nn.Module):
         pulls = parts * self.tightness
         count = len(color.scores)
         pull = torch.cat([pulls[:count, 1:], pulls[count:, :1]]) / (pulls.sum(1, keepdim=True) + _FAINT)
-        boxes = boxes + pull * (torch.cat([depth_boxes, color_boxes]) - boxes)
         shares = parts / parts.sum(1, keepdim=True).clamp(min=_TINY**2)
+        boxes = boxes + pull * (torch.cat([depth_boxes, color_boxes]) - boxes)
         return boxes[None], fused[None], class_ids.int()[None], shares[None]
 
     def calibrated(self, scores: Tensor, row: int) -> Tensor:
@@ -165,6 +214,21 @@ class Gates(nn.Module):
 def logit(scores: Tensor) -> Tensor:
     scores = scores.clamp(_TINY, 1 - 1e-4)
     return (scores / (1 - scores)).log()
+
+
+def usable_shares(maps: Tensor) -> Tensor:
+    """(2,): how much of the frame has usable color, and how much has valid depth."""
+    return maps[0, :2].flatten(1).mean(dim=1)
+
+
+def _alone(maps: Tensor, trust: Trust) -> Tensor:
+    """(2,): how far each expert decides alone, as the trusted or the only one left. At most 1 in all."""
+    present = usable_shares(maps) / maps.new_tensor(trust.usual_shares)
+    trusted = maps.new_tensor([float(trust.sensor == sensor) for sensor in ("color", "depth")])
+    failed = ramp(present, *_FAILED)
+    return torch.maximum(
+        trusted * ramp(present, *_INTACT), (1 - failed) * torch.cat([failed[1:], failed[:1]])
+    )
 
 
 def _fade(scores: Tensor) -> Tensor:

@@ -15,9 +15,9 @@ from rgbd_edge.core.backend import OUTPUT_NAMES
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.onnx_session import open_session
 from rgbd_edge.core.resize import Placement, place
-from rgbd_edge.core.spec import ModelSpec
+from rgbd_edge.core.spec import MAX_CANDIDATES, ModelSpec
 from rgbd_edge.models.gated import DEFAULT_CANDIDATES, MAX_GATED_CANDIDATES, Rule
-from rgbd_edge.models.gated.gates import Candidates, Gates, cue_maps
+from rgbd_edge.models.gated.gates import Candidates, Gates, Trust, cue_maps
 from rgbd_edge.models.network import Network
 
 Evidence = tuple[Tensor, Candidates, Candidates]  # all that `Gates` reads of a frame
@@ -122,6 +122,12 @@ class GatedOptions(msgspec.Struct, frozen=True):
     frame_px: tuple[int, int]
     rule: Rule = "both-gates"
     candidates: Annotated[int, msgspec.Meta(gt=1, le=MAX_GATED_CANDIDATES)] = DEFAULT_CANDIDATES
+    trust: Trust | None = None
+
+    @property
+    def kept(self) -> int:
+        """How many of each expert's candidates reach the output."""
+        return MAX_CANDIDATES if self.trust else self.candidates
 
     def spec(self, labels: tuple[str, ...]) -> ModelSpec:
         color, depth = self.color.spec, self.depth.spec
@@ -131,7 +137,7 @@ class GatedOptions(msgspec.Struct, frozen=True):
             labels=labels,
             pad_value=color.pad_value,
             depth_encoding=depth.depth_encoding,
-            max_candidates=sum(min(self.candidates, one.max_candidates) for one in (color, depth)),
+            max_candidates=sum(min(self.kept, one.max_candidates) for one in (color, depth)),
             nms_iou=min(color.nms_iou or 0.6, depth.nms_iou or 0.6),  # both experts propose each object
         ).replace(**shared_input(color, depth, self.frame_px))
 
@@ -151,8 +157,12 @@ class Gated(Network):
             OnnxNetwork(one.spec, one.onnx_bytes) if one.onnx_bytes else build(one.spec)
             for one in (options.color, options.depth)
         ]
-        self.color, self.depth = (Expert(one, spec, options.frame_px, options.candidates) for one in networks)
-        self.gates = Gates(len(spec.labels), spec.size_px, options.rule)
+        self.color, self.depth = (Expert(one, spec, options.frame_px, options.kept) for one in networks)
+        self.gates = Gates(len(spec.labels), spec.size_px, options.rule, options.trust, options.candidates)
+
+    def set_trust(self, trust: Trust) -> None:
+        self.gates.trust = trust
+        self.spec = self.spec.replace(options=self.spec.options | {"trust": msgspec.to_builtins(trust)})
 
     def evidence(self, color: Tensor, depth: Tensor) -> Evidence:
         color = color.float()

@@ -27,7 +27,9 @@ def loss(network: YoloV2, features: list[Tensor], batch: Batch) -> Loss:
         rivals = (slots[:, :, None] == slots[:, None]) & batch.counted[:, None]
         image, item = (batch.counted & ~rivals.triu(1).any(dim=2)).nonzero(as_tuple=True)
         slot, wanted = slots[image, item], torch.zeros_like(outputs[..., OBJECTNESS])
-        weights = (~excused.any(dim=1)).float()
+        # Objectness serves all classes, so a box is background only as far as its class was labelled.
+        unknown = (outputs[..., OBJECTNESS + 1 :].softmax(dim=2) * ~batch.labelled[:, None]).sum(dim=2)
+        weights = ~excused.any(dim=1) * (1 - unknown)
         weights[image, slot], wanted[image, slot] = _OBJECT_WEIGHT, overlaps[image, item, slot]
         area_px = (batch.boxes[image, item, 2:] - batch.boxes[image, item, :2]).prod(dim=1, keepdim=True)
         box_weights = 2 - area_px / (rows * columns * STRIDE_PX**2)  # small boxes count more

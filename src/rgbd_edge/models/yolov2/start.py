@@ -17,7 +17,7 @@ from rgbd_edge.core.spec import Inputs, ModelSpec
 from rgbd_edge.datasets.dataset import Dataset, spread
 from rgbd_edge.models.architecture import Stage, Start, transfer_weights
 from rgbd_edge.models.network import Network
-from rgbd_edge.models.yolov2.network import STRIDE_PX, Options, Stream, YoloV2
+from rgbd_edge.models.yolov2.network import LAST, STRIDE_PX, Options, Stream, YoloV2
 
 # What a depth stream's weights depend on: the options that a user sets, and those fitted to the data.
 _CHOSEN, _FITTED = ("width", "depth_colors"), ("anchors", "depth_range_m")
@@ -45,8 +45,8 @@ def start(asked: Start, darknet: str | None = None, depth_from: str | None = Non
         path = Path(depth_from).expanduser()
         depth_only, spec = _with_depth_only(asked.load(path), path, spec)
     network = YoloV2(fit_to_data(spec, asked.training))
-    if asked.source:
-        transfer_weights(asked.source, network)
+    if isinstance(asked.source, YoloV2):
+        _transfer(asked.source, network)
     if darknet:
         _load_darknet(network, Path(darknet).expanduser())
     if depth_only:
@@ -59,6 +59,30 @@ def first_stage(inputs: Inputs | None, options: Mapping[str, Any]) -> Stage | No
     has_depth_stream = inputs in (None, "both") and options.get("fuse_at") != 0
     needed = has_depth_stream and "darknet" in options and "depth_from" not in options
     return Stage("depth", "depth_from") if needed else None
+
+
+def _transfer(source: YoloV2, network: YoloV2) -> None:
+    if source.options.width != network.options.width:
+        raise InputError(f"`init` has width {source.options.width:g}, and fits no other. Leave out `width`.")
+    if network.spec.inputs != "both" or network.fuse_at != LAST:
+        transfer_weights(source, network)
+        return
+    # This fuse layer mixes logits, so both its rows and its columns follow the classes.
+    mix, fresh = network.fuse.mix.weight.detach(), network.fuse.mix.weight.detach().clone()
+    transfer_weights(source, network)
+    mix.copy_(fresh)
+    anchors, shared = len(source.options.anchors), network.rows_before_classes
+    if source.spec.inputs == "both" and source.fuse_at == LAST and anchors == len(network.options.anchors):
+        old_labels, labels = source.spec.labels, network.spec.labels
+        kept = [label for label in labels if label in old_labels]
+        old, new = (
+            torch.tensor([*range(shared), *(shared + names.index(label) for label in kept)])
+            + torch.arange(2 * anchors)[:, None] * (shared + len(names))
+            for names in (old_labels, labels)
+        )
+        old_rows, new_rows = old[:anchors].reshape(-1, 1), new[:anchors].reshape(-1, 1)
+        mix[new_rows] = 0
+        mix[new_rows, new.flatten()] = source.fuse.mix.weight.detach()[old_rows, old.flatten()]
 
 
 def _load_darknet(network: YoloV2, path: Path) -> None:

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, get_args
 
 from rgbd_edge.core.errors import InputError, require_choice, require_number
-from rgbd_edge.core.files import StrPath
+from rgbd_edge.core.files import StrPath, check_outputs
 from rgbd_edge.core.progress import OnProgress
 from rgbd_edge.core.system import require_torch
-from rgbd_edge.datasets.dataset import Dataset
+from rgbd_edge.datasets.dataset import Dataset, paths_of
 from rgbd_edge.train.data import open_split, open_validation
 from rgbd_edge.train.ranks import Device, Ranks
 from rgbd_edge.train.recipe import Recipe
@@ -56,12 +56,16 @@ def sweep(
         depth_units_per_meter: The stored value of one meter, where the dataset does not state it.
         on_progress: Called after each step of each run.
         **settings: `size_px`, `width`, `init`, `batch_size`, `learning_rate` and `drop_depth`, as in `fit`.
+            `drop_depth` is 0 here, since it would be a handicap for the fused runs alone.
 
     Returns:
         The report. Under torchrun, ranks other than the first get None.
     """
     for name in settings:
         require_choice("settings", name, _SETTINGS)
+    folder, ranks = SweepFolder(Path(output).expanduser()), Ranks.launched()
+    folder.require_own()
+    settings = folder.equal_treatment() | {name: one for name, one in settings.items() if one is not None}
     width = settings.pop("width", None)
     recipe = Recipe.checked({"width": width}, architecture=model, steps=steps, **settings)
     variants = [variants] if isinstance(variants, str) else list(variants) or [PLAIN]
@@ -73,18 +77,23 @@ def sweep(
     require_number("stream_steps", stream_steps, 0, whole=True)
     require_choice("device", device, get_args(Device))
     require_torch("A sweep")
+    from rgbd_edge.train.start import init_path
     from rgbd_edge.train.sweep.runner import build_report, run_sweep
 
     training = open_split(dataset, "train", depth_units_per_meter)
-    if (validation := open_validation(dataset, validation, depth_units_per_meter)) is None:
+    if not (splits := open_validation([dataset], validation, depth_units_per_meter)):
         raise InputError("A sweep scores its runs on a val split, and there is none. Set some frames apart.")
-    folder, ranks = SweepFolder(Path(output).expanduser()), Ranks.launched()
+    (validation,) = splits
+    check_outputs(
+        {"output": folder.path},
+        {"dataset": paths_of(training) + paths_of(validation), "init": init_path(recipe)},
+    )
     try:
         if not report:
             plan = list(map(int, levels)), variants, int(seeds), int(stream_steps)
             run_sweep(training, validation, folder, recipe, *plan, device, ranks, on_progress)
-    except KeyboardInterrupt:
-        _logger.warning("Interrupted. Repeat this to go on, or add `report`.")
+    except (KeyboardInterrupt, OSError):
+        _logger.warning("The sweep is unfinished. Repeat this to go on, or add `report`.")
         raise
     if not ranks.leads:
         return None

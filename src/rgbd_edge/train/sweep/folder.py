@@ -50,7 +50,7 @@ class Run(msgspec.Struct, frozen=True):
     ap: float
     ap50: float
     frames: int
-    training_s: float
+    training_s: float | None  # None if the sweep was interrupted between the run and its record
 
 
 class Conditions(msgspec.Struct, frozen=True):
@@ -73,11 +73,29 @@ class SweepFolder:
         self.path, self.report_path, self.plot_path = path, path / "sweep.json", path / "sweep.png"
         self._conditions_path, self._runs_path = path / "conditions.json", path / "runs"
 
+    def equal_treatment(self) -> dict[str, Any]:
+        """The settings under which no run has a handicap. A sweep under way keeps its own."""
+        equal = {"drop_depth": 0.0, "drop_color": 0.0, "freeze": False}
+        begun = self._conditions_path.exists() and self._has_runs()
+        return {name: getattr(self.conditions().recipe, name) for name in equal} if begun else equal
+
+    def require_own(self) -> None:
+        """Refuse a place whose files of these names are not a sweep's."""
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file. Give `output` a folder.")
+        if self._conditions_path.exists():
+            self.conditions()
+        elif self.report_path.exists() or self.plot_path.exists() or self._has_runs():
+            raise InputError(
+                f"{self.path} holds results but no {self._conditions_path.name}, and a sweep would replace "
+                "them. Give `output` another folder."
+            )
+
     def begin(self, conditions: Conditions) -> None:
         self._runs_path.mkdir(parents=True, exist_ok=True)
         with FileLock(self._runs_path / ".conditions.lock"):
             # A sweep that failed before its first run began binds the folder to nothing.
-            if not self._conditions_path.exists() or not any(self._runs_path.glob("[!.]*")):
+            if not self._conditions_path.exists() or not self._has_runs():
                 write_json(self._conditions_path, conditions)
             before = self.conditions()
         if changed := differences(before.by_name(), conditions.by_name()):
@@ -111,6 +129,9 @@ class SweepFolder:
         if not runs:
             raise InputError(f"{self.path} holds no finished run. Run the sweep without `report` first.")
         return sorted(runs, key=lambda run: run.seed)
+
+    def _has_runs(self) -> bool:
+        return any(self._runs_path.glob("[!.]*"))
 
     def _record(self, candidate: Candidate, seed: int) -> Path:
         return self.checkpoint(candidate, seed).with_suffix(".json")

@@ -7,15 +7,17 @@ import timeit
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import msgspec
 import torch
 from filelock import Timeout
 
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.core.progress import OnProgress
+from rgbd_edge.core.progress import OnProgress, Progress
 from rgbd_edge.core.resize import frame_inputs
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.datasets.dataset import Dataset, spread
@@ -23,9 +25,10 @@ from rgbd_edge.models.architecture import Architecture
 from rgbd_edge.models.checkpoint import load_checkpoint
 from rgbd_edge.train.data import require_usable
 from rgbd_edge.train.frame_cache import MEMORY_SHARE, FrameCache
+from rgbd_edge.train.outputs import resume_path
 from rgbd_edge.train.ranks import Ranks, pick_device
-from rgbd_edge.train.recipe import Recipe, resume_path
-from rgbd_edge.train.run import train, validate
+from rgbd_edge.train.recipe import Recipe
+from rgbd_edge.train.run import train
 from rgbd_edge.train.start import checking_options, requested
 from rgbd_edge.train.sweep.folder import (
     COLOR_ONLY,
@@ -37,6 +40,7 @@ from rgbd_edge.train.sweep.folder import (
     SweepFolder,
 )
 from rgbd_edge.train.sweep.report import METRICS, Row, Score, SweepReport, fused_by_variant, judge, parabola
+from rgbd_edge.train.validation import validate
 
 _logger = logging.getLogger(__name__)
 
@@ -77,7 +81,11 @@ def run_sweep(
     validation = FrameCache(validation, None, _VAL_MEMORY_SHARE / ranks.count_here)
     frames.fill()
 
-    run = partial(train, frames, device=device, on_progress=on_progress)
+    def show(progress: Progress) -> None:
+        if on_progress:  # each run's result is logged below
+            on_progress(replace(progress, milestone=False))
+
+    run = partial(train, frames, device=device, validations=1, on_progress=show)
     if stream_steps:
         # Neighboring ranks begin with different sensors, and then wait for each other.
         for baseline in (COLOR_ONLY, DEPTH_ONLY)[:: -1 if ranks.rank % 2 else 1]:
@@ -90,10 +98,13 @@ def run_sweep(
     def finish_run(candidate: Candidate, seed: int, title: str) -> None:
         path, chosen = folder.checkpoint(candidate, seed), candidate.recipe(recipe, seed)
         chosen = _from_streams(architecture, chosen, folder) if stream_steps else chosen
-        last = run(None, path, chosen, resume=resume_path(path).exists(), task=title)
-        accuracy = validate(load_checkpoint(path).to(where), validation)
-        folder.finish(Run(candidate, seed, accuracy.ap, accuracy.ap50, accuracy.frames, last.elapsed_s))
-        _logger.info("%s: val AP %.3f, AP50 %.3f, %.0f s", title, accuracy.ap, accuracy.ap50, last.elapsed_s)
+        accuracy = training_s = None
+        if not path.exists():
+            last = run(validation, path, chosen, resume=resume_path(path).exists(), task=title)
+            accuracy, training_s = last.accuracy, last.elapsed_s
+        accuracy = accuracy or validate(load_checkpoint(path).to(where), validation)
+        folder.finish(Run(candidate, seed, accuracy.ap, accuracy.ap50, accuracy.frames, training_s))
+        _logger.info("%s: val AP %.3f, AP50 %.3f", title, accuracy.ap, accuracy.ap50)
 
     # In its second pass the leader waits for the others, and takes over any run whose process died.
     for wait in (False, True) if ranks.leads else (False,):
@@ -158,7 +169,11 @@ def build_report(folder: SweepFolder, frame: Frame, device: str = "auto") -> Swe
         variant: {metric: parabola(levels, metric) for metric in METRICS}
         for variant, levels in fused_by_variant(rows).items()
     }
-    return SweepReport(folder.conditions(), finished[0].frames, method, rows, parabolas, judge(rows))
+    conditions, verdict = folder.conditions(), judge(rows)
+    if blanked := conditions.recipe.drop_depth + conditions.recipe.drop_color:
+        handicap = f"Only the fused runs had a sensor blanked, in {blanked:.0%} of their pictures."
+        verdict = msgspec.structs.replace(verdict, text=f"{verdict.text} {handicap}")
+    return SweepReport(conditions, finished[0].frames, method, rows, parabolas, verdict)
 
 
 def _place(candidate: Candidate) -> tuple[int, bool, str]:
