@@ -74,3 +74,11 @@ def test_cvat_shapes(tmp_path):
 def test_a_refusal_says_what_the_file_is(tmp_path, name, text, cause):
     with pytest.raises(InputError, match=cause):
         boxes(tmp_path, name, text)
+
+
+def test_labelme_ignore_region_and_one_file_alone(tmp_path):
+    shapes = [{"label": name, "points": [[1, 2], [9, 8]]} for name in ("cup", "__ignore__")]
+    boxes(tmp_path, "a.json", {"shapes": shapes, "imagePath": "a.png"})
+    assert open_dataset(tmp_path, "train")[0].truth.ignored.tolist() == [False, True]
+    with pytest.raises(InputError, match="Give its folder"):
+        open_dataset(tmp_path / "a.json", "train")

@@ -66,6 +66,7 @@ def test_every_problem_is_collected(root):
         "train: /elsewhere/data/images/train",
         "train: [images/train, list.txt]",
         "train: list.txt\ntest:",
+        "train: [images/train/a1.png, images/train/é2.png]",
     ],
 )
 def test_paths(root, paths):

@@ -94,7 +94,7 @@ def to_meters(stored: np.ndarray, units_per_meter: float | None, path: Path | st
     """Float32, 0 where missing. Floats without a unit are meters. `path` names the values in errors."""
     if stored.dtype.kind == "f":
         if units_per_meter is None and stored.min() >= 0 and stored.max() < _SKY_M:
-            return np.require(stored, np.float32, "COW")
+            return np.require(stored, np.float32, ["C", "O", "W"])
         with np.errstate(over="ignore"):
             depth_m = np.divide(stored, np.float32(units_per_meter or 1), dtype=np.float32)
         depth_m[~((depth_m > 0) & (depth_m < _SKY_M))] = 0

@@ -101,7 +101,7 @@ def size_and_orientation(path: Path) -> tuple[tuple[int, int], int]:
             try:
                 with Image.open(path, formats=_FORMATS) as image:
                     # PNG's own method would decode the pixels, to look for tags behind them.
-                    tag = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+                    tag = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
                     return image.size, tag if tag in range(2, 9) else 1
             except (Image.UnidentifiedImageError, KeyError):
                 pass  # a TIFF of doubles is read below, and anything else is refused there

@@ -42,8 +42,9 @@ def label(
 ) -> None:
     """Pre-label a recording with a model, and split it by time."""
     names = None if classes is None else [name.strip() for name in classes.split(",") if name.strip()]
+    arguments: dict[str, Any] = context.params | {"classes": names}
     with ProgressLine() as line:
-        splits = label_recording(**context.params | {"classes": names}, on_progress=line)
+        splits = label_recording(**arguments, on_progress=line)
     for split in splits.values():
         counts = f"{split.frames} frames, {split.boxes} boxes, {split.ignored} ignore regions"
         print(for_terminal(f"{split.path}: {counts}, model-labelled by {Path(model).name}"))

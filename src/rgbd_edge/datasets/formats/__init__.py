@@ -107,6 +107,12 @@ def _recognize(path: StrPath) -> tuple[Format | None, list[str]]:
             return row, in_order(splits)
     if cause := _other_labels(location):
         raise InputError(f"{cause}. That format is not read: export the labels as COCO, YOLO or Pascal VOC.")
+    if (
+        location.suffix.lower() in (".json", ".xml", ".txt")
+        and location.is_file()
+        and is_dataset(location.parent)
+    ):
+        raise InputError(f"{path} is only one file of a dataset. Give its folder.")
     if location.is_file() and location.suffix.lower() in (".zip", ".tar", ".gz", ".tgz", ".xz", ".7z"):
         raise InputError(f"{path} is an archive. Unpack it, and give the folder.")
     cause = f"{path} is not a dataset" if location.exists() else f"There is no dataset {path}"

@@ -34,6 +34,7 @@ from rgbd_edge.datasets.formats.label_files import (
 from rgbd_edge.datasets.splitting import USUAL_SPLITS, block_of, blocks, named_splits, split_folders
 
 _Size = tuple[int, int]
+_IGNORE = "__ignore__"  # LabelMe's label for a region that counts for no class
 
 
 class _Shape(NamedTuple):
@@ -61,7 +62,7 @@ def read_split(location: Path, split: str, options: SourceOptions) -> Split:
     stated = _drawings(location)
     every = [drawing for drawings in stated.values() for drawing in drawings]
     written = {shape.label for one in every for shape in one.shapes if isinstance(shape.label, str)}
-    labels = tuple(sorted({class_name(name, location) for name in written}))
+    labels = tuple(sorted({class_name(name, location) for name in written if name.strip()} - {_IGNORE}))
     if not labels:
         raise InputError(f"{location} labels no objects. Export the labels again.")
     require_one_spelling(labels, location)
@@ -74,10 +75,12 @@ def read_split(location: Path, split: str, options: SourceOptions) -> Split:
         for number, shape in enumerate(drawing.shapes, 1):
             where = f"{drawing.source.path}: shape {number} of {drawing.image}"
             with reported():
-                if corners := _corners(shape, size_px, where):
-                    yield Box(corners, labels.index(class_name(shape.label or "", where)), False, where)
-                else:
+                if not (corners := _corners(shape, size_px, where)):
                     note("Points and lines, which have no box and were dropped", where)
+                elif (name := class_name(shape.label or "", where)) == _IGNORE:
+                    yield from (Box(corners, class_id, True, where) for class_id in range(len(labels)))
+                else:
+                    yield Box(corners, labels.index(name), False, where)
 
     root = drawings[0].source.root
     found, has_color = ImageFinder(drawings[0].source).locate([one.image for one in drawings])
@@ -212,8 +215,8 @@ def _label_studio(location: Path) -> Iterator[_Drawing]:
 def _task_image(task: _Task) -> str:
     """Of addresses such as /data/upload/1/a.png, /data/local-files/?d=set/a.png and s3://bucket/a.png."""
     addresses = (one for one in (task.data.get("image"), *task.data.values()) if isinstance(one, str))
-    names = (unquote(re.sub(r"^.*\?d=", "", one).partition("?")[0]) for one in addresses)
-    return next((name for name in names if name.lower().endswith(IMAGE_SUFFIXES)), "")
+    names = [unquote(re.sub(r"^.*\?d=", "", one).partition("?")[0]) for one in addresses] or [""]
+    return next((name for name in names if name.lower().endswith(IMAGE_SUFFIXES)), names[0])
 
 
 def _task_shapes(regions: list[_Region]) -> list[_Shape]:

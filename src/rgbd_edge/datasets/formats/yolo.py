@@ -102,7 +102,10 @@ def _images(config: Config, split: str) -> tuple[list[Path], bool]:
         if path is None:
             raise InputError(f"{config.path}: there is no {written} in {config.root}. Correct '{split}'.")
         whole_folders &= path.is_dir()
-        colors += _images_below(path) if path.is_dir() else _listed(path, config.root)
+        if path.is_dir():
+            colors += _images_below(path)
+        else:
+            colors += [path] if path.suffix.lower() in COLOR_SUFFIXES else _listed(path, config.root)
     if not colors:
         raise InputError(
             f"{config.path}: the split {split or 'train'} has no images. Add them, or correct its path."
