@@ -71,7 +71,7 @@ def test_a_spot_follows_opencvs_projection_through_either_lens(lens, bent):
     [
         (Rig(K), VGA, "one camera"),
         (BESIDE, (1280, 720), "aspect ratio"),
-        (Rig(replace(K, size_px=None), K), (1280, 720), "states no size"),
+        (Rig(replace(K, size_px=None), K), (1280, 720), "They fit 640x480"),
         (Rig(K, K, np.diag([-1.0, 1, -1])), VGA, "share no view"),
     ],
 )

@@ -8,6 +8,9 @@ from board_scenes import BASELINE_M, MATRIX, POSES, SIZE_PX, picture
 from rgbd_edge.calibrate.boards import Chessboard
 from rgbd_edge.calibrate.rectification import Rectification
 from rgbd_edge.calibrate.rig_files import read_rig
+from rgbd_edge.capture.calibration import calibrate_camera
+from rgbd_edge.core.errors import InputError
+from rgbd_edge.runtime.edges import draw_depth_edges
 
 BOARD = "--chessboard", "6x5", "--square", "30mm"
 
@@ -64,3 +67,20 @@ def test_real_pairs_calibrate_to_under_a_third_of_a_pixel(command, real_data, tm
         board.find, Rectification(read_rig(tmp_path / "camera.json"), (640, 480)).rectify(*pair)
     )
     assert np.abs(left.points_px - board.numbered_like(right, left).points_px)[:, 1].mean() < 0.3
+
+
+def test_no_output_joins_or_replaces_its_source(tmp_path):
+    pictures, board = tmp_path / "pictures", Chessboard(6, 5, 0.03)
+    pictures.mkdir()
+    for index, pose in enumerate(POSES):
+        cv2.imwrite(str(pictures / f"{index}.png"), picture(pose))
+    (tmp_path / "link").symlink_to(pictures)
+    with pytest.raises(InputError, match="read as part of `source`"):
+        calibrate_camera(pictures, board, tmp_path / "link")
+    with pytest.raises(InputError, match="`source`"):
+        draw_depth_edges(pictures, tmp_path / "link/0.png")
+    assert len(list(pictures.iterdir())) == len(POSES)
+
+    (tmp_path / "camera.json").write_text('{"depth_units_per_meter": 5000}')
+    assert "Views: 8 used" in str(calibrate_camera(str(pictures), board, tmp_path, overwrite=True))
+    assert read_rig(tmp_path / "camera.json").depth_units_per_meter == 5000

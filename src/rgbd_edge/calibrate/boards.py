@@ -1,28 +1,19 @@
 """Calibration boards, and finding their corners in a picture."""
 
-import re
 from dataclasses import dataclass
 from functools import cached_property
 
 import cv2
 import numpy as np
 
+from rgbd_edge.calibrate.fields import parse_length_m
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.spec import parse_size_px
 
 MAX_COUNT = 100
-_METERS_PER_UNIT = {"mm": 0.001, "cm": 0.01, "m": 1.0, "in": 0.0254}
 _SEARCH_SIDE_PX = 1280  # larger pictures are searched at this size, then refined at their own
 _MIN_CORNERS = 8
 _REFINE_STOP = (cv2.TERM_CRITERIA_EPS | cv2.TERM_CRITERIA_COUNT, 50, 0.001)
-
-
-def parse_length_m(text: str) -> float:
-    """Read a length with its unit. A bare number is refused: it would scale every distance unseen."""
-    match = re.fullmatch(r"(\d*[.,]?\d+)\s*(mm|cm|m|in)", text.strip().lower())
-    if not match:
-        raise InputError(f"{text!r} is not a length with a unit. Write it as 25mm, 2.5cm, 0.025m or 1in.")
-    return float(match[1].replace(",", ".")) * _METERS_PER_UNIT[match[2]]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """From a calibration file to plain fields, and from their values to cameras that make sense."""
 
+import math
 import re
 import zipfile
 import zlib
@@ -22,12 +23,16 @@ Fields = Mapping[str, Any]  # a file's top level, with lowercase keys
 
 MAX_JSON_BYTES = 2**28  # room for a camera for each of a million frames
 MAX_TEXT_BYTES = 2**21  # OpenCV's sample also stores every corner of every view
-MAX_BASELINE_M = 2.0
 _MAX_ARRAY_BYTES = 2**12  # larger arrays in an .npz are rectification maps
 _MAX_SIDE = 16  # of any matrix that is read
-_MIN_FOCAL_PX = 20.0
-_PINHOLE = ("pinhole", "plumb_bob", "rational_polynomial", "radtan", "none", "")
-_FISHEYE = ("fisheye", "equidistant", "equi")
+_METERS_PER_UNIT = {"mm": 0.001, "cm": 0.01, "m": 1.0, "in": 0.0254}
+# The names of lens models, by their letters and digits alone.
+_PINHOLE = re.compile(
+    r"|none|pinhole|perspective|plumbbob|rational(polynomial)?|(pinhole)?rad(ial)?tan(gential)?[458]?"
+    r"|(inverse|modified)?brown(conrady)?|(full)?opencv"
+)
+_FISHEYE = re.compile(r"(opencv)?fisheye|(pinhole)?equi(distant)?4?|kannalabrandt[48]?|kb4")
+_NUMBER_ROW = re.compile(r"[-+\d.][-+\d.eE,;\s]*")
 
 
 @contextmanager
@@ -40,18 +45,34 @@ def naming(origin: object) -> Iterator[None]:
 
 
 def read_fields(path: Path) -> Fields:
-    """The top level of a YAML, XML, JSON, text or .npz file."""
+    """The top level of a YAML, XML, JSON, text or NumPy file."""
     suffix = path.suffix.lower()
     try:
         if suffix == ".npz" and path.is_file():
             found = _from_npz(path)
+        elif suffix == ".npy" and path.is_file():
+            matrix = np.load(path, mmap_mode="r")
+            found = {"k": matrix.tolist()} if matrix.size <= _MAX_SIDE else {}
+        elif suffix in (".pkl", ".pickle", ".p", ".mat"):
+            raise InputError(
+                f"{path} is {'a MATLAB file' if suffix == '.mat' else 'a pickle, which can run code'}, and "
+                "is not read. Write its values into a camera.json."
+            )
         elif suffix == ".json":
             found = read_json(path, dict, "a camera file", MAX_JSON_BYTES)
         else:
             found = _from_text(read_text(path, MAX_TEXT_BYTES))
     except InputError:
         raise
-    except (yaml.YAMLError, SyntaxError, RecursionError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+    except (
+        yaml.YAMLError,
+        SyntaxError,
+        RecursionError,
+        ValueError,
+        EOFError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
         raise InputError(
             f"{path} cannot be read as a calibration: {brief(error)}. Write it again."
         ) from error
@@ -64,9 +85,35 @@ def _from_text(text: str) -> Any:
         return {node.tag: (node.findtext("data") or node.text or "").strip().strip('"') for node in root}
     if re.search(r"(?mi)^P(_rect_0)?2:? +[-\d]", text):  # KITTI leaves the colon off some keys
         return {row[0]: row[1:] for line in text.splitlines() if (row := line.replace(":", " ").split())}
+    if 'Intrinsic of "' in text:  # from rs-enumerate-devices
+        return {"realsense_listing": text}
+    if re.search(r"(?m)\A\s*[-+]?\d[-+\d.eE]*[ ,\t]|^(\[[\w /]+\]\s*$|\w+ *=|Fx,|# Camera list)", text):
+        return _from_lines(text)
     # OpenCV's "%YAML:1.0" is not YAML. The base loader passes over its tags, and builds only text and lists.
     documents = yaml.load_all(re.sub(r"(?m)^%YAML.*", "", text), yaml.BaseLoader)
     return next(filter(None, documents), None)
+
+
+def _from_lines(text: str) -> dict[str, Any]:
+    """Lines of key=value or key,value, and titles over rows of numbers. Each [section] is a mapping."""
+    found: dict[str, Any] = {}
+    section, title = found, "k"
+    for line in map(str.strip, text.lower().splitlines()):
+        if line.startswith("# camera list"):
+            return {"colmap": text}
+        if line.startswith("["):
+            section, title = {}, "k"
+            found[line.strip("[]")] = section
+        elif _NUMBER_ROW.fullmatch(line):
+            section[title] = [*section.get(title, ()), *re.split(r"[,;\s]+", line.rstrip(",;"))][
+                : _MAX_SIDE + 1
+            ]
+        elif pair := re.fullmatch(r"(\w[\w .]*?) *[=,] *(.*)", line):
+            # ZED's tools write decimal commas in some languages.
+            section[pair[1]] = re.sub(r"^(-?\d+),(\d+)$", r"\1.\2", re.sub(r"[\[\];]", " ", pair[2]))
+        elif line and not line.startswith(("#", ";")):
+            section[title := line.replace(" ", "_")] = []
+    return found
 
 
 def _from_npz(path: Path) -> dict[str, Any]:
@@ -78,6 +125,14 @@ def _from_npz(path: Path) -> dict[str, Any]:
                 with archive.open(member) as stream, suppress(ValueError, MemoryError):
                     found[member.filename[:-4]] = np.lib.format.read_array(stream).tolist()
     return found
+
+
+def parse_length_m(text: str) -> float:
+    """Read a length with its unit. A bare number is refused: it would scale every distance unseen."""
+    match = re.fullmatch(r"(\d*[.,]?\d+)\s*(mm|cm|m|in)", text.strip().lower())
+    if not match:
+        raise InputError(f"{text!r} is not a length with a unit. Write it as 25mm, 2.5cm, 0.025m or 1in.")
+    return float(match[1].replace(",", ".")) * _METERS_PER_UNIT[match[2]]
 
 
 def first_of(fields: Fields, *keys: str) -> Any:
@@ -107,41 +162,50 @@ def _is_small(value: Any, levels: int = 3) -> bool:
     return levels > 0 and len(value) <= _MAX_SIDE and all(_is_small(one, levels - 1) for one in value)
 
 
+def plain_name(name: object) -> str:
+    """Tools spell one name as camera_matrix, cameraMatrix and Camera.Matrix."""
+    return re.sub(r"[^a-z0-9]", "", str(name).lower())
+
+
 def stated_size(fields: Fields) -> np.ndarray | None:
-    both = first_of(fields, "resolution", "image_size", "imagesize", "img_size", "size")
-    sides = {side: first_of(fields, f"image_{side}", f"image{side}", side) for side in ("width", "height")}
-    if any(value is not None for value in sides.values()):
-        return np.concatenate([numbers(f"the image {side}", one, 1) for side, one in sides.items()])
+    plain = {plain_name(key): value for key, value in fields.items()}
+    width = first_of(plain, "imagewidth", "width", "resolutionx", "w")
+    height = first_of(plain, "imageheight", "height", "resolutiony", *["h"] * ("w" in plain))
+    if width is not None or height is not None:
+        return np.append(numbers("the image width", width, 1), numbers("the image height", height, 1))
+    both = first_of(plain, "resolution", "imagesize", "imgsize", "size")
     return None if both is None else numbers("the image size", both, 2)
 
 
-def checked_camera(matrix: Any, size_px: Any, distortion: Any, model: Any) -> Intrinsics:
-    name = model.lower() if isinstance(model, str) else "(not a name)"
-    if name not in _PINHOLE + _FISHEYE:
+def is_fisheye(model: Any) -> bool | None:
+    """None for what is not the name of a supported lens model."""
+    name = plain_name(model).removeprefix("rs2").removeprefix("distortion") if isinstance(model, str) else "?"
+    return True if _FISHEYE.fullmatch(name) else False if _PINHOLE.fullmatch(name) else None
+
+
+def checked_camera(matrix: Any, size_px: Any, distortion: Any = (), model: Any = "pinhole") -> Intrinsics:
+    """`matrix` is 3x3, the top left of a 4x4, or fx, fy, cx and cy."""
+    if (fisheye := is_fisheye(model)) is None:
         raise InputError(
-            f"The lens model {name} is not supported. Calibrate as a pinhole "
-            "(plumb_bob, rational_polynomial, radtan) or a fisheye (equidistant)."
+            f"The lens model {model if isinstance(model, str) else '(not a name)'} is not supported. "
+            "Calibrate as a pinhole (plumb_bob, rational_polynomial, radtan) or a fisheye (equidistant)."
         )
-    values = numbers("the camera matrix", matrix, 9).tolist()
-    fx, skew, cx, _, fy, cy = values[:6]
-    if min(fx, fy) <= 0:
-        raise InputError(f"The focal length is {min(fx, fy):g}, so the camera is uncalibrated. Calibrate it.")
-    if not np.allclose([values[3], *values[6:]], [0, 0, 0, 1]) or abs(skew) > fx / 100:
-        raise InputError("The camera matrix must be [fx 0 cx; 0 fy cy; 0 0 1], row by row.")
-    if min(fx, fy) < _MIN_FOCAL_PX:
-        raise InputError(f"The focal length is {fx:g}. Are the units right? Give it in pixels.")
-    size = None
-    if size_px is not None and any(size_px):
-        size = int(size_px[0]), int(size_px[1])
-        if not (0 < cx < size[0] < 2**15 and 0 < cy < size[1] < 2**15):
-            raise InputError(
-                f"The center ({cx:g}, {cy:g}) lies outside the image of {size[0]}x{size[1]}. "
-                "Check the size: width comes first."
-            )
+    values = numbers("the camera matrix", matrix, 4, 16, 9)
+    if len(values) == 4:
+        fx, fy, cx, cy = values.tolist()
+    else:
+        (fx, skew, cx), (zero, fy, cy), last = values.reshape(math.isqrt(len(values)), -1)[:3, :3].tolist()
+        if fx and (not np.allclose([zero, *last], [0, 0, 0, 1]) or abs(skew) > abs(fx) / 100):
+            raise InputError("The camera matrix must be [fx 0 cx; 0 fy cy; 0 0 1], row by row.")
+    if not fx:
+        raise InputError("A focal length of 0 is not a camera: it is uncalibrated. Calibrate it.")
     coefficients = numbers("the distortion", distortion, 0, 4, 5, 8, 12, 14)
-    if name in _FISHEYE and not coefficients[4:].any():  # some drivers pad to five
+    if fisheye and not coefficients[4:].any():  # some drivers pad to five
         coefficients = np.append(coefficients, np.zeros(4))[:4]
-    return Intrinsics(fx, fy, cx, cy, size_px=size).distorted(coefficients, name in _FISHEYE)
+    size = (int(size_px[0]), int(size_px[1])) if size_px is not None and any(size_px) else None
+    if size and not (0 < min(size) <= max(size) < 2**15):
+        raise InputError(f"{size[0]}x{size[1]} is not the size of an image. Correct it.")
+    return Intrinsics(fx, fy, cx, cy, size_px=size).distorted(coefficients, fisheye)
 
 
 def checked_rotation(value: Any) -> np.ndarray:
@@ -153,11 +217,6 @@ def checked_rotation(value: Any) -> np.ndarray:
     return rotation
 
 
-def checked_pair(first: Intrinsics, second: Intrinsics, rotation: Any, translation_m: Any) -> Rig:
-    translation = numbers("the translation", translation_m, 3)
-    if (baseline_m := np.linalg.norm(translation)) > MAX_BASELINE_M:
-        raise InputError(
-            f"The cameras are {baseline_m:.4g} m apart (the limit is {MAX_BASELINE_M:g}). Are the "
-            "units millimeters, centimeters or chessboard squares? Give the translation in meters."
-        )
-    return Rig(first, second, checked_rotation(rotation), translation)
+def checked_pair(first: Intrinsics, second: Intrinsics, rotation: Any, translation: Any) -> Rig:
+    """The translation stays in the file's own unit, which `read_rig` settles."""
+    return Rig(first, second, checked_rotation(rotation), numbers("the translation", translation, 3))

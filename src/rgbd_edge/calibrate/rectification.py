@@ -32,11 +32,10 @@ class Rectification:
         self._maps: list[tuple[np.ndarray, np.ndarray]] = []
         if _is_rectified(left, right, rig.rotation, translation_m):
             return
-        turns, matrix = _common_view(
+        turns, self.intrinsics = _common_view(
             left, right, np.asarray(rig.rotation, np.float64), translation_m, size_px
         )
-        self.intrinsics = Intrinsics(*matrix[[0, 1, 0, 1], [0, 1, 2, 2]].tolist())
-        self.rotation = turns[0]
+        self.rotation, matrix = turns[0], self.intrinsics.matrix
         self._maps = [_map(left, turns[0], matrix, size_px), _map(right, turns[1], matrix, size_px)]
         seen = cv2.remap(np.full(size_px[::-1], 255, np.uint8), *self._maps[0], cv2.INTER_LINEAR) > 0
         self.seen = None if seen.all() else seen
@@ -55,6 +54,15 @@ class Rectification:
             cv2.remap(left, *self._maps[0], cv2.INTER_LINEAR),
             cv2.remap(right, *self._maps[1], cv2.INTER_LINEAR),
         )
+
+
+def rectified_camera(rig: Rig) -> Intrinsics:
+    """The camera of a pair's rectified images, at its calibrated size."""
+    left, right = rig.pair()
+    _check_side_by_side(rig.translation_m)
+    if left.size_px is None or _is_rectified(left, right, rig.rotation, rig.translation_m):
+        return left
+    return _common_view(left, right, rig.rotation, rig.translation_m, left.size_px)[1]
 
 
 def _check_side_by_side(translation_m: np.ndarray) -> None:
@@ -87,15 +95,16 @@ def _common_view(
     rotation: np.ndarray,
     translation_m: np.ndarray,
     size_px: tuple[int, int],
-) -> tuple[list[np.ndarray], np.ndarray]:
-    """Each camera's turn, and the camera matrix that they then share."""
+) -> tuple[list[np.ndarray], Intrinsics]:
+    """Each camera's turn, and the camera that they then share."""
     # A fisheye's rim has no pinhole image, so it keeps its focal length and loses the rim.
     first, second = (one.coefficients if one.model == "pinhole" else np.zeros(4) for one in (left, right))
     cameras = left.matrix, first, right.matrix, second
     *turns, projection = cv2.stereoRectify(
         *cameras, size_px, rotation, translation_m.reshape(3, 1), flags=cv2.CALIB_ZERO_DISPARITY, alpha=0
     )[:3]
-    return turns, projection[:, :3]
+    (fx, _, cx, _), (_, fy, cy, _), _ = projection.tolist()
+    return turns, Intrinsics(fx, fy, cx, cy, size_px=size_px, off_center=True)
 
 
 def _map(

@@ -21,6 +21,8 @@ class Rig:
         second: The depth camera, or the right one. Without it, depth is aligned to color already.
         depth_units_per_meter: The stored value of one meter in depth files.
         frames: By stem, the frames of a folder whose first camera or unit differs from the rest.
+        aligned_to: Set by the file of a stereo device, whose `second` is a right camera. It is the camera
+            that the device's own depth is aligned to.
         path: Where this was read, for messages.
     """
 
@@ -30,6 +32,7 @@ class Rig:
     translation_m: np.ndarray = field(default_factory=lambda: np.zeros(3))
     depth_units_per_meter: float | None = None
     frames: dict[str, "Rig"] = field(default_factory=dict)
+    aligned_to: Intrinsics | None = None
     path: Path | None = None
 
     def pair(self) -> tuple[Intrinsics, Intrinsics]:
@@ -42,16 +45,16 @@ class Rig:
         return self.first, self.second
 
     def updated(self, given: "Rig | None") -> "Rig":
-        """This rig with what `given` states in place of its own, and all else kept."""
+        """This rig with what `given` states in place of its own, and all else kept. For RGB-D sources."""
         if given is None:
             return self
-        frames = {
-            stem: Rig(
-                None if given.first else own.first,
-                depth_units_per_meter=None if given.depth_units_per_meter else own.depth_units_per_meter,
-            )
-            for stem, own in self.frames.items()
-        }
+        if given.aligned_to:
+            given = Rig(given.aligned_to, path=given.path)
+        frames = {}
+        for stem, own in self.frames.items():
+            units = None if given.depth_units_per_meter else own.depth_units_per_meter
+            if units or not given.first:
+                frames[stem] = Rig(None if given.first else own.first, depth_units_per_meter=units)
         frames |= {stem: frames.get(stem, Rig()).updated(own) for stem, own in given.frames.items()}
         return replace(
             given if given.second else self,
@@ -65,14 +68,15 @@ class Rig:
         """The rig that took one frame of a folder."""
         own = self.frames.get(stem)
         if own is None:
-            return self
+            return replace(self, frames={}) if self.frames else self
         units = own.depth_units_per_meter or self.depth_units_per_meter
-        return replace(self, first=own.first or self.first, depth_units_per_meter=units, frames={})
+        first = own.first or (self.first if own.depth_units_per_meter else None)  # an empty entry: no camera
+        return replace(self, first=first, depth_units_per_meter=units, frames={})
 
     def intrinsics_for(self, size_px: tuple[int, int], image: Path) -> Intrinsics | None:
         """The first camera for `image`, which may be a scaled version of the calibrated size."""
         camera = self.for_frame(image.stem).first
         try:
-            return camera.fitted(size_px) if camera and camera.size_px else camera
+            return camera.fitted(size_px) if camera else None
         except InputError as error:
             raise InputError(f"{image} and {self.path}: {error}") from error

@@ -2,14 +2,24 @@
 
 import logging
 import re
+from collections.abc import Callable
 from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
+import numpy as np
 
-from rgbd_edge.calibrate.fields import Fields, checked_camera, checked_pair, naming, read_fields
-from rgbd_edge.calibrate.formats import camera_info_pair, foreign_rig, is_camera_info
+from rgbd_edge.calibrate import devices, formats
+from rgbd_edge.calibrate.fields import (
+    Fields,
+    checked_camera,
+    checked_pair,
+    naming,
+    parse_length_m,
+    read_fields,
+)
 from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.files import StrPath, write_atomic
@@ -18,9 +28,27 @@ from rgbd_edge.core.frame import Intrinsics
 logger = logging.getLogger(__name__)
 
 CAMERA_FILE = "camera.json"
-_OWN_KEYS = {"fx", "depth_units_per_meter", "frames"}
-_SUFFIXES = (".yaml", ".yml", ".xml", ".json", ".npz", ".txt")
+MAX_BASELINE_M = 2.0
+_MAX_UNITLESS_BASELINE = 0.6  # where a format has no unit, more is likelier squares than meters
+_MAX_STATED_BASELINE_M = 20.0
+_OWN_KEYS = {"fx", "depth_units_per_meter", "frames", "second"}
+# Keys of camera.json that would change a result if they were read, so they cannot be passed over.
+_TELLING_KEYS = re.compile(r"scale|unit|factor|skew|baseline|rotation|translation")
+_CONVERTED = {"distortion", "lens_model"}
+_SUFFIXES = (".yaml", ".yml", ".xml", ".json", ".npz", ".txt", ".conf")
 _NAMES_IN_A_FOLDER = re.compile(r"left|intrinsic|camchain|calib(?!_(velo|imu))|camera|stereo", re.IGNORECASE)
+# How each format is told and read, and the meters in a unit of its translation. The first match wins.
+_FORMATS: tuple[tuple[Callable[[Fields], object], Callable[[Fields], Rig], float | None], ...] = (
+    (formats.is_kalibr, formats.kalibr, 1),
+    (lambda fields: {"p2", "p3"} <= fields.keys() or "p_rect_02" in fields, devices.kitti, 1),
+    (lambda fields: {"cam0", "baseline"} <= fields.keys(), devices.middlebury, 0.001),
+    (lambda fields: "cameradata" in fields, devices.depthai, 0.01),
+    (lambda fields: "realsense_listing" in fields, devices.realsense_listing, 1),
+    (devices.zed_modes, devices.zed, 0.001),
+    (formats.is_ost, formats.ost, 1),
+    (formats.is_camera_info, formats.ros, 1),
+    (formats.is_opencv_pair, formats.opencv_pair, None),
+)
 
 
 class _Camera(msgspec.Struct, omit_defaults=True):
@@ -32,6 +60,8 @@ class _Camera(msgspec.Struct, omit_defaults=True):
     cy: float | None = None
     distortion: tuple[float, ...] = ()
     lens_model: str = "pinhole"
+    off_center: bool = False
+    modes: tuple["_Camera", ...] = ()
 
 
 class _Second(_Camera, kw_only=True, forbid_unknown_fields=True):
@@ -45,35 +75,40 @@ class _File(_Camera):
     frames: dict[str, _Camera] = {}
 
 
-def read_rig(path: StrPath, *, partial: bool = False) -> Rig:
+def read_rig(path: StrPath, *, unit: str | None = None, partial: bool = False) -> Rig:
     """Read a calibration in any of the known formats.
 
     Args:
         path: A file, or a folder that holds one calibration. Where a rig is two files, either will do.
+        unit: The unit of the file's translation: "mm", "cm", "m", or a board's square, as in "40mm".
+            OpenCV writes it in whatever the squares were counted in.
         partial: Accept a camera.json that states no camera, but only a unit or single frames.
     """
     path = _calibration_file(path)
-    fields, partner = read_fields(path), _partner(path, "intrinsic", "extrinsic")
-    if is_camera_info(fields) and (side := _partner(path, "left", "right")):
+    fields, unit_m = read_fields(path), None
+    if formats.is_camera_info(fields) and (side := _partner(path, "left", "right")):
         logger.info("Calibration: %s, with %s", path, side.name)
         sides = fields, read_fields(side)
         with naming(f"{path} and {side.name}"):
-            return replace(camera_info_pair(*sides[:: 1 if "left" in path.name.lower() else -1]), path=path)
-    is_json = path.suffix.lower() == ".json"
-    is_own = is_json and bool(_OWN_KEYS & fields.keys())
-    if partner and not is_own:
+            rig = formats.camera_info_pair(*sides[:: 1 if "left" in path.name.lower() else -1])
+            return replace(_in_meters(rig, unit, 1), path=path)
+    if formats.is_opencv_pair(fields) and (partner := _partner(path, "intrinsic", "extrinsic")):
         logger.info("Calibration: %s, with %s", path, partner.name)
         fields = {**read_fields(partner), **fields}
     with naming(path):
-        rig = (None if is_own else foreign_rig(fields)) or (_own_rig(fields) if is_json else None)
-        if rig is None:
-            raise InputError(
-                f"It holds no camera matrix under a known name. Give a {CAMERA_FILE}, or an OpenCV (M1, D1, "
-                "M2, D2, R, T or camera_matrix), ROS camera_info, Kalibr or KITTI calibration."
-            )
+        devices.refuse_unread(fields)
+        own = path.suffix.lower() == ".json" and _OWN_KEYS & fields.keys()
+        known = None if own else next((row for row in _FORMATS if row[0](fields)), None)
+        if known:
+            rig, unit_m = known[1](fields), known[2]
+        else:
+            rig, unit_m = _own_rig(fields) if own else _single_camera(fields), 1
         if rig.first is None and not partial:
             raise InputError("It lacks fx, fy, cx and cy. Add them.")
-    return replace(rig, path=path)
+        for camera in rig.first, rig.second:
+            if camera and camera.size_px:
+                camera.check(camera.size_px)
+        return replace(_in_meters(rig, unit, unit_m), path=path)
 
 
 def write_rig(rig: Rig, path: StrPath) -> None:
@@ -117,13 +152,52 @@ def _partner(path: Path, word: str, other_word: str) -> Path | None:
     return next((other for other in sorted(path.parent.iterdir()) if other.name.lower() == wanted), None)
 
 
+def _in_meters(rig: Rig, stated: str | None, unit_m: float | None) -> Rig:
+    """A unit that the user states wins over the format's own."""
+    limit_m = MAX_BASELINE_M if unit_m else _MAX_UNITLESS_BASELINE
+    if stated is not None:
+        unit_m, limit_m = parse_length_m("1" * stated.strip().isalpha() + stated), _MAX_STATED_BASELINE_M
+    translation_m = rig.translation_m * (unit_m or 1)
+    if (baseline_m := np.linalg.norm(translation_m)) > limit_m or (
+        stated and rig.second and baseline_m < 0.001
+    ):
+        raise InputError(
+            f"The cameras would be {baseline_m:.4g} m apart. Are the units of the translation millimeters, "
+            "or chessboard squares? State them with `calibration_unit`: mm, cm, m, or a square, as in 40mm."
+        )
+    return replace(rig, translation_m=translation_m)
+
+
+def _single_camera(fields: Fields) -> Rig:
+    if camera := formats.one_camera(fields):
+        # Open3D's recordings state their unit. Elsewhere depth_scale has other meanings.
+        units = fields.get("depth_scale") if "intrinsic_matrix" in fields else None
+        return Rig(
+            camera,
+            depth_units_per_meter=round(units) if isinstance(units, float | int) and units > 1 else None,
+        )
+    raise InputError(
+        f"It states nothing that is read: no camera matrix under a known name. Give a {CAMERA_FILE} with fx, "
+        "fy, cx and cy, or a file from OpenCV, ROS, Kalibr, Open3D, DepthAI, ZED, RealSense or KITTI."
+    )
+
+
 def _own_rig(fields: Fields) -> Rig:
+    extra = {key: fields[key] for key in fields.keys() - _File.__struct_fields__}
+    for key, value in extra.items():
+        close = get_close_matches(key, set(_File.__struct_fields__) - {"modes", *fields}, 1, 0.85)
+        # These mean millimeters, the default, in each of depth_scale's three conventions.
+        harmless = key == "depth_scale" and (value in (0.001, 1, 1000) or "depth_units_per_meter" in fields)
+        if not harmless and (close or _TELLING_KEYS.search(key)):
+            meant = close or ["depth_units_per_meter" if "depth" in key or "scale" in key else '"second"']
+            raise InputError(f"Its key {key} is not read. Remove it, or state it as {meant[0]}.")
+    if extra and "fx" in fields:  # the lens and the size may be there under other tools' names
+        camera = formats.one_camera({key: fields[key] for key in fields.keys() - {"second", "frames"}})
+        fields = {**_to_fields(camera), **{key: fields[key] for key in fields.keys() - _CONVERTED}}
     try:
         file = msgspec.convert(fields, _File, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(f"It is not a camera file: {error}. Correct it or write it again.") from error
-    if file == _File():
-        raise InputError("It states nothing. Give fx, fy, cx and cy, or depth_units_per_meter.")
     rig = Rig(_from_fields(file))
     if file.second:
         if not rig.first or not (second := _from_fields(file.second)):
@@ -135,12 +209,18 @@ def _own_rig(fields: Fields) -> Rig:
 
 def _from_fields(camera: _Camera) -> Intrinsics | None:
     size, pinhole = _all_or_none(camera, "width", "height"), _all_or_none(camera, "fx", "fy", "cx", "cy")
-    plain = Intrinsics(*pinhole, size_px=size or None) if pinhole else None  # type: ignore[misc]
-    if not any(camera.distortion) and camera.lens_model == "pinhole":
-        return plain
-    if plain is None:
-        raise InputError("It lacks fx, fy, cx and cy. Give them for each camera.")
-    return checked_camera(plain.matrix, plain.size_px, camera.distortion, camera.lens_model)
+    if not pinhole:
+        if any(camera.distortion):
+            raise InputError("It lacks fx, fy, cx and cy. Give them for each camera.")
+        return None
+    if camera.distortion or camera.lens_model != "pinhole":
+        found = checked_camera(pinhole, size, camera.distortion, camera.lens_model)
+    else:  # far quicker, for a file with a camera for each frame
+        found = Intrinsics(pinhole[0], pinhole[1], pinhole[2], pinhole[3], size_px=size or None)
+    if camera.off_center or camera.modes:
+        modes = tuple(filter(None, map(_from_fields, camera.modes)))
+        return replace(found, off_center=camera.off_center, modes=modes)
+    return found
 
 
 def _to_fields(camera: Intrinsics | None) -> dict[str, Any]:
@@ -148,7 +228,8 @@ def _to_fields(camera: Intrinsics | None) -> dict[str, Any]:
         return {}
     fields: dict[str, Any] = dict(zip(("width", "height"), camera.size_px or (), strict=False))
     fields |= {key: float(getattr(camera, key)) for key in ("fx", "fy", "cx", "cy")}
-    return fields | {"distortion": camera.distortion, "lens_model": camera.model}
+    fields |= {"distortion": camera.distortion, "lens_model": camera.model, "off_center": camera.off_center}
+    return fields | {"modes": tuple(_Camera(**_to_fields(mode)) for mode in camera.modes)}
 
 
 def _all_or_none(camera: _Camera, *keys: str) -> Any:

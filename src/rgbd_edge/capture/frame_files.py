@@ -187,7 +187,7 @@ class FrameReader:
     def __init__(self, frames: Sequence[FrameFiles], options: SourceOptions) -> None:
         path = options.get("calibration")
         self._options, self._units_per_meter = options, options.get("depth_units_per_meter")
-        self._given = [read_rig(path, partial=True)] if path else []
+        self._given = [read_rig(path, unit=options.get("calibration_unit"), partial=True)] if path else []
         self._aligners: dict[tuple[Rig, ...], Aligner] = {}
         self._floats_are_meters: dict[tuple[Path, float], bool] = {}  # by folder and stated unit
         self._color_bits = 8

@@ -6,7 +6,6 @@ import threading
 import time
 from abc import abstractmethod
 from collections.abc import Collection, Iterator
-from pathlib import Path
 from typing import Any
 
 import cv2
@@ -55,9 +54,8 @@ class StreamSource(Source):
     def __init__(self, description: str, options: SourceOptions) -> None:
         super().__init__(description)
         self._options = options
-        self._given_rig = (
-            read_rig(Path(path), partial=True) if (path := options.get("calibration")) else Rig()
-        )
+        path, unit = options.get("calibration"), options.get("calibration_unit")
+        self._given_rig = read_rig(path, unit=unit, partial=True) if path else Rig()
         self._units_per_meter = options.get("depth_units_per_meter") or self._given_rig.depth_units_per_meter
         self._unpaired_run = 0
         self._least_skew_s = math.inf

@@ -10,8 +10,8 @@ import numpy as np
 from rgbd_edge.calibrate.previews import write_picture
 from rgbd_edge.capture.options import SourceOptions
 from rgbd_edge.core.errors import InputError, require_number
-from rgbd_edge.core.files import StrPath
-from rgbd_edge.sources import open_source
+from rgbd_edge.core.files import StrPath, check_outputs
+from rgbd_edge.sources import open_source, source_paths
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -40,6 +40,7 @@ def draw_depth_edges(
     path = Path(output).expanduser()
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise InputError(f"Cannot save a picture as {path}. Give a .png or .jpg file.")
+    check_outputs({"output": path}, {"source": source_paths(source, **source_options)})
     with open_source(source, **source_options) as frames:
         first = _SETTLING_FRAMES * frames.live if frame is None else frame
         for one in islice(frames, first, first + 100):

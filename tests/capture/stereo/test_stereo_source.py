@@ -9,6 +9,7 @@ from rgbd_edge.capture import video
 from rgbd_edge.capture.stereo.pairs import Pairs, kitti_pairs
 from rgbd_edge.core.errors import CameraError, InputError
 from rgbd_edge.core.progress import collecting_laps
+from rgbd_edge.runtime.locate import locate
 from rgbd_edge.sources import open_source
 
 
@@ -176,3 +177,26 @@ def test_rectifying_and_matching_are_timed_apart(stereo_folder):
     with open_source(stereo_folder) as source, collecting_laps() as laps_ms:
         next(source)
     assert list(laps_ms) == ["setup", "rectify", "sgbm"]
+
+
+def test_files_have_a_time_only_at_a_stated_rate(stereo_folder):
+    assert next(open_source(stereo_folder)).timestamp_s is None
+    assert [frame.timestamp_s for frame in open_source(stereo_folder, rate_hz=4)] == [0, 0.25, 0.5, 0.75]
+    with pytest.raises(InputError, match="`mode` is for live cameras"):
+        open_source(stereo_folder, mode="320x96")
+
+
+def test_a_baseline_in_squares_gives_meters_once_their_side_is_stated(stereo_folder):
+    camera = [[600, 0, 160], [0, 600, 48], [0, 0, 1]]
+    path = stereo_folder.parent / "squares.npz"
+    np.savez(path, M1=camera, M2=camera, D1=np.zeros(5), D2=np.zeros(5), R=np.eye(3), T=[-2.5, 0, 0])
+    assert distances_m([next(open_source(stereo_folder, calibration=path, calibration_unit="40mm"))]) == [3]
+
+
+def test_real_pedestrians_that_one_camera_misses_are_unknown_or_right(real_data):
+    folder = real_data / "kitti-object"
+    for frame in open_source(folder):
+        if frame.name in ("001570", "002243"):
+            rows = np.loadtxt(folder / f"label_2/{frame.name}.txt", usecols=(4, 5, 6, 7, 13), ndmin=2)
+            leftmost = rows[:, 0].argmin()
+            assert not locate(frame, rows[:, :4])[leftmost, 2] > 1.25 * rows[leftmost, 4]

@@ -97,9 +97,14 @@ class StereoDepth:
             for image in pair
         )
         too_near = self._lookout.compute(left, right)[:, margin_px:] >= self._count * _STEP // _COARSER
-        if too_near.any():
-            mask = cv2.resize(too_near.view(np.uint8), self._small_px, interpolation=cv2.INTER_NEAREST)
-            depth_m[mask.view(bool)] = 0
+        if not too_near.any():
+            return
+        # Within a near thing, a repeated pattern can fool both searches, so all of its outline is blanked.
+        mask = too_near.astype(np.uint8)
+        for border in cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
+            cv2.fillConvexPoly(mask, cv2.convexHull(border), 1)
+        mask = cv2.dilate(mask, np.ones((3, 3), np.uint8))
+        depth_m[cv2.resize(mask, self._small_px, interpolation=cv2.INTER_NEAREST).view(bool)] = 0
 
     def _shrunk(self, image: np.ndarray) -> np.ndarray:
         if image.shape[1::-1] != self.size_px or image.dtype != np.uint8 or image.shape[2:] not in ((), (3,)):

@@ -1,9 +1,9 @@
 """Raw left and right images from cameras, videos or folders. No calibration is needed."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from rgbd_edge.calibrate.rig_files import CAMERA_FILE
 from rgbd_edge.capture import video
 from rgbd_edge.capture.folder import pair_files
-from rgbd_edge.capture.frame_files import images_by_stem
+from rgbd_edge.capture.frame_files import FrameFiles, images_by_stem, times_s
 from rgbd_edge.capture.frame_names import natural_key
 from rgbd_edge.capture.options import DEFAULT_MAX_SKEW_MS, SourceOptions
 from rgbd_edge.capture.source import Reader
@@ -20,10 +20,10 @@ from rgbd_edge.core.errors import CameraError, InputError
 from rgbd_edge.core.files import read_text
 from rgbd_edge.core.images import read_color
 
-RawPair = tuple[float, str | None, np.ndarray, np.ndarray]  # seconds, name, left RGB, right RGB
+RawPair = tuple[float | None, str | None, np.ndarray, np.ndarray]  # seconds, name, left RGB, right RGB
 
 _SIDES = ("left", "right")
-_RATE_HZ = 10.0
+_KITTI_RATE_HZ = 10.0
 _RAW_CALIBRATION = "calib_cam_to_cam.txt"
 _MAX_TIMESTAMP_BYTES = 2**25  # a million frames
 _USAGE = (
@@ -36,7 +36,7 @@ _USAGE = (
 class PairFiles:
     """`left` or `right` is None for an image without a partner. `calibration` is the layout's own."""
 
-    time_s: float
+    time_s: float | None
     name: str
     left: Path | None
     right: Path | None
@@ -68,8 +68,14 @@ class Pairs(Reader[RawPair]):
         self._open = ExitStack()
         names = stereo_inputs(source)
         paths = [Path(name).expanduser() for name in names]
+        rate_hz = options.get("rate_hz")
         if not any(map(video.is_camera, names)) and all(path.is_dir() for path in paths):
+            if options.get("mode"):
+                raise InputError(f"`mode` is for live cameras. Leave it out for {source}.")
             listed = self._list(paths)
+            if rate_hz:
+                stated_s = times_s([FrameFiles(one.name, one.left, one.right) for one in listed], rate_hz)
+                listed = [replace(one, time_s=time_s) for one, time_s in zip(listed, stated_s, strict=True)]
             whole = [files for files in listed if files.left and files.right]
             if not whole:
                 raise InputError(f"{' and '.join(names)}: no left image has a right one. {_USAGE}")
@@ -78,7 +84,9 @@ class Pairs(Reader[RawPair]):
             self._stream = self._from_files(listed)
             return
         with ExitStack() as opened:
-            readers = [opened.enter_context(video.VideoReader(name, options.get("mode"))) for name in names]
+            readers = [
+                opened.enter_context(video.VideoReader(name, options.get("mode"), rate_hz)) for name in names
+            ]
             self._open = opened.pop_all()
         self.live = readers[0].live
         kind = "camera" if self.live else "video"
@@ -108,16 +116,18 @@ class Pairs(Reader[RawPair]):
         while True:
             images = [next(reader, None) for reader in readers]
             skipped_s: list[float] = []
-            while images[0] and images[1] and abs(images[0][0] - images[1][0]) * 1000 > self._skew_ms:
+            while (
+                len(taken_s := _times_s(images)) == 2 and abs(taken_s[0] - taken_s[1]) * 1000 > self._skew_ms
+            ):
                 # A live camera's newest image may be just ahead of its partner, which is no fault.
                 self.unpaired += bool(skipped_s) or not self.live
-                skipped_s.append(max(images[0][0], images[1][0]))
+                skipped_s.append(max(taken_s))
                 if self.live and skipped_s[-1] - skipped_s[0] > video.STALL_S:
                     raise CameraError(
                         f"The {self.description} take no images within {self._skew_ms:g} ms of each other. "
                         "Synchronize them, or raise `max_skew_ms` if the scene is still."
                     )
-                older = int(images[1][0] < images[0][0])
+                older = int(taken_s[1] < taken_s[0])
                 images[older] = next(readers[older], None)
             left, right = images
             if left is None or right is None:
@@ -149,6 +159,11 @@ def stereo_paths(source: str) -> list[Path]:
     return paths + [path.resolve().parent / _RAW_CALIBRATION for path in paths if kitti_folder(path)]
 
 
+def _times_s(images: Sequence[tuple[float | None, np.ndarray] | None]) -> list[float]:
+    """Those that are known. Videos without times pair frame by frame."""
+    return [image[0] for image in images if image and image[0] is not None]
+
+
 def _halves(reader: video.VideoReader) -> Iterator[RawPair]:
     for time_s, image in reader:
         if image.shape[1] % 2:
@@ -170,10 +185,8 @@ def _folder_pairs(folder: Path, max_skew_ms: float) -> list[PairFiles]:
 def _pair_images(left: Mapping[str, Path], right: Mapping[str, Path], max_skew_ms: float) -> list[PairFiles]:
     """Stems must be equal but for the words left and right, or else all be times."""
     return [
-        PairFiles(
-            row / 30 if files.time_s is None else files.time_s, files.image.stem, files.color, files.depth
-        )
-        for row, files in enumerate(pair_files(_without(left, "left"), _without(right, "right"), max_skew_ms))
+        PairFiles(files.time_s, files.image.stem, files.color, files.depth)
+        for files in pair_files(_without(left, "left"), _without(right, "right"), max_skew_ms)
     ]
 
 
@@ -201,13 +214,13 @@ def kitti_pairs(folder: Path) -> list[PairFiles]:
         # The download keeps one calibration beside all the drives of a day.
         own = root / _RAW_CALIBRATION
         calibrations = [own if own.exists() else root.resolve().parent / _RAW_CALIBRATION] * len(stems)
-        times_s = _raw_times_s(root / "image_02" / "timestamps.txt", stems)
+        taken_s: Sequence[float | None] = _raw_times_s(root / "image_02" / "timestamps.txt", stems)
     else:
         calibrations = [root / "calib" / f"{stem}.txt" for stem in stems]
-        times_s = [index / _RATE_HZ for index in range(len(stems))]
+        taken_s = [None] * len(stems)  # unrelated stills
     return [
         PairFiles(time_s, stem, left.get(stem), right.get(stem), calibration)
-        for time_s, stem, calibration in zip(times_s, stems, calibrations, strict=True)
+        for time_s, stem, calibration in zip(taken_s, stems, calibrations, strict=True)
     ]
 
 
@@ -215,14 +228,14 @@ def _raw_times_s(path: Path, stems: list[str]) -> list[float]:
     """Seconds from the drive's start. An image's number is its line in the file."""
     numbers = [int(stem) for stem in stems] if all(map(str.isdecimal, stems)) else list(range(len(stems)))
     if not path.exists():
-        return [number / _RATE_HZ for number in numbers]
+        return [number / _KITTI_RATE_HZ for number in numbers]
     lines = [line.strip() for line in read_text(path, _MAX_TIMESTAMP_BYTES).splitlines() if line.strip()]
     remedy = "Restore it, or remove it to play at 10 Hz."
     try:
         times = np.array(lines, "datetime64[ns]")
-        times_s = (times[numbers] - times[0]) / np.timedelta64(1, "s")
+        taken_s = (times[numbers] - times[0]) / np.timedelta64(1, "s")
     except (ValueError, IndexError) as error:
         raise InputError(f"{path} lacks a time for each image ({error}). {remedy}") from error
-    if not (np.diff(times_s, prepend=-1) > 0).all():
+    if not (np.diff(taken_s, prepend=-1) > 0).all():
         raise InputError(f"The times in {path} do not rise. {remedy}")
-    return times_s.tolist()
+    return taken_s.tolist()

@@ -34,7 +34,7 @@ class StereoSource(Source):
         self._pairs = Pairs(source, options)
         try:
             self._rig_path = self._calibration()
-            self._rig = read_rig(self._rig_path)
+            self._rig = read_rig(self._rig_path, unit=options.get("calibration_unit"))
         except BaseException:
             self._pairs.close()
             raise
@@ -56,7 +56,7 @@ class StereoSource(Source):
 
     def _prepare(self, path: Path, size_px: tuple[int, int]) -> tuple[Rectification, StereoDepth]:
         if path != self._rig_path:
-            self._rig_path, self._rig = path, read_rig(path)
+            self._rig_path, self._rig = path, read_rig(path, unit=self._options.get("calibration_unit"))
         with naming(path):
             view = Rectification(self._rig, size_px)
         return view, StereoDepth(view.intrinsics, view.baseline_m, size_px, self._quality, self._nearest_m)

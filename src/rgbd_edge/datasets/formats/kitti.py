@@ -218,7 +218,8 @@ class StereoReader(FrameReader):
 
     def read(self, files: FrameFiles) -> Frame:
         calibration = Path(self._options.get("calibration") or self._calibrations[files.name])
-        left, rig = read_color(files.image), read_rig(calibration)
+        left = read_color(files.image)
+        rig = read_rig(calibration, unit=self._options.get("calibration_unit"))
         size_px = left.shape[1], left.shape[0]
         try:
             view = Rectification(rig, size_px)
