@@ -13,6 +13,9 @@ MATRIX = "0 0 1 0.1\n-1 0 0 0\n0 -1 0 0.3\n0 0 0 1\n"
     [
         ("0.1 0 0.3 0 0 0", [2.1, -0.5, 0.5]),
         ("[0.1, 0, 0.3, 0, 0, 0]", [2.1, -0.5, 0.5]),
+        ("0,0,0,0,90,0", [0.2, -0.5, -2]),
+        ("0 0 0 0 1.5707963 0 rad", [0.2, -0.5, -2]),
+        ("0 0 0 0 0.00001 0 deg", [2, -0.5, 0.2]),
         ("0 0 0 180 0 0", [2, 0.5, -0.2]),
         ("0 0 0 0 90 0", [0.2, -0.5, -2]),
         ("0 0 0 0 0 90", [0.5, 2, 0.2]),
@@ -31,7 +34,7 @@ def test_a_matrix_file_starts_from_the_optical_frame(tmp_path, text):
     (tmp_path / "mount.txt").write_text(text, encoding="utf-8")
     mount = Mount.parse(str(tmp_path / "mount.txt"), "torso")
     assert mount.apply(POINT)[0] == pytest.approx([2.1, -0.5, 0.5])
-    assert mount.frame_name == "torso"
+    assert (mount.frame_name, mount.path) == ("torso", tmp_path / "mount.txt")
 
 
 @pytest.mark.parametrize(
@@ -39,7 +42,11 @@ def test_a_matrix_file_starts_from_the_optical_frame(tmp_path, text):
     [
         ("0 0 0", "six finite"),
         ("0 0 nan 0 0 0", "six finite"),
-        ("0,1 0 0,3 0 0 0", "six finite"),
+        ("0,1 0 0,3 0 0 0", "decimal commas"),
+        ("0,1 0,3 15 0", "decimal commas"),
+        ("0,1; 0; 0,3; 0", "decimal commas"),
+        ("0.1 0 0.3 0 0.26 0", "radians or degrees"),
+        ("0 0 0.3 -1.5708 0 4.712", "radians or degrees"),
         ("100 0 300 0 0 0", "in meters"),
         ("absent.txt", "neither a file"),
         ("x" * 5000, "neither a file"),
@@ -64,3 +71,8 @@ def test_a_wrong_matrix_is_explained(tmp_path, text, cause):
     (tmp_path / "mount.txt").write_text(text)
     with pytest.raises(InputError, match=f"mount.txt.*{cause}"):
         Mount.parse(tmp_path / "mount.txt")
+
+
+@pytest.mark.parametrize("pose", ["0.1 -0.2 0.3 5 15.5 -170", "0 0 1 20 90 0", "0 0 0.8 0.3 1.25 0 deg"])
+def test_a_mount_prints_as_the_text_that_gives_it(pose):
+    assert str(Mount.parse(pose)) == pose

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.runtime.surface import surface_depths
+from rgbd_edge.runtime.masks import fine_samples, session, surface_depths
 
 MAX_BOXES = 2000  # every pair is compared
 
@@ -25,45 +25,82 @@ class Measurements(NamedTuple):
 
 
 def locate(frame: Frame, boxes: ArrayLike) -> np.ndarray:
-    """(n, 3) meters in the camera's optical frame, for (n, 4) x1, y1, x2, y2 boxes in frame pixels.
+    """Where the object in each box is.
 
-    Each point lies on the ray through its box's center, at the median depth of the object's visible
-    surface. It is NaN where the box holds no depth, and for a frame without depth or intrinsics.
-    Pass all of a frame's boxes in one call: they tell which object hides which.
+    Args:
+        frame: With depth and intrinsics. Without either, every position is unknown.
+        boxes: (n, 4) x1, y1, x2, y2 in frame pixels. Pass all of a frame's boxes in one call, since they
+            tell which object hides which.
+
+    Returns:
+        (n, 3) meters in the camera's optical frame. Each point lies on the ray through its box's center, at
+        the median depth of the object's visible surface. It is NaN where that surface was not measured.
     """
     return measure(frame, boxes).positions
 
 
 def measure(frame: Frame, boxes: ArrayLike) -> Measurements:
     """What `locate` gives, with each box's width and height in meters and its share of valid depth."""
-    corners = np.asarray(boxes, np.float32)
-    if corners.size and (corners.ndim > 2 or corners.shape[-1:] != (4,)):
-        raise InputError(f"Boxes must have shape (n, 4), as x1, y1, x2, y2, not {corners.shape}.")
-    corners = np.minimum(np.maximum(corners.reshape(-1, 4), 0), np.array(frame.size_px * 2, np.float32))
-    usable = (corners[:, 2:] > corners[:, :2]).all(axis=1)
+    corners, usable = clipped_boxes(frame, boxes)
+    if np.count_nonzero(usable) == len(usable):
+        return measure_inside(frame, corners)
     found = _unknown(len(corners))
     for whole, part in zip(found, measure_inside(frame, corners[usable]), strict=True):
         whole[usable] = part
     return found
 
 
+def segment(frame: Frame, boxes: ArrayLike) -> np.ndarray:
+    """The visible pixels of the object in each box, as (n, H, W) bool.
+
+    Args:
+        frame: Depth gives far better masks than color alone.
+        boxes: (n, 4) x1, y1, x2, y2 in frame pixels, from any detector. Pass all of a frame's boxes in one
+            call, since they tell which object hides which.
+    """
+    corners, usable = clipped_boxes(frame, boxes)
+    masks = np.zeros((len(corners), *frame.size_px[::-1]), bool)
+    for row, samples in zip(np.flatnonzero(usable), fine_samples(frame, corners[usable]), strict=True):
+        window, part = samples.mask(frame)
+        masks[row][window] = part
+    return masks
+
+
+def warm_up() -> None:
+    """Load the mask network now, so that the first frame does not wait for it."""
+    session()
+
+
+def clipped_boxes(frame: Frame, boxes: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """Float32 boxes cut to the frame, and which of them are left with an area."""
+    if not isinstance(frame, Frame):
+        raise InputError(f"`frame` must be a Frame(color=..., depth=...), not {type(frame).__name__}.")
+    corners = np.asarray(boxes, np.float32)
+    if corners.size and (corners.ndim > 2 or corners.shape[-1:] != (4,)):
+        raise InputError(f"Boxes must have shape (n, 4), as x1, y1, x2, y2, not {corners.shape}.")
+    if corners.size > 4 * MAX_BOXES:
+        raise InputError(
+            f"{len(corners)} boxes are over the limit of {MAX_BOXES} a frame. Keep the best ones."
+        )
+    corners = np.minimum(np.maximum(corners.reshape(-1, 4), 0), np.array(frame.size_px * 2, np.float32))
+    return corners, (corners[:, 2] > corners[:, 0]) & (corners[:, 3] > corners[:, 1])
+
+
 def measure_inside(frame: Frame, boxes: np.ndarray) -> Measurements:
     """`measure`, for float32 boxes that lie within the frame and have an area."""
     count = len(boxes)
-    if count > MAX_BOXES:
-        raise InputError(f"{count} boxes are over the limit of {MAX_BOXES} a frame. Keep the best ones.")
     if frame.depth is None or not count:
         return _unknown(count)
-    z_m, shares = surface_depths(frame.depth, boxes)
+    z_m, shares = surface_depths(frame, boxes)
     if frame.intrinsics is None:
         return _unknown(count)._replace(depth_shares=shares)
     # Boxes count from the image's edge, intrinsics from the center of its first pixel.
     slopes = frame.intrinsics.rays((boxes @ _TO_POINTS - 0.5).reshape(-1, 2)).reshape(count, -1, 2)
-    # A center outside the lens model has NaN slopes, which leaves its depth unknown as well.
-    z_m = np.where(z_m > 0, z_m + 0 * slopes[:, 0, 0], np.nan)[:, None]
+    positions, z_m = np.empty((count, 3), np.float32), z_m[:, None]
+    positions[:, :2] = slopes[:, 0] * z_m
+    positions[:, 2:] = z_m + 0 * positions[:, :1]  # a center outside the lens model has no depth either
     spans = slopes[:, 2::2] - slopes[:, 1::2]
-    positions = np.concatenate([slopes[:, 0] * z_m, z_m], axis=1, dtype=np.float32)
-    return Measurements(positions, (np.hypot(spans[..., 0], spans[..., 1]) * z_m).astype(np.float32), shares)
+    return Measurements(positions, np.hypot(spans[..., 0], spans[..., 1], dtype=np.float32) * z_m, shares)
 
 
 def _unknown(count: int) -> Measurements:
