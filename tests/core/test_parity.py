@@ -3,8 +3,10 @@ import pytest
 from toy_model import SPEC, ToyDataset, toy_graph
 
 from rgbd_edge.bench.scoring import accuracy_on
+from rgbd_edge.core.candidates import Errors, compare_outputs
+from rgbd_edge.core.detections import Detections
 from rgbd_edge.core.errors import ParityError
-from rgbd_edge.core.parity import ComparedFrame, Interval, compare_backends, compare_outputs, conclude
+from rgbd_edge.core.parity import ComparedFrame, Interval, compare_backends, conclude
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
 PRECISIONS = ["fp32", "fp16", "int8"]
@@ -160,3 +162,51 @@ def test_an_exact_loss_that_passes_passes_with_any_interval(precision, limit):
     assert not same.with_ap(0.5, Interval.exact(-1.01 * limit)).passed
     assert not same.with_ap(0.5, Interval(-1.01 * limit, -1, -1e-9)).passed
     assert same.with_ap(0.5, Interval(-1.01 * limit, -1, 0.01)).passed
+
+
+def gated(shares):
+    return top(BOXES, TRAINED) | {"contributions": np.tile(np.float32(shares), (1, 100, 1))}
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize(
+    ("found", "passes"),
+    [
+        (gated([0.7, 0.3]), True),
+        (gated([0.3, 0.7]), False),
+        (gated([np.nan, np.nan]), False),
+        (top(BOXES, TRAINED), False),
+    ],
+    ids=["same", "swapped", "nan", "absent"],
+)
+def test_contributions_are_compared_too(precision, found, passes):
+    assert parity_of(precision, (gated([0.7, 0.3]), found)).passed == passes
+
+
+@pytest.mark.parametrize("nms_iou", [0.3, 0.95, None])
+def test_another_nms_iou_fails_even_where_no_boxes_overlap(nms_iou):
+    backends = [OnnxRuntimeBackend(toy_graph(spec)) for spec in (SPEC, SPEC.replace(nms_iou=nms_iou))]
+    assert compare_backends(*backends, [ToyDataset()[0].frame]).faults == [f"nms_iou is {nms_iou}, not 0.6"]
+
+
+def final_boxes(*rows):
+    lefts, scores = np.array(rows, np.float32).T
+    boxes = np.stack([lefts, lefts * 0, lefts + 20, lefts * 0 + 20], axis=1)
+    return Detections(boxes, scores, np.zeros(len(rows), int), boxes[:, :3], ("a",))
+
+
+@pytest.mark.parametrize(
+    ("expected", "found", "last_score", "counts"),
+    [
+        ([(0, 0.9)], [(1, 0.3)], 0, (1, 1)),
+        ([(0, 0.9)], [(0, 0.9), (2, 0.8)], 0, (1, 2)),
+        ([(0, 0.9), (12, 0.9)], [(6, 0.9)], 0, (1, 1)),
+        ([(0, 0.9), (50, 0.6)], [(0, 0.9), (90, 0.6)], 0, (1, 3)),
+        ([(0, 0.9), (50, 0.6)], [(0, 0.9), (90, 0.6)], 0.6, (1, 1)),
+    ],
+    ids=["weaker", "twice", "tie in NMS", "elsewhere", "tie at the end of the top K"],
+)
+def test_final_boxes_pair_up_one_to_one_but_for_ties(expected, found, last_score, counts):
+    frame = ComparedFrame("f", Errors(compared=1), final_boxes(*expected), final_boxes(*found), last_score)
+    parity = conclude("reference", "int8", [frame] * 2)
+    assert (parity.matched_boxes / 2, parity.boxes / 2, parity.passed) == (*counts, counts[0] == counts[1])

@@ -1,12 +1,17 @@
+import sys
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
 
 import rgbd_edge
-from rgbd_edge.core.errors import InputError, ModelError, ParityError
+from rgbd_edge import Detector, Frame
+from rgbd_edge.core.boxes import box_iou
+from rgbd_edge.core.errors import BackendError, InputError, ModelError, ParityError
+from rgbd_edge.core.model_files import STARTER_CHECKPOINT
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.export import tracing
 from rgbd_edge.export.exporter import export_model
@@ -94,3 +99,55 @@ def test_no_checked_frame_was_calibrated_on(scenes, tmp_path, labelled):
     assert len(held_out) >= 3
     assert not calibration & held_out
     assert {frame.size_px for frame in (*samples.calibration, *samples.held_out)} == {(64, 48)}
+
+
+def test_an_output_never_replaces_an_input_or_another_programs_model(float_export, scenes, tmp_path):
+    (tmp_path / "link.onnx").symlink_to(float_export[0])
+    (tmp_path / "labels.onnx").symlink_to(scenes / "train.json")
+    foreign = onnx.load(float_export[0])
+    foreign.ClearField("metadata_props")
+    onnx.save(foreign, tmp_path / "theirs.onnx")
+    for name, message in ("link", "`model`"), ("labels", "`data`"), ("theirs", "did not write"):
+        before = (output := tmp_path / f"{name}.onnx").read_bytes()
+        with pytest.raises(InputError, match=message):
+            export_model(float_export[0], output, data=scenes)
+        assert output.read_bytes() == before
+
+
+def test_data_is_a_source_too_and_unused_options_are_refused(float_export, scenes):
+    spec = float_export[1].spec
+    assert len(read_samples("simulated:stills", spec, 4).held_out) == 2
+    with pytest.raises(InputError, match="no use for `color_topic`"):
+        read_samples(scenes, spec, color_topic="/a")
+    with pytest.raises(InputError, match="must stay unseen"):
+        read_samples("simulated", spec, split="test")
+
+
+def test_a_missing_onnxscript_is_named(untrained, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    with pytest.raises(BackendError, match=r"needs onnxscript.*pip install"):
+        export_model(untrained, tmp_path / "a.onnx")
+    assert export_model("starter", tmp_path / "a.onnx").parity is None, "its ONNX file needs no tracing"
+
+
+def tray():
+    """Eight rows of eight balls of many colors, seen from above, and their boxes."""
+    y, x = np.mgrid[:480, :640] + 0.5
+    bulge = np.sqrt(np.clip(1 - ((x % 80 - 40) / 25) ** 2 - ((y % 60 - 30) / 25) ** 2, 0, 1))
+    paint = np.random.default_rng(0).integers(40, 255, (8, 8, 3)).repeat(60, axis=0).repeat(80, axis=1)
+    color = np.where(bulge[..., None] > 0, paint * (1 + bulge[..., None]) / 2, 110).astype(np.uint8)
+    centers = np.mgrid[40:640:80, 30:480:60].reshape(2, -1).T
+    depth = 0.8 - 0.03 * (bulge > 0) - 0.03 * bulge
+    return Frame(color, depth.astype(np.float32)), np.c_[centers - 25, centers + 25]
+
+
+def test_the_default_k_finds_a_tray_of_64_parts_and_k_is_a_choice(float_export, tmp_path):
+    frame, parts = tray()
+    few = export_model(STARTER_CHECKPOINT, tmp_path / "few.onnx", max_candidates=100)
+    assert few.spec.max_candidates == 100
+    for model, finds_all in (float_export[0], True), (STARTER_CHECKPOINT, True), (few.path, False):
+        detector = Detector(model)
+        assert (box_iou(parts, detector(frame).boxes).max(axis=1) > 0.5).all() == finds_all
+        assert (detector.backend.run()["scores"].min() < detector.threshold) == finds_all
+    with pytest.raises(InputError, match="fixed at 100 candidates"):
+        export_model(few.path, tmp_path / "more.onnx", max_candidates=200)

@@ -1,11 +1,16 @@
 """The starter, rescaled without changing what it computes in FP32, so that it breaks at lower precision."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+from rgbd_edge import Frame
+from rgbd_edge.core.damage import without_sensor
+from rgbd_edge.core.detections import Truth
 from rgbd_edge.core.errors import ParityError
 from rgbd_edge.core.model_files import STARTER_FP32
 from rgbd_edge.core.onnx_file import replace_metadata, spec_of
@@ -14,7 +19,8 @@ from rgbd_edge.core.resize import frame_inputs
 from rgbd_edge.export.graph import GraphIndex
 from rgbd_edge.export.precision import guard, ranges
 from rgbd_edge.export.precision.fp16 import emulated, to_fp16
-from rgbd_edge.export.samples import read_samples
+from rgbd_edge.export.precision.int8 import lay_out, quantize
+from rgbd_edge.export.samples import Samples, read_samples
 from rgbd_edge.runtime.backends import open_backend
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
@@ -72,12 +78,16 @@ def test_layers_that_would_overflow_stay_fp32(samples):
         assert np.isfinite(values).all() == finite
 
 
-def test_each_cpu_back_end_runs_the_tensorrt_int8_graph_as_the_guard_judged_it(samples, tmp_path):
+def test_each_cpu_back_end_runs_the_tensorrt_int8_graph_as_the_guard_measured_it(samples, tmp_path):
     lowered = guard.lower(onnx.load(STARTER_FP32), "int8", "tensorrt", samples, 5.0)
     onnx.save(lowered.graph, path := tmp_path / "int8.onnx")
-    judged = OnnxRuntimeBackend(emulated(lowered.graph).SerializeToString())
+    emulation = OnnxRuntimeBackend(emulated(lowered.graph).SerializeToString())
+    # Any change in rounding moves values across INT8's steps, so it is the size of the error that must agree.
+    reference = OnnxRuntimeBackend(STARTER_FP32)
+    expected = compare_backends(reference, emulation, samples.held_out).score_drift
     for name in "onnxruntime", "openvino":
-        assert compare_backends(judged, open_backend(path, name), samples.held_out).score_drift < 0.025
+        drift = compare_backends(reference, open_backend(path, name), samples.held_out).score_drift
+        assert drift == pytest.approx(expected, abs=0.01)
 
 
 def test_emulation_rounds_as_fp16_does():
@@ -109,5 +119,50 @@ def test_another_estimator_is_tried_first_and_labels_are_optional(samples, monke
 def test_what_cannot_be_repaired_is_refused(samples, monkeypatch):
     monkeypatch.setattr(guard, "ESTIMATORS", {"clipping": lambda found, symmetric: (0.0, found.high / 200)})
     monkeypatch.setattr(guard, "_by_sensitivity", lambda build, layers, *rest: tuple(layers[:3]))
-    with pytest.raises(ParityError, match=r"(?s)int8 cannot keep.*Worst frames"):
+    with pytest.raises(ParityError, match=r"(?s)int8 cannot keep.*% of the multiplications.*Worst frames"):
         guard.lower(onnx.load(STARTER_FP32), "int8", "cpu", samples, 1.0)
+
+
+WALL = Frame(np.full((240, 320, 3), 150, np.uint8), np.full((240, 320), 2, np.float32))
+BLACK = Frame(np.zeros((240, 320, 3), np.uint8), np.zeros((240, 320), np.float32))
+
+
+@pytest.mark.parametrize(
+    ("precision", "target"), [("int8", "cpu"), ("int8", "tensorrt"), ("fp16", "tensorrt")]
+)
+@pytest.mark.parametrize("frame", [WALL, BLACK], ids=["wall", "black"])
+@pytest.mark.parametrize("labelled", [False, True])
+def test_frames_with_no_objects_show_nothing(precision, target, frame, labelled):
+    nothing = Truth(np.empty((0, 4), np.float32), np.empty(0, int), np.empty(0, bool))
+    empty = Samples([frame] * 3, [frame] * 3, [nothing] * 3 if labelled else None, ("object",))
+    with pytest.raises(ParityError, match=r"cannot be measured.* 0 objects"):
+        guard.lower(onnx.load(STARTER_FP32), precision, target, empty)
+
+
+def test_labels_that_the_model_does_not_find_show_nothing(samples):
+    walls = replace(samples, held_out=[WALL] * len(samples.held_out))
+    with pytest.raises(ParityError, match="none to lose"):
+        guard.lower(onnx.load(STARTER_FP32), "int8", "cpu", walls)
+
+
+@pytest.mark.parametrize("sensor", ["color", "depth"])
+def test_int8_takes_no_ranges_from_a_sensor_that_is_out(samples, sensor):
+    blind = replace(samples, calibration=[without_sensor(one, sensor) for one in samples.calibration])
+    with pytest.raises(ParityError, match=f"{sensor} is .* in all"):
+        guard.lower(onnx.load(STARTER_FP32), "int8", "cpu", blind)
+
+
+def test_no_scale_is_subnormal_in_fp16():
+    model = rescaled(1e-4, slice(8))
+    tensors = lay_out(GraphIndex(model), "tensorrt").tensors
+    graph = GraphIndex(to_fp16(quantize(model, "tensorrt", dict.fromkeys(tensors, (0, 1e-4)))))
+    scales = [graph.value(node.input[1]) for node in graph.nodes if node.op_type == "QuantizeLinear"]
+    assert min(scale.min() for scale in scales) == np.finfo(np.float16).smallest_normal
+
+
+@pytest.mark.parametrize("least", [0, 1, 2, 3, 7, 40, 60, 61])
+def test_the_search_ends_near_the_fewest_and_gives_up_in_two_tries(least):
+    tried = set()
+    count = guard._fewest(lambda n: tried.add(n) or n >= least, 60)
+    assert (count, tried) == (None, {1, 60}) if least > 60 else least <= count <= max(1, least * 4 / 3)
+    assert len(tried) <= 8

@@ -92,6 +92,8 @@ def test_it_is_exported_with_parity_and_builds_at_lower_precision(kind, tmp_path
     assert not found["scores"][found["class_ids"] == LABELS.index("N/A")].any()
 
     model = onnx.load(output)
+    computed = GraphIndex(model).downstream(["color"])
+    assert [node.name for node in model.graph.node if node.name not in computed] == [], "constants are folded"
     ranges = dict.fromkeys(lay_out(GraphIndex(model), "tensorrt").tensors, (0.0, 4.0))
     unsafe = unsafe_nodes(
         model, [frame_inputs(NOISE[0], done.spec)[0]]

@@ -9,6 +9,7 @@ from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.export.graph import GraphIndex, attribute
 from rgbd_edge.export.precision.fp16 import to_fp16
 from rgbd_edge.export.precision.int8 import lay_out, quantize
+from rgbd_edge.export.precision.targets import TARGETS
 from rgbd_edge.export.tracing import trace
 from rgbd_edge.models.registry import build_network
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
@@ -55,6 +56,8 @@ def test_it_holds_nothing_that_only_that_builder_accepts(graphs, precision):
     onnx.checker.check_model(graphs[precision], full_check=True)
     index = GraphIndex(graphs[precision])
     assert TensorProto.DOUBLE not in index.types.values()
+    assert TARGETS["tensorrt"].unsupported(index) == []
+    assert "Mod" not in {node.op_type for node in index.nodes}
     assert {name for name, kind in index.types.items() if kind == TensorProto.UINT8} <= {"color"}
     for node in index.readers["color"]:
         assert (node.op_type, attribute(node, "to")) in [

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, numpy_helper
+from onnxruntime.quantization import quantize_dynamic
 
 from rgbd_edge import Detector, Frame
 from rgbd_edge.core.errors import ParityError, RgbdError
@@ -126,3 +127,10 @@ def test_a_graph_that_resizes_another_way_is_not_written(tmp_path, monkeypatch):
 def test_what_cannot_be_imported_is_refused_by_its_cause(tmp_path, options, size_px, message):
     with pytest.raises(RgbdError, match=message):
         export_model(write_yolo(tmp_path / "yolo.onnx", **options), tmp_path / "out.onnx", size_px=size_px)
+
+
+def test_a_dynamically_quantized_file_is_refused_as_quantized(tmp_path):
+    quantize_dynamic(write_yolo(tmp_path / "yolo.onnx"), tmp_path / "int8.onnx")
+    with pytest.raises(RgbdError, match="is quantized already"):
+        export_model(tmp_path / "int8.onnx", tmp_path / "out.onnx")
+    assert not (tmp_path / "out.onnx").exists()

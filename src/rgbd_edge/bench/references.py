@@ -12,6 +12,7 @@ from rgbd_edge.bench.saved import lowest_score, names_and_truths, parse_lines
 from rgbd_edge.bench.scoring import accuracy_on
 from rgbd_edge.core.backend import Backend
 from rgbd_edge.core.boxes import DEFAULT_THRESHOLD
+from rgbd_edge.core.candidates import TOLERANCES, Errors
 from rgbd_edge.core.detections import Detections
 from rgbd_edge.core.errors import InputError, printable
 from rgbd_edge.core.files import StrPath, read_text
@@ -20,9 +21,7 @@ from rgbd_edge.core.model_files import STARTER, STARTER_CHECKPOINT, STARTER_FP32
 from rgbd_edge.core.parity import (
     COUNTERPART_THRESHOLD,
     MATCH_IOU,
-    TOLERANCES,
     ComparedFrame,
-    Errors,
     Parity,
     compare_backends,
     conclude,

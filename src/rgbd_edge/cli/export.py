@@ -11,7 +11,7 @@ from rgbd_edge.cli.progress import ProgressLine
 from rgbd_edge.cli.shell import Command, new_app, run_app
 from rgbd_edge.core.errors import printable
 from rgbd_edge.core.model_files import STARTER
-from rgbd_edge.core.spec import ChannelOrder, Precision, Target, parse_size_px
+from rgbd_edge.core.spec import ChannelOrder, Inputs, Precision, Resize, Target, parse_size_px
 
 if TYPE_CHECKING:
     from rgbd_edge.export.exporter import ExportResult
@@ -28,8 +28,9 @@ def export(
     model: Annotated[
         str,
         Argument(
-            help="A checkpoint, an FP32 export, an Ultralytics .onnx file, a Hugging Face detector's folder "
-            "or OWNER/NAME, a Lightnet YoloFusion .pt file, or 'starter'."
+            help="A checkpoint, an FP32 export, FILE.py:FUNCTION that returns a PyTorch module, an "
+            "Ultralytics .onnx file, a Hugging Face detector's folder or OWNER/NAME, a Lightnet .pt file, "
+            "or 'starter'."
         ),
     ] = STARTER,
     output: Annotated[Path | None, _result("--output", "-o", help="The .onnx file to write.")] = None,
@@ -40,6 +41,10 @@ def export(
     size_px: Annotated[
         str | None, _result("--size", metavar="WxH", help="Another input size than the model's own.")
     ] = None,
+    max_candidates: Annotated[
+        int | None,
+        _result("--top-k", metavar="K", help="How many candidates the graph hands on, about 10 an object."),
+    ] = None,
     engine: Annotated[
         bool, _result("--engine", help="Build and check the TensorRT engine, on this GPU.")
     ] = False,
@@ -48,7 +53,11 @@ def export(
         float | None,
         _check("--max-ap-drop", help="The AP points that may be lost. [default: 0.5 for fp16, 1 for int8]"),
     ] = None,
-    labels: Annotated[str | None, _imported(metavar="A,B", help="The classes, in order.")] = None,
+    labels: Annotated[str | None, _imported(metavar="A,B|coco|FILE", help="The classes, in order.")] = None,
+    inputs: Annotated[Inputs | None, _imported(help="A module's sensors, if not all that it reads.")] = None,
+    resize: Annotated[Resize | None, _imported(help="How training fitted a frame into the input.")] = None,
+    pad_value: Annotated[int | None, _imported(help="The gray of a letterbox's margins, 0 to 255.")] = None,
+    nms_iou: Annotated[float | None, _imported(help="The overlap that suppresses a weaker box.")] = None,
     depth_range_m: Annotated[
         tuple[float, float] | None,
         _imported("--depth-range", metavar="MIN MAX", help="The meters that map to 0 and 1."),

@@ -1,5 +1,6 @@
 """Turning the MODEL argument of a command into a file."""
 
+import os
 from pathlib import Path
 
 from rgbd_edge.core.errors import ModelError
@@ -20,6 +21,20 @@ def model_path(model: StrPath, starter: Path) -> Path:
         raise ModelError(
             f"There is no model file {path}. Give an .onnx or .safetensors file, or '{STARTER}'."
         )
+    return path
+
+
+def function_file(model: object) -> Path | None:
+    """The Python file, where `model` names a function in it, as in "mine.py:build"."""
+    if not isinstance(model, str | os.PathLike):
+        return None
+    file, _, function = (text := os.fspath(model)).rpartition(":")
+    if text.endswith(".py") or (file.endswith(".py") and not function.isidentifier()):
+        raise InputError(f"Name the function that returns the model, as in mine.py:build, not {text}.")
+    if not file.endswith(".py"):
+        return None
+    if not (path := Path(file).expanduser()).is_file():
+        raise ModelError(f"There is no Python file {path}. Check the path.")
     return path
 
 

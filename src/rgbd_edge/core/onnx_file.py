@@ -1,5 +1,6 @@
 """ONNX models that carry their `ModelSpec`."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from rgbd_edge.core.spec import ModelSpec
 
 OPSET = 19  # the first with Q/DQ over FP16, and one that TensorRT 10.3 reads
 IR_VERSION = 9  # that of this opset; newer files are refused by the ONNX Runtime builds on boards
+_QUANTIZED = re.compile("[Qq]uantize|^QLinear|^QGemm|^QAttention|Integer|NBits|Bnb4")
 _HALF, _FLOAT = onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT
 
 
@@ -30,6 +32,11 @@ def parse_onnx(data: bytes, path: Path) -> onnx.ModelProto:
 
 def spec_of(model: onnx.ModelProto, path: Path = Path("the graph")) -> ModelSpec:
     return ModelSpec.from_metadata({entry.key: entry.value for entry in model.metadata_props}, path)
+
+
+def is_quantized(model: onnx.ModelProto) -> bool:
+    """In any of ONNX's forms: Q/DQ pairs, integer operators, or dynamic or weight-only quantization."""
+    return any(_QUANTIZED.search(node.op_type) for node in model.graph.node)
 
 
 def replace_metadata(model: onnx.ModelProto, spec: ModelSpec) -> onnx.ModelProto:

@@ -10,11 +10,15 @@ from rgbd_edge.core.errors import InputError, ModelError, require_number
 FORMAT_VERSION = 1
 METADATA_KEY = "rgbd_edge"  # in the safetensors header and the ONNX metadata alike
 MAX_SIDE_PX = 4096
+DEFAULT_SIZE_PX = (320, 256)
+DEFAULT_CANDIDATES = 768  # up to 12 cells score on one object, and a tray holds 64 parts
 MAX_CANDIDATES = 3840  # the largest TopK that TensorRT builds
+UNUSED_LABEL = "N/A"  # fills the gaps between COCO's ids, and always scores 0
 
 Inputs = Literal["both", "color", "depth"]
 Precision = Literal["fp32", "fp16", "int8"]
 ChannelOrder = Literal["rgb", "bgr"]
+Resize = Literal["letterbox", "stretch"]
 Target = Literal["cpu", "tensorrt"]
 _Side = Annotated[int, msgspec.Meta(gt=0, le=MAX_SIDE_PX)]
 
@@ -27,11 +31,11 @@ class ModelSpec(msgspec.Struct, frozen=True, kw_only=True):
     options: dict[str, Any] = {}  # the architecture's own, such as `fuse_at`
     labels: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
     inputs: Inputs = "both"
-    size_px: tuple[_Side, _Side] = (320, 256)  # width, height
-    resize: Literal["letterbox", "stretch"] = "letterbox"
+    size_px: tuple[_Side, _Side] = DEFAULT_SIZE_PX  # width, height
+    resize: Resize = "letterbox"
     pad_value: Annotated[int, msgspec.Meta(ge=0, le=255)] = 0  # of color; depth is padded as missing
     depth_encoding: str = "log-slope"
-    max_candidates: Annotated[int, msgspec.Meta(gt=0)] = 300  # K, the rows of each output
+    max_candidates: Annotated[int, msgspec.Meta(gt=0)] = DEFAULT_CANDIDATES  # K, the rows of each output
     nms_iou: float | None = 0.6  # None for a model that selects its own boxes
     threshold: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.4  # the score from which a detection counts
     precision: Precision = "fp32"
@@ -50,10 +54,10 @@ class ModelSpec(msgspec.Struct, frozen=True, kw_only=True):
         return msgspec.structs.replace(self, **changes)
 
     def resized(self, size_px: tuple[int, int]) -> "ModelSpec":
-        """The spec for another input size. A larger input holds more objects, so K grows with its area."""
+        """The spec for another input size. K is at least the default, and grows with the input's area."""
         growth = size_px[0] * size_px[1] / (self.size_px[0] * self.size_px[1])
-        candidates = min(max(round(self.max_candidates * growth), self.max_candidates), MAX_CANDIDATES)
-        return self.replace(size_px=size_px, max_candidates=candidates)
+        candidates = max(round(self.max_candidates * max(growth, 1)), DEFAULT_CANDIDATES)
+        return self.replace(size_px=size_px, max_candidates=min(candidates, MAX_CANDIDATES))
 
     def to_metadata(self) -> dict[str, str]:
         return {METADATA_KEY: msgspec.json.encode(self).decode()}

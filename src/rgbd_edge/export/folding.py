@@ -6,12 +6,25 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import onnx
-from onnx import NodeProto
+from onnx import NodeProto, TensorProto
 
 from rgbd_edge.core.errors import ModelError
 from rgbd_edge.core.onnx_file import OPSET, cast_to_fp32, read_onnx
 from rgbd_edge.core.onnx_session import open_session
 from rgbd_edge.export.graph import GraphBuilder, GraphIndex, attribute
+
+_MOVES = (
+    "Concat",
+    "Flatten",
+    "Gather",
+    "Identity",
+    "Reshape",
+    "Slice",
+    "Split",
+    "Squeeze",
+    "Transpose",
+    "Unsqueeze",
+)
 
 
 def plain_graph(original: onnx.ModelProto, path: Path, input_shape: tuple[int, ...]) -> onnx.ModelProto:
@@ -26,13 +39,7 @@ def plain_graph(original: onnx.ModelProto, path: Path, input_shape: tuple[int, .
         model = onnx.version_converter.convert_version(model, OPSET)
     except (RuntimeError, onnx.version_converter.ConvertError) as error:
         raise ModelError(f"{path} cannot be converted to opset {OPSET}. Export it with opset=17.") from error
-    model = fold_constants(model, path)  # converting adds Constant nodes
-    names = set()
-    for index, node in enumerate(model.graph.node):
-        if not node.name or node.name in names:
-            node.name = f"{node.op_type}#{index}"
-        names.add(node.name)
-    return model
+    return fold_constants(model, path)  # converting adds Constant nodes
 
 
 def fold_constants(model: onnx.ModelProto, path: Path = Path("the graph")) -> onnx.ModelProto:
@@ -43,7 +50,27 @@ def fold_constants(model: onnx.ModelProto, path: Path = Path("the graph")) -> on
     standard = [one for one in folded.opset_import if not one.domain]
     del folded.opset_import[:]
     folded.opset_import.extend(standard)
+    names = set()
+    for index, node in enumerate(folded.graph.node):
+        if not node.name or node.name in names:
+            node.name = f"{node.op_type}#{index}"
+        names.add(node.name)
     return folded
+
+
+def cast_color_first(model: onnx.ModelProto) -> onnx.ModelProto:
+    """TensorRT only casts uint8. Where the bytes are moved about before their cast, it goes ahead of that."""
+    graph = GraphIndex(model)
+    readers = [x for x in graph.nodes if any(graph.types.get(name) == TensorProto.UINT8 for name in x.input)]
+    moves = [node for node in readers if attribute(node, "to") != TensorProto.FLOAT]
+    reached = graph.downstream(["color"])
+    if not moves or not all(node.op_type in _MOVES and node.name in reached for node in moves):
+        return model
+    builder = GraphBuilder(graph)
+    floats = builder.add("Cast", ["color"], "color/float", to=TensorProto.FLOAT)
+    for node in graph.nodes:
+        builder.keep(node, [floats if name == "color" else name for name in node.input])
+    return builder.finish()
 
 
 def fold_linear_layers(model: onnx.ModelProto) -> onnx.ModelProto:

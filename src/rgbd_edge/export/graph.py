@@ -138,15 +138,21 @@ def _needed(nodes: list[NodeProto], tensors: Iterable[str]) -> list[NodeProto]:
 
 
 def decoding_nodes(graph: GraphIndex) -> tuple[str, ...]:
-    """What comes after all layers. In FP16, a corner at 1,024 px or more would move in whole pixels."""
-    layers = [node for node in graph.nodes if node.op_type in ("Conv", "ConvTranspose", "MatMul", "Gemm")]
-    body = graph.upstream(node.output[0] for node in layers if not _averages_bins(graph, node))
+    """What comes after all layers, and what is done to depth before any.
+
+    In FP16, a corner at 1,024 px or more would move in whole pixels, and 2 m in steps of 2 mm.
+    """
+    products = (node for node in graph.nodes if node.op_type in ("Conv", "ConvTranspose", "MatMul", "Gemm"))
+    layers = [node for node in products if not _averages_bins(graph, node)]
+    results = [node.output[0] for node in layers]
+    encoding = graph.downstream(["depth"]) - graph.downstream(results) - {node.name for node in layers}
+    body = graph.upstream(results) - encoding
     return tuple(node.name for node in graph.nodes if node.name not in body)
 
 
 def _averages_bins(graph: GraphIndex, node: NodeProto) -> bool:
-    """YOLO turns each side's distribution into a distance by a convolution with weights 0, 1, 2 and so on."""
-    if not graph.is_layer(node):
+    """YOLO turns each side's distribution into a distance by a layer with weights 0, 1, 2 and so on."""
+    if node.input[1] not in graph.constants:
         return False
     weights = graph.value(node.input[1]).ravel()
     return np.array_equal(weights, np.arange(weights.size))

@@ -1,13 +1,15 @@
 """What the name of a model stands for, and which importer reads it. Those that need torch load late."""
 
 import logging
+import os
 import re
 from pathlib import Path
 
 from rgbd_edge.core.errors import InputError, ModelError
 from rgbd_edge.core.files import StrPath
-from rgbd_edge.core.model_files import STARTER, is_checkpoint, model_path
-from rgbd_edge.core.onnx_file import read_onnx, spec_of
+from rgbd_edge.core.model_files import STARTER, function_file, is_checkpoint, model_path
+from rgbd_edge.core.onnx_file import is_quantized, read_onnx, spec_of
+from rgbd_edge.core.spec import METADATA_KEY
 from rgbd_edge.core.system import import_sdk, require_torch
 from rgbd_edge.export.importers.base import ImportedModel, ImportOptions
 from rgbd_edge.export.importers.ultralytics import is_ultralytics, open_ultralytics
@@ -21,15 +23,23 @@ _FILE_SUFFIXES = (".onnx", ".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".eng
 _WANTED = ["config.json", "preprocessor_config.json", "model*.safetensors", "model.safetensors.index.json"]
 
 
-def find_model(model: StrPath, starter: Path) -> Path:
-    """The file or folder that `model` names. A name on the Hugging Face Hub is downloaded."""
+def find_model(model: object, starter: Path) -> Path | None:
+    """The file or folder that `model` names, or None for a module. A name on the Hub is downloaded."""
+    if not isinstance(model, str | os.PathLike):
+        return None
     if is_hub_name(model):
         return _fetch(str(model))
     path = Path(model).expanduser()
-    return path if model != STARTER and path.is_dir() else model_path(model, starter)
+    return path if model != STARTER and path.is_dir() else function_file(model) or model_path(model, starter)
 
 
-def open_model(path: Path, options: ImportOptions) -> ImportedModel:
+def open_model(model: object, path: Path | None, options: ImportOptions) -> ImportedModel:
+    """`path` is what `find_model` made of `model`."""
+    if path is None or function_file(model):
+        require_torch("Exporting a module")
+        from rgbd_edge.export.importers.pytorch import open_module
+
+        return open_module(model, options)
     if path.is_dir():
         require_torch(f"Exporting the Hugging Face model in {path}")
         from rgbd_edge.export.importers.hugging_face import open_hugging_face
@@ -45,12 +55,23 @@ def open_model(path: Path, options: ImportOptions) -> ImportedModel:
 
 def _open_onnx(path: Path, options: ImportOptions) -> ImportedModel:
     graph = read_onnx(path)
+    if is_quantized(graph) and METADATA_KEY not in {entry.key for entry in graph.metadata_props}:
+        raise ModelError(
+            f"{path} is quantized already. Give the FP32 or FP16 file that it was made from, "
+            "and set `precision` to int8 here."
+        )
     if is_ultralytics(graph):
         return open_ultralytics(graph, path, options)
     spec = spec_of(graph, path)
-    options.refuse_all_but("size_px", model=path)
-    if spec.precision != "fp32":
-        raise InputError(f"{path} is already {spec.precision}. Start from its checkpoint or its FP32 export.")
+    options.refuse_all_but("size_px", "max_candidates", model=path)
+    if spec.precision != "fp32" or is_quantized(graph):
+        lowered = "quantized" if spec.precision == "fp32" else spec.precision
+        raise InputError(f"{path} is already {lowered}. Start from its checkpoint or its FP32 export.")
+    if options.max_candidates not in (None, spec.max_candidates):
+        raise InputError(
+            f"{path} is fixed at {spec.max_candidates} candidates. Export what it was made from with "
+            "`max_candidates` instead."
+        )
     if options.size_px not in (None, spec.size_px):
         raise InputError(f"The input size of {path} is fixed. Export its checkpoint with `size_px` instead.")
     return ImportedModel(OnnxRuntimeBackend(path).spec, lambda: graph)

@@ -1,8 +1,10 @@
 """What all importers share: their options, their result, and the check against the original."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import cycle
+from pathlib import Path
 from typing import get_args
 
 import cv2
@@ -10,14 +12,55 @@ import numpy as np
 import onnx
 
 from rgbd_edge.core.backend import Backend, Tensors
+from rgbd_edge.core.candidates import compare_outputs
 from rgbd_edge.core.errors import InputError, require_choice, require_number
+from rgbd_edge.core.files import StrPath, read_text
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.core.parity import ComparedFrame, Parity, compare_outputs, conclude
+from rgbd_edge.core.parity import ComparedFrame, Parity, conclude
 from rgbd_edge.core.resize import MAX_DEPTH_M, InputWriter
-from rgbd_edge.core.spec import ChannelOrder, ModelSpec, Precision, require_size_px
+from rgbd_edge.core.spec import (
+    MAX_CANDIDATES,
+    UNUSED_LABEL,
+    ChannelOrder,
+    Inputs,
+    ModelSpec,
+    Precision,
+    Resize,
+    require_size_px,
+)
 
 Detect = Callable[[Frame], Tensors]  # the original's candidates, in frame pixels
 _SHAPES = {"as the input": (1, 1), "wide": (1, 2), "tall": (2, 1)}  # divisors of the width and the height
+_COCO = """
+person, bicycle, car, motorcycle, airplane, bus, train, truck, boat, traffic light, fire hydrant, stop sign,
+parking meter, bench, bird, cat, dog, horse, sheep, cow, elephant, bear, zebra, giraffe, backpack, umbrella,
+handbag, tie, suitcase, frisbee, skis, snowboard, sports ball, kite, baseball bat, baseball glove,
+skateboard, surfboard, tennis racket, bottle, wine glass, cup, fork, knife, spoon, bowl, banana, apple,
+sandwich, orange, broccoli, carrot, hot dog, pizza, donut, cake, chair, couch, potted plant, bed,
+dining table, toilet, tv, laptop, mouse, remote, keyboard, cell phone, microwave, oven, toaster, sink,
+refrigerator, book, clock, vase, scissors, teddy bear, hair drier, toothbrush
+"""
+_MAX_LABEL_BYTES = 2**20
+
+
+def read_labels(labels: Sequence[str] | StrPath | None) -> tuple[str, ...] | None:
+    """From names, "coco", "a,b", or a file with a name on each line."""
+    if labels is None or not isinstance(labels, str | os.PathLike):
+        return None if labels is None else tuple(labels)
+    if file := labels_file(labels):
+        return tuple(line.strip() for line in read_text(file, _MAX_LABEL_BYTES).strip().splitlines())
+    return tuple(name.strip() for name in (_COCO if labels == "coco" else str(labels)).split(","))
+
+
+def labels_file(labels: object) -> Path | None:
+    """A name that ends like a list is taken for a file even if there is none, and not for one class."""
+    if isinstance(labels, str) and (labels == "coco" or "," in labels):
+        return None
+    if not isinstance(labels, str | os.PathLike):
+        return None
+    path = Path(labels).expanduser()
+    listed = not isinstance(labels, str) or path.suffix.lower() in (".txt", ".names")
+    return path if listed or path.is_file() else None
 
 
 @dataclass(frozen=True)
@@ -30,14 +73,25 @@ class ImportOptions:
     anchors: str | Sequence[Sequence[float]] | None = None
     channel_order: ChannelOrder | None = None
     fuse_at: int | None = None
+    max_candidates: int | None = None
+    inputs: Inputs | None = None
+    resize: Resize | None = None
+    pad_value: int | None = None
+    nms_iou: float | None = None
 
     def __post_init__(self) -> None:
         require_size_px(self.size_px)
         require_choice("channel_order", self.channel_order, get_args(ChannelOrder))
         require_number("fuse_at", self.fuse_at, 0, whole=True)
+        require_number("max_candidates", self.max_candidates, 1, MAX_CANDIDATES, whole=True)
+        require_choice("inputs", self.inputs, get_args(Inputs))
+        require_choice("resize", self.resize, get_args(Resize))
+        require_number("pad_value", self.pad_value, 0, 255, whole=True)
+        require_number("nms_iou", self.nms_iou, 0, 1)
         if self.labels is not None:
             named = self.labels and all(isinstance(name, str) and name for name in self.labels)
-            if not named or len(set(self.labels)) < len(self.labels):
+            used = [name for name in self.labels if name != UNUSED_LABEL]
+            if not named or len(set(used)) < len(used):
                 raise InputError("`labels` has an empty or repeated name. Name each class once.")
         match self.depth_range_m:
             case None:
@@ -53,7 +107,9 @@ class ImportOptions:
     def refuse_all_but(self, *taken: str, model: object) -> None:
         """An option that was ignored would leave the user believing that it held."""
         if unused := [f"`{k}`" for k, value in vars(self).items() if value is not None and k not in taken]:
-            raise InputError(f"{model} does not take {' or '.join(unused)}, as it describes itself.")
+            raise InputError(
+                f"{model} describes itself, or has no use for {' or '.join(unused)}. Leave that out."
+            )
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,12 @@ from torch import Tensor
 from rgbd_edge.core.backend import OUTPUT_NAMES, Tensors
 from rgbd_edge.core.errors import InputError, ModelError, brief
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.core.spec import ModelSpec
+from rgbd_edge.core.spec import UNUSED_LABEL, ModelSpec
 from rgbd_edge.core.system import import_sdk
-from rgbd_edge.export.graph import decoding_nodes
 from rgbd_edge.export.importers.base import ImportedModel, ImportOptions, compare_with_original
-from rgbd_edge.export.tracing import trace
+from rgbd_edge.export.tracing import trace_foreign
 from rgbd_edge.models.network import Network, top_candidates
 
-UNUSED_LABEL = "N/A"  # fills the gaps between COCO's ids
 _CAMERA_FRAME = np.zeros((480, 640, 3), np.uint8)  # sets the shape for a model that follows its input's
 _BILINEAR = 2  # as Pillow numbers filters
 
@@ -29,7 +27,7 @@ def open_hugging_face(folder: Path, options: ImportOptions) -> ImportedModel:
     options.refuse_all_but("size_px", model=folder)
     network = HuggingFaceDetector(folder, options.size_px)
     compare = partial(compare_with_original, network.detect, name="transformers")
-    return ImportedModel(network.spec, partial(trace, network, decoding_nodes), compare)
+    return ImportedModel(network.spec, partial(trace_foreign, network), compare)
 
 
 class HuggingFaceDetector(Network):

@@ -65,8 +65,11 @@ def is_ultralytics(model: onnx.ModelProto) -> bool:
 
 
 def open_ultralytics(model: onnx.ModelProto, path: Path, options: ImportOptions) -> ImportedModel:
-    options.refuse_all_but("size_px", model=path)
+    options.refuse_all_but("size_px", "max_candidates", model=path)
     file = UltralyticsFile(model, path, options.size_px)
+    if options.max_candidates and not file.is_raw and file.spec.nms_iou is None:
+        raise InputError(f"{path} selects its own boxes. Leave `max_candidates` out, and use its max_det.")
+    file.spec = file.spec.replace(max_candidates=options.max_candidates or _CANDIDATES)
     precision: Precision = "fp16" if file.is_half else "fp32"
     compare = partial(compare_with_original, file.detect, precision=precision, name=path.name)
     return ImportedModel(file.spec, partial(wrap, file), compare)
@@ -143,10 +146,6 @@ class UltralyticsFile:
         if any(node.op_type == "GridSample" for node in graph.node):
             raise ModelError(
                 f"{self.path} is Ultralytics' RT-DETR, which cannot be imported. Hugging Face's RT-DETR can."
-            )
-        if any(node.op_type == "DequantizeLinear" for node in graph.node):
-            raise ModelError(
-                f"{self.path} is quantized. Export it in FP32, and set `precision` to int8 here."
             )
         if any(tensor.data_location == TensorProto.EXTERNAL for tensor in graph.initializer):
             raise ModelError(f"{self.path} keeps its weights in another file. Save it as one file.")
@@ -275,7 +274,7 @@ def _around(
     for node in graph.nodes:
         builder.keep(node)
     builder.add("Identity", [head], "head")
-    count = count if form == "selected" else min(count, _CANDIDATES)
+    count = count if form == "selected" else min(count, original.spec.max_candidates)
     integers = {"box_and_scores": [4, len(original.spec.labels)], "box_score_id": [4, 1, 1], "count": [count]}
     constants = {name: np.array(value, np.int64) for name, value in integers.items()}
     builder.add_text(_ENDINGS[form], **constants, first=np.int64(0), one=np.int64([1]), half=np.float32(0.5))

@@ -28,10 +28,23 @@ class Layout:
 
 
 def lay_out(graph: GraphIndex, target: Target, float_layers: Collection[str] = ()) -> Layout:
-    in_float = {*spec_of(graph.model).fp32_nodes, *float_layers}
-    body = [node for node in graph.nodes if node.name not in in_float]
+    in_float = set(spec_of(graph.model).fp32_nodes)
+    if TARGETS[target].stores_outputs:
+        in_float |= _predictors(graph, in_float)
+    body = [node for node in graph.nodes if node.name not in in_float and node.name not in float_layers]
     layers = [node.name for node in body if graph.is_layer(node)]
     return Layout(layers, TARGETS[target].place_quantizers(graph, body, set(layers)))
+
+
+def _predictors(graph: GraphIndex, decoding: Collection[str]) -> set[str]:
+    """The last layers of a head, whose bare outputs are logits and offsets.
+
+    The few logits that matter lie far above all the others, where a range for 8 bits would clip them.
+    """
+    layers = [node for node in graph.nodes if graph.is_layer(node) and node.name not in decoding]
+    before, after = graph.upstream(x.input[0] for x in layers), graph.downstream(x.output[0] for x in layers)
+    last = (node for node in layers if node.name in after and node.name not in before)
+    return {node.name for node in last if not graph.sole_reader(node.output[0], "Relu", "LeakyRelu")}
 
 
 def quantize(

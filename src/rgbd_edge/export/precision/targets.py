@@ -1,10 +1,11 @@
 """What each target can run, and the INT8 patterns that it fuses. A new target is one more record."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from onnx import NodeProto
+from onnx import NodeProto, TensorProto
 
 from rgbd_edge.core.spec import Target
 from rgbd_edge.export.graph import GraphBuilder, GraphIndex, attribute
@@ -13,9 +14,15 @@ from rgbd_edge.export.precision.ranges import Range
 # Without VNNI, x86 adds pairs of products in 16 bits, which full 8-bit weights would overflow.
 _CPU_WEIGHT_LIMIT = 64
 _LIMIT = 127  # on TensorRT, and for depthwise CPU kernels, which widen first
-_LEAST_FP16_SCALE = 2.0**-20  # TensorRT refuses a scale that rounds to 0
+_LEAST_FP16_SCALE = 2.0**-14  # FP16's least normal number. A GPU may flush a smaller scale to 0.
 _MOVES_VALUES = ("MaxPool", "Resize")  # these keep their input's scale
 _COMBINES_VALUES = ("Add", "Concat", "LeakyRelu")
+# By the table of operators of NVIDIA's ONNX parser for TensorRT 10, and by what its builder refuses.
+_UNKNOWN_TO_TENSORRT = re.compile(
+    r"Bitwise\w+|\w*Sequence\w*(?<!ReverseSequence)|Optional\w*|\w+Window|AffineGrid|Bernoulli|BitShift"
+    "|CenterCropPad|Col2Im|Compress|DFT|Det|MaxRoiPool|MaxUnpool|Multinomial|STFT|Unique"
+)
+_SIZED_BY_DATA = ("NonZero", "NonMaxSuppression")  # a CUDA graph cannot replay these
 Reads = dict[tuple[str, str], str]  # for a node and an input that it reads in INT8, whose range that takes
 
 
@@ -25,7 +32,9 @@ class TargetRules:
 
     has_fp16: bool  # if so, what is not INT8 is lowered that far too
     symmetric: bool  # INT8 ranges are centered on 0
+    stores_outputs: bool  # an INT8 layer's output is stored in 8 bits too
     reads_pixels: bool  # the first layer takes the bytes of the color image as they are
+    unsupported: Callable[[GraphIndex], list[str]]  # what it cannot run, in words
     place_quantizers: Callable[[GraphIndex, list[NodeProto], set[str]], Reads]
     scale_and_zero: Callable[[Range], tuple[np.float32, np.integer]]
     quantize_weights: Callable[[GraphBuilder, GraphIndex, NodeProto, np.float32], list[str]]
@@ -72,6 +81,25 @@ def _cpu_weights(
     return names
 
 
+def _not_in_tensorrt(graph: GraphIndex) -> list[str]:
+    faults = []
+    for node in graph.nodes:
+        op, types = node.op_type, {graph.types.get(name) for name in node.input}
+        limits = {
+            "": bool(node.domain or _UNKNOWN_TO_TENSORRT.fullmatch(op)),
+            ", whose size depends on the data,": op in _SIZED_BY_DATA,
+            " on uint8": TensorProto.UINT8 in types and attribute(node, "to") != TensorProto.FLOAT,
+            " on float64": TensorProto.DOUBLE in types,
+            " on booleans": op == "Equal" and TensorProto.BOOL in types,
+            " with antialiasing": op == "Resize" and attribute(node, "antialias"),
+            " with a reduction": op == "ScatterND" and attribute(node, "reduction", b"none") != b"none",
+            " with dilation": op == "MaxPool" and max(attribute(node, "dilations", [1])) > 1,
+            " in 3D": op == "GridSample" and len(graph.shape(node.input[0])) > 4,
+        }
+        faults += [f"{op}{how} at {node.name}" for how, broken in limits.items() if broken][:1]
+    return faults
+
+
 def _tensorrt_reads(graph: GraphIndex, body: list[NodeProto], layers: set[str]) -> Reads:
     """TensorRT wants inputs quantized and outputs bare; it moves each quantizer up into the layer before."""
     reads = {(node.name, node.input[0]): node.input[0] for node in body if node.name in layers}
@@ -116,7 +144,9 @@ TARGETS: dict[Target, TargetRules] = {
     "cpu": TargetRules(
         has_fp16=False,
         symmetric=False,
+        stores_outputs=True,
         reads_pixels=True,
+        unsupported=lambda graph: [],  # what ONNX Runtime cannot run has failed before
         place_quantizers=_cpu_reads,
         scale_and_zero=_cpu_grid,
         quantize_weights=_cpu_weights,
@@ -124,7 +154,9 @@ TARGETS: dict[Target, TargetRules] = {
     "tensorrt": TargetRules(
         has_fp16=True,
         symmetric=True,
+        stores_outputs=False,
         reads_pixels=False,
+        unsupported=_not_in_tensorrt,
         place_quantizers=_tensorrt_reads,
         scale_and_zero=_tensorrt_grid,
         quantize_weights=_tensorrt_weights,
