@@ -51,7 +51,7 @@ def decode_png(data: bytes, max_pixels: int) -> np.ndarray | None:
             if filtered[:, 0].tobytes() != _FILTERS[: len(band)]:
                 return None
             band[:] = filtered[:, 1:]
-    except (isal_zlib.error, ValueError, EOFError):
+    except (isal_zlib.error, ValueError, EOFError):  # type: ignore[misc]
         return None
     for row in range(1, min(_BAND_ROWS, height)):
         rows[row::_BAND_ROWS] += rows[row - 1 : -1 : _BAND_ROWS]
