@@ -79,13 +79,21 @@ def test_the_summary_names_the_faster_the_more_accurate_and_what_depth_adds(fold
     write_toy(folder / "color.onnx", spec=SPEC.replace(inputs="color"))
     report = bench(["toy.onnx", "off.onnx", "color.onnx"], json="out.json")
     assert read_report(folder / "out.json") == report
-    for model, ms in zip(report.models, (6, 2, 2.1), strict=True):
-        model.latency.stages["detect"] = Timing(ms, ms - 0.1, ms + 0.1, ms, ms, ms)
+    for model, times_ms in zip(report.models, ([6] * 20, [2] * 20, [1] * 8 + [2.2] * 12), strict=True):
+        model.latency.detect_ms[:], model.latency.stages["detect"] = (
+            times_ms,
+            Timing(*[np.median(times_ms)] * 6),
+        )
     speed, accuracy, sensors, _ = summarize(report)
-    assert "off.onnx is 3.00 times as fast as toy.onnx" in speed
-    assert "color.onnx takes 2.10 ms, which is the same" in speed and "fastest" not in speed
+    assert speed.startswith("off.onnx takes 2.00 ms") and "3.00 times as fast as toy.onnx (6.00 ms)." in speed
+    assert "1.10 times as fast as color.onnx (2.20 ms), but noise could explain that" in speed
     assert "off.onnx is 100.0 points behind toy.onnx, more than chance explains" in accuracy
     assert "Depth adds nothing measurable to toy.onnx" in sensors and "color.onnx reads only color" in sensors
+
+
+def test_a_color_model_loses_nothing_without_depth(folder):
+    (model,) = bench(write_toy(folder / "color.onnx", spec=SPEC.replace(inputs="color"))).models
+    assert model.accuracy.ap_without_color < 0.5 and model.accuracy.ap_without_depth == 1
 
 
 def test_a_model_that_finds_nothing_at_its_threshold_is_named(folder):

@@ -200,7 +200,12 @@ class Bench:
     def _score(self, report: Report, detectors: Sequence[Detector], dataset: SomeClasses) -> list[Accuracy]:
         """Add each model's accuracy to the report, in one pass. COCO's are returned, for parity."""
         low = [Detector(one.backend, threshold=EVALUATION_THRESHOLD) for one in detectors]
-        conditions, labels = GRID if self.degradation else BLANKED, dataset.labels
+        # Blanking a sensor that no model reads would change nothing.
+        color, depth = (any(one.spec.inputs != other for one in detectors) for other in ("depth", "color"))
+        blanked = {
+            name: one for name, one in BLANKED.items() if one.no_color <= color and one.no_depth <= depth
+        }
+        conditions, labels = GRID if self.degradation else blanked, dataset.labels
         by_model, truths = detect_damaged(low, dataset, conditions, on_progress=self.on_progress)
         report.labels_digest, report.frames, report.classes = labels_digest(truths), len(truths), list(labels)
         report.skipped_classes = [label for label in dataset.whole.labels if label not in labels]
@@ -212,7 +217,9 @@ class Bench:
         for row in counted(range(len(detectors)), "resampling", self.on_progress):
             model, found, clean = report.models[row], by_model[row], accuracies[row]
             no_color, no_depth = (
-                evaluate(found[name], truths, labels).ap for name in BLANKED if name != CLEAN
+                evaluate(found.get(name, found[CLEAN]), truths, labels).ap
+                for name in BLANKED
+                if name != CLEAN
             )
             gap = None if clean is best else clean.gain_over(best)
             model.accuracy = ApSummary(

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from rich.console import Console
-from typer import Argument, Context, Option
+from typer import Argument, Context, Exit, Option
 
 from rgbd_edge.bench.benchmark import DEFAULT_FRAMES, DEFAULT_RATE_HZ, DEFAULT_SECONDS, benchmark
 from rgbd_edge.bench.protocols import COCO, PROTOCOLS
@@ -16,7 +16,7 @@ from rgbd_edge.bench.report.table import report_table, verdict
 from rgbd_edge.cli import options
 from rgbd_edge.cli.progress import ProgressLine
 from rgbd_edge.cli.shell import Command, for_terminal, new_app, run_app, say_each_message_once
-from rgbd_edge.core.errors import RgbdError
+from rgbd_edge.core.errors import InputError, RgbdError
 from rgbd_edge.runtime.backends import AUTO, BACKENDS
 from rgbd_edge.sources import SIMULATED
 
@@ -96,15 +96,38 @@ def bench(
     plot: Annotated[
         Path | None, _Output(metavar="FILE.png", help="Draw the precision-recall curves.")
     ] = None,
+    board: Annotated[
+        Path | None,
+        _Output(
+            metavar="FILE.json", help="Instead, try this board on three kinds of model at each precision."
+        ),
+    ] = None,
     source: options.SourceOption = SIMULATED,
     **source_options: Any,
 ) -> None:
     """Measure latency, memory, accuracy and parity. The status is 1 when parity or a limit fails."""
+    if board:
+        _check_board(board, context)
+        return
+    del context.params["board"]
     say_each_message_once()
     logging.getLogger("rgbd_edge.runtime.pipeline").setLevel(logging.WARNING)
     with ProgressLine() as line:
         report = benchmark(**context.params, on_progress=line)  # the parameters have its arguments' names
     _conclude(report)
+
+
+def _check_board(path: Path, context: Context) -> None:
+    from rgbd_edge.board_check import check_board
+
+    sources = {name: context.get_parameter_source(name) for name in context.params if name != "board"}
+    if given := [name for name, source in sources.items() if source and source.name == "COMMANDLINE"]:
+        raise InputError(f"`board` has its own models and frames, so it takes no `{given[0]}`.")
+    with ProgressLine() as line:
+        report = check_board(path, line)
+    print(for_terminal(f"{report}\nWrote {path}. It holds nothing private, so you can share it."))
+    if not report.passed:
+        raise Exit(1)
 
 
 def _conclude(report: Report) -> None:

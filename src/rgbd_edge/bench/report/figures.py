@@ -23,7 +23,7 @@ from rgbd_edge.datasets.dataset import Dataset
 Content = Element | str | None | Iterable["Content"]
 MAX_CURVES = 100
 _MAX_CONFUSED = 12
-_PICTURE_WIDTH_PX, _LETTER_PX = 640, 9
+_PICTURE_WIDTH_PX, _LETTER_PX, _LINE_PX = 640, 10, 16
 
 
 def tag(name: str, /, *content: Content, **attributes: object) -> Element:
@@ -249,14 +249,23 @@ def _picture(
     small = cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA) if scale < 1 else pixels
     jpeg = cv2.imencode(".jpg", cv2.cvtColor(small, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 80])[1]
     address = f"data:image/jpeg;base64,{base64.b64encode(jpeg.tobytes()).decode()}"
-    outlines, captions = [], []
+    outlines, captions, taken = [], [], list[tuple[float, float, float]]()
     for box, style, caption in boxes:
         left, top, right, bottom = (scale * one for one in box)
         outlines.append(tag("rect", x=left, y=top, width=right - left, height=bottom - top, class_=style))
         # What was expected is named at its bottom and what was found at its top, so that both can be read.
         y = min(bottom + 15, height - 4) if style == "missed" else max(top - 4, 15)
         x = max(0.0, min(left, width - _LETTER_PX * len(caption)))
-        captions.append(tag("text", caption, x=x, y=y, class_=style) if caption else None)
+        if caption:
+            end = x + _LETTER_PX * len(caption)
+            # The nearest line on which it covers no other caption.
+            lines = sorted(
+                np.arange(y % _LINE_PX + _LINE_PX, height, _LINE_PX).tolist(), key=lambda one: abs(one - y)
+            )
+            beside = [other_y for other_x, other_end, other_y in taken if x < other_end and other_x < end]
+            y = next((one for one in lines if all(abs(one - other) >= _LINE_PX for other in beside)), y)
+            taken.append((x, end, y))
+            captions.append(tag("text", caption, x=x, y=y, class_=style))
     image = tag("image", href=address, width=width, height=height)
     svg = tag(
         "svg",

@@ -18,7 +18,12 @@ from rgbd_edge.datasets.dataset import Dataset
 
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 # What every file of each kind holds, and a user's own files do not.
-_MARKS = {"json": b'"labels_digest"', "html": f"<title>{TITLE}".encode(), "plot": b"Matplotlib"}
+_MARKS = {
+    "json": b'"labels_digest"',
+    "html": f"<title>{TITLE}".encode(),
+    "plot": b"Matplotlib",
+    "board": b'"board_trials"',
+}
 _log = logging.getLogger(__name__)
 
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
+
 from rgbd_edge.bench.protocols import COCO, PROTOCOLS
 from rgbd_edge.bench.report.schema import Report
-from rgbd_edge.bench.speed import DETECT
+from rgbd_edge.bench.speed import DETECT, Latency
 from rgbd_edge.core.errors import printable
 
 _MOST_NAMED = 8
@@ -19,32 +21,34 @@ def summarize(report: Report) -> list[str]:
 
 def _failures(report: Report) -> Iterator[str]:
     if failed := [one for one in report.checks if not one.passed]:
-        yield f"{len(failed)} of {len(report.checks)} checks failed:"
+        yield "This check failed:" if len(failed) == 1 else f"These {len(failed)} checks failed:"
         yield "; ".join(f"{one.finding} ({one.subject})" for one in failed) + "."
 
 
 def _speed(report: Report) -> Iterator[str]:
-    timed = [
-        (model.latency.stages[DETECT], name) for model, name in zip(report.models, report.names, strict=False)
-    ]
-    if not timed:
+    named = list(zip(report.models, report.names, strict=False))
+    if not named:
         return
-    (fastest, winner), *others = sorted(timed, key=lambda pair: pair[0].p50_ms)
-    rank = "is the fastest, and " if others and fastest.p50_high_ms < others[0][0].p50_low_ms else ""
-    yield f"{winner} {rank}takes {fastest.p50_ms:.2f} ms from a frame to boxes with positions."
-    for timing, name in others:
-        takes, ratio = f"takes {timing.p50_ms:.2f} ms", timing.p50_ms / fastest.p50_ms
-        if timing.p50_low_ms <= fastest.p50_high_ms:
-            yield f"{name} {takes}, which is the same within this run's noise."
-        else:
-            yield f"{winner} is {ratio:.2f} times as fast as {name}, which {takes}."
-    for model, name in zip(report.models, report.names, strict=True):
-        if (run := model.sustained) and run.dropped > 0.05 * run.frames:
-            pace = f"at {run.rate_hz:g} Hz" if run.rate_hz else "from the camera"
-            yield (
-                f"With frames coming {pace}, the pipeline gave only {run.fps:.1f} FPS with {name}. "
-                f"Its slowest stage is {model.latency.slowest_stage}."
-            )
+    (fastest, winner), *others = sorted(named, key=lambda pair: pair[0].latency.stages[DETECT].p50_ms)
+    best_ms = fastest.latency.stages[DETECT].p50_ms
+    yield f"{winner} takes {best_ms:.2f} ms from a frame to boxes with positions."
+    for model, name in others:
+        time_ms = model.latency.stages[DETECT].p50_ms
+        doubt = "" if _steadily_faster(fastest.latency, model.latency) else ", but noise could explain that"
+        yield f"That is {time_ms / best_ms:.2f} times as fast as {name} ({time_ms:.2f} ms){doubt}."
+    behind = [
+        f"{run.fps:.1f} FPS with {name} (slowest stage: {model.latency.slowest_stage})"
+        for model, name in named
+        if (run := model.sustained) and run.dropped > 0.05 * run.frames
+    ]
+    if behind:
+        yield f"The pipeline did not keep up with its source, and gave {_listed(behind)}."
+
+
+def _steadily_faster(first: Latency, second: Latency) -> bool:
+    """Both met the same frames in turn. Chance wins nine of ten stretches in about one run of a hundred."""
+    leads_ms = np.subtract(second.detect_ms, first.detect_ms)
+    return len(leads_ms) >= 10 and sum(np.median(one) > 0 for one in np.array_split(leads_ms, 10)) >= 9
 
 
 def _accuracy(report: Report) -> Iterator[str]:
@@ -80,8 +84,10 @@ def _kept(report: Report) -> Iterator[str]:
     for model, name in zip(report.models, report.names, strict=False):
         if not (parity := model.parity):
             continue
-        verb = "matches" if parity.passed else "does not match"
-        yield f"{name} {verb} its reference {parity.reference} within the limits for {parity.precision}."
+        if parity.passed:
+            yield f"{name} matches its reference {parity.reference} within the {parity.precision} limits."
+        else:
+            yield f"{name} does not match its reference {parity.reference}: {'; '.join(parity.faults)}."
         if parity.ap_change and parity.reference_ap is not None:
             points = 100 * parity.ap_change.value
             change = (

@@ -20,6 +20,7 @@ from rgbd_edge.core.errors import BackendError, InputError, ParityError
 from rgbd_edge.core.model_files import STARTER_CHECKPOINT, STARTER_FP16, STARTER_INT8
 from rgbd_edge.export.exporter import export_model
 from rgbd_edge.runtime.backends import auto, open_backend, resolve
+from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from rgbd_edge.runtime.backends.tensorrt import cache, check, engines, library
 from rgbd_edge.runtime.backends.tensorrt.builder import build_plan
 
@@ -201,6 +202,28 @@ def test_real_tensorrt_builds_the_tiny_engine_and_says_why_it_cannot_load_it(mon
     ):
         check.try_tiny_engine()
     assert "damaged" not in str(caught.value)
+
+
+class Jumpy(OnnxRuntimeBackend):
+    """As INT8 on frames where a model is sure of nothing: any change of the input moves its scores."""
+
+    def run(self):
+        outputs = super().run()
+        return outputs | {"scores": outputs["scores"] * (0.92 if (self.inputs["color"] == 1).any() else 1)}
+
+
+@pytest.mark.parametrize(
+    ("reference", "gain", "passed"),
+    [(Jumpy, 0.88, True), (Jumpy, 0.75, False), (OnnxRuntimeBackend, 0.88, False)],
+)
+def test_an_int8_engine_may_drift_only_as_far_as_its_graph_does_by_itself(
+    reference, gain, passed, monkeypatch
+):
+    monkeypatch.setattr(check, "OnnxRuntimeBackend", reference)
+    spec = SPEC.replace(precision="int8", target="tensorrt")
+    engine = OnnxRuntimeBackend(toy_graph(spec, gain=gain))
+    parity = check.compare_engine(engine, toy_graph(spec), [toy_sample(5).frame], 1)
+    assert parity.score_drift > 0.1 and parity.passed == passed
 
 
 def test_damaged_timings_never_reach_tensorrt(board, model, folder):

@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 import onnx
 
-from rgbd_edge.core.backend import Backend
+from rgbd_edge.core.backend import Backend, Tensors, blank_inputs
 from rgbd_edge.core.damage import with_sensors_out
 from rgbd_edge.core.errors import BackendError
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.core.parity import Parity, compare_backends
+from rgbd_edge.core.parity import TOLERANCES, Parity, compare_backends
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from rgbd_edge.runtime.backends.tensorrt import device, library
@@ -20,6 +21,8 @@ from rgbd_edge.runtime.backends.tensorrt.runner import EngineRunner
 from rgbd_edge.sources import open_source
 
 CHECK_FRAMES = 12
+_NOISE_FACTOR = 2.5  # rounding every layer to FP16 drifts up to 1.7 times as far as nudging the inputs
+_MAX_NOISY_DRIFT = 0.2
 _TINY_SPEC = ModelSpec(architecture="tiny", labels=("red",), inputs="color", size_px=(4, 1), max_candidates=4)
 # Each of four pixels scores its red, in FP16, and is its own box.
 _TINY_GRAPH = """
@@ -51,7 +54,38 @@ def compare_engine(
     """With its file on ONNX Runtime's CPU provider. A fused model also meets each sensor blanked."""
     frames = list(with_sensors_out(frames, engine.spec))
     with closing(OnnxRuntimeBackend(onnx_bytes, threads)) as reference:
-        return compare_backends(reference, engine, frames, name="ONNX Runtime")
+        parity = compare_backends(reference, engine, frames, name="ONNX Runtime")
+        only_drifts = (
+            len(parity.faults) == 1 and parity.score_drift > TOLERANCES[parity.precision].score_drift
+        )
+        if parity.precision != "int8" or not only_drifts:
+            return parity
+        # Where a model is sure of nothing, the least rounding moves its INT8 scores as far as the limit. So
+        # the engine may drift as far as this graph does by itself on these frames, within a second limit.
+        noise = compare_backends(reference, _Nudged(reference), frames).score_drift
+    if parity.score_drift > min(_NOISE_FACTOR * noise, _MAX_NOISY_DRIFT):
+        return parity
+    return replace(parity, passed=True, faults=[])
+
+
+class _Nudged:
+    """A back end whose inputs are changed by less than a sensor can tell."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend, self._random = backend, np.random.default_rng(0)
+        self.name, self.spec = backend.name, backend.spec
+        self.inputs: Tensors = blank_inputs(self.spec)
+
+    def run(self) -> Tensors:
+        for name, tensor in self.inputs.items():
+            chance = self._random.random(tensor.shape, np.float32)
+            # One level in a few colors, and FP16's rounding in depth.
+            nudged = tensor ^ (chance < 0.02) if name == "color" else tensor * (1 + (chance - 0.5) / 1024)
+            np.copyto(self._backend.inputs[name], nudged)
+        return self._backend.run()
+
+    def close(self) -> None:
+        self._backend.close()
 
 
 def try_tiny_engine() -> str:
