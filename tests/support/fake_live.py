@@ -57,7 +57,7 @@ class Model:
     """Stands in for a Detector. `work(frame)` runs in place of the network."""
 
     threshold, mount, labels, spec = 0.4, None, ("object",), SimpleNamespace(inputs="both", size_px=(32, 24))
-    path, classes = None, labels
+    path, classes, shapes, finds_mount = None, labels, False, False
 
     def __init__(self, work=lambda frame: None):
         self.work = work

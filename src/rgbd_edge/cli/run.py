@@ -75,7 +75,8 @@ def run(
         _place(
             metavar="[NAME=]POSE",
             help="Give positions in the robot's frame: 'x y z roll pitch yaw' of the camera, in meters and "
-            "degrees, or a file with a 4x4 matrix. Repeat it for several cameras.",
+            "degrees, a file with a 4x4 matrix, or auto to take it from the floor. "
+            "Repeat it for several cameras.",
         ),
     ] = None,
     zone: Annotated[
@@ -89,6 +90,9 @@ def run(
         float,
         _place("--zone-hold", metavar="SECONDS", help="How long a zone stays occupied once it is left."),
     ] = 1.0,
+    shapes: Annotated[
+        bool, _place(help="Add outlines, nearest points and 3D boxes to the JSON lines.")
+    ] = False,
     track: Annotated[bool, _place(help="Give ids and velocities.")] = True,
     config: Annotated[
         Path | None,
@@ -137,7 +141,9 @@ def run(
     has_output = view or (jsonl, save, ros2_topic) != (None, None, None)
     detector = None
     if record is None or model is not None or has_output or zones:
-        detector = Detector(STARTER if model is None else model, backend, threshold, threads, classes=classes)
+        detector = Detector(
+            STARTER if model is None else model, backend, threshold, threads, classes=classes, shapes=shapes
+        )
     with detector or nullcontext():
         settings = {
             name: context.params[name] for name in signature(Pipeline).parameters if name in context.params

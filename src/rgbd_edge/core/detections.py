@@ -20,6 +20,7 @@ _ROW_SHAPES = {
     "track_ids": (),
     "velocities_m_s": (3,),
     "contributions": (2,),
+    "shapes": (),
 }
 
 
@@ -42,6 +43,7 @@ class Detections:
         coordinate_frame: The camera's optical frame (x right, y down, z forward), or the robot's.
         contributions: (n, 2) the shares of color and of depth in each score. Set by a gated model.
         truncated: All of the model's K candidates passed the threshold, so it may have left objects out.
+        shapes: (n,) objects, each a `Shape` with a mask, points and a 3D box. Set by `Detector(shapes=True)`.
     """
 
     boxes: np.ndarray
@@ -56,6 +58,7 @@ class Detections:
     coordinate_frame: str = OPTICAL_FRAME
     contributions: np.ndarray | None = None
     truncated: bool = False
+    shapes: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         own, rows = vars(self), np.shape(self.boxes)[:1] or (0,)
@@ -78,7 +81,7 @@ class Detections:
         arrays: dict[str, Any] = {
             name: np.empty((0, *row), np.int64 if name.endswith("_ids") else np.float32)
             for name, row in _ROW_SHAPES.items()
-            if name != "contributions"
+            if name not in ("contributions", "shapes")
         }
         return cls(**arrays, class_names=class_names, coordinate_frame=coordinate_frame)
 

@@ -18,8 +18,10 @@ from rgbd_edge.core.model_files import STARTER
 from rgbd_edge.core.progress import lap
 from rgbd_edge.core.resize import InputWriter
 from rgbd_edge.runtime.backends import AUTO, open_backend
-from rgbd_edge.runtime.locate import measure_inside
+from rgbd_edge.runtime.locate import measure_inside, warm_up
+from rgbd_edge.runtime.mount import AUTO as AUTO_MOUNT
 from rgbd_edge.runtime.mount import Mount
+from rgbd_edge.runtime.shapes import find_shapes
 
 logger = logging.getLogger(__name__)
 
@@ -36,11 +38,13 @@ class Detector:
             between frames.
         threads: For the network. The default suits the cores that this process may use.
         mount: The camera's pose on the robot, or what `Mount.parse` takes. With it, positions are in the
-            robot's frame.
+            robot's frame. "auto" takes the height, pitch and roll from the floor in the first frame.
         classes: The labels to report. The default is all of the model's.
+        shapes: Give each detection its `Shape`. The detections then keep their frame in memory.
 
     Attributes:
         path: The model's file, if it was given as one.
+        finds_mount: Whether `mount` was given as "auto".
     """
 
     def __init__(
@@ -52,9 +56,11 @@ class Detector:
         mount: Mount | StrPath | None = None,
         *,
         classes: str | Iterable[str] | None = None,
+        shapes: bool = False,
     ) -> None:
         require_number("threshold", threshold, 0, 1)
         self.mount, wanted = as_mount(mount), class_list(classes)
+        self.finds_mount, self.shapes = mount == AUTO_MOUNT, shapes
         self.path: Path | None = None
         if isinstance(model, str | os.PathLike):
             self.path = None if model == STARTER else Path(model).expanduser()
@@ -72,6 +78,7 @@ class Detector:
             )
         self._wanted = np.isin(self.labels, wanted) if wanted else None
         self._writer = InputWriter(self.spec, self.backend.inputs)
+        warm_up()
         self._lock = threading.Lock()
         self._closed = self._told_full = False
 
@@ -95,6 +102,8 @@ class Detector:
         with self._lock:
             if self._closed:
                 raise RgbdError("This detector is closed. Make a new one.")
+            if self.finds_mount and not (mount or self.mount):
+                self.mount = find_mount([frame], "the camera")
             mount = mount or self.mount
             with lap("resize"):
                 placement = self._writer.write(frame)
@@ -118,6 +127,7 @@ class Detector:
                 sizes_m=sizes_m,
                 depth_shares=depth_shares,
                 coordinate_frame=OPTICAL_FRAME if mount is None else mount.frame_name,
+                shapes=np.fromiter(find_shapes(frame, found.boxes, mount), object) if self.shapes else None,
             )
 
     def close(self) -> None:
@@ -133,6 +143,15 @@ class Detector:
 
 
 def as_mount(mount: Mount | StrPath | None) -> Mount | None:
-    if mount is None or isinstance(mount, Mount):
+    """None for "auto" too, which is not known yet."""
+    if isinstance(mount, Mount):
         return mount
+    if mount is None or mount == AUTO_MOUNT:
+        return None
     return Mount.parse(mount if isinstance(mount, str) else Path(mount))
+
+
+def find_mount(frames: Iterable[Frame], camera: str) -> Mount:
+    mount = Mount.from_floor(frames)
+    logger.info('The floor gives the pose of %s. To keep it, use `mount` "%s".', camera, mount.pose)
+    return mount

@@ -3,12 +3,15 @@
 import threading
 import time
 from collections import Counter, deque
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal
 
 from rgbd_edge.core.detections import Detections
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.runtime.mount import Mount
+from rgbd_edge.runtime.shapes import Shape, find_shapes
 
 MAX_SILENCE_S = 2.0  # a source that gives nothing for longer is reported as silent
 UNTIMED_STEP_S = 1 / 30  # frames without real times are played and followed as if they came so often
@@ -59,17 +62,15 @@ class Result:
     complete: bool = True
     silent: bool = False
 
-    @property
-    def shapes(self) -> list:
-        from types import SimpleNamespace
-
-        import numpy as np
-
-        square = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) / 2
-        return [
-            SimpleNamespace(footprint_m=at[:2] + square * size[0] if np.isfinite(at).all() else None)
-            for at, size in zip(self.found.positions, self.found.sizes_m, strict=True)
-        ]
+    @cached_property
+    def shapes(self) -> Sequence[Shape]:
+        """Each detection's mask, points, nearest point and 3D box. Each is worked out when it is first read."""
+        if self.found.shapes is not None:
+            return list(self.found.shapes)
+        frame = self.frame
+        if frame.color is not None and "depth" not in self.sensors:
+            frame = replace(frame, depth=None)
+        return find_shapes(frame, self.found.boxes, self.mount)
 
 
 @dataclass(frozen=True)

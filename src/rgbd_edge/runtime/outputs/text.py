@@ -35,7 +35,10 @@ def json_rows(found: Detections) -> list[dict]:
     if found.contributions is not None:
         shares = found.contributions.astype(float).round(3).tolist()
         columns["contributions"] = [{"color": color, "depth": depth} for color, depth in shares]
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    if found.shapes is None:
+        return rows
+    return [row | shape.to_dict() for row, shape in zip(rows, found.shapes, strict=True)]
 
 
 def json_line(result: Result) -> str:

@@ -55,7 +55,7 @@ class CameraConfig:
     Args:
         source: What a `Pipeline` takes as its only source.
         name: What results call it. The default is `source` as it was given.
-        mount: Its pose on the robot. The default is the detector's.
+        mount: Its pose on the robot, or "auto" to take that from the floor. The default is the detector's.
         recovery: How it is opened again after a loss. The default is the pipeline's.
         **source_options: They win over those that the pipeline gives to all its sources.
     """
@@ -245,7 +245,8 @@ class Capture:
         frames: Iterator[Frame] = source
         if self.survey and not self.stopped.is_set():
             session.waiting_since_s = time.monotonic()
-            self.survey(first := list(islice(source, _SURVEY_FRAMES)))
+            stride = 3 if self.live else 1  # a camera's very first frames are often poor
+            self.survey(first := list(islice(source, 0, stride * _SURVEY_FRAMES, stride)))
             self.survey, frames = None, source if self.live else chain(first, source)
             del first
         due_s, stamp_s = 0.0, None

@@ -12,13 +12,13 @@ import numpy as np
 from rgbd_edge.core.detections import OPTICAL_FRAME, Detections
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.progress import collecting_laps, lap
+from rgbd_edge.runtime.detector import Detector, find_mount
 from rgbd_edge.runtime.mount import Mount
 from rgbd_edge.runtime.pipeline.capture import Captured
 from rgbd_edge.runtime.result import Controls, Meter, Result, time_between
 from rgbd_edge.runtime.zones import Zone, ZoneWatch
 
 if TYPE_CHECKING:
-    from rgbd_edge.runtime.detector import Detector
     from rgbd_edge.runtime.tracker import Tracker
 
 logger = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class Perception:
     def __init__(
         self,
         name: str,
-        detector: "Detector | None",
+        detector: Detector | None,
         tracker: "Tracker | None",
         controls: Controls,
         mount: Mount | None,
@@ -94,6 +94,10 @@ class Perception:
         self.meter.add(result)
         return result
 
+    def survey(self, frames: list[Frame]) -> None:
+        """Take the mount from the floor."""
+        self.mount = find_mount(frames, self.name)
+
     def silence(self, index: int) -> Result:
         blank = Frame(depth=np.zeros(self._size_px[::-1], np.float32))
         now_s, found = time.monotonic(), self._nothing()
@@ -105,7 +109,7 @@ class Perception:
         labels = self._detector.labels if self._detector else ()
         return Detections.empty(labels, self.mount.frame_name if self.mount else OPTICAL_FRAME)
 
-    def _explain(self, detector: "Detector", frame: Frame, sensors: tuple[str, ...], index: int) -> None:
+    def _explain(self, detector: Detector, frame: Frame, sensors: tuple[str, ...], index: int) -> None:
         """Empty results and null positions would otherwise look like an empty scene."""
         if not self._number and frame.depth is not None and frame.intrinsics is None:
             logger.warning(
@@ -128,7 +132,7 @@ class Perception:
             logger.warning("%s has only %s. Detection goes on with that.", which, *sensors)
 
 
-def _can_see(detector: "Detector", sensors: tuple[str, ...]) -> bool:
+def _can_see(detector: Detector, sensors: tuple[str, ...]) -> bool:
     return detector.spec.inputs in ("both", *sensors)
 
 

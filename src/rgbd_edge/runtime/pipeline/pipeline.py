@@ -13,6 +13,7 @@ from rgbd_edge.core.errors import InputError, RgbdError, require_choice, require
 from rgbd_edge.core.files import StrPath, check_outputs
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.runtime.detector import Detector, as_mount
+from rgbd_edge.runtime.mount import AUTO
 from rgbd_edge.runtime.outputs import file_name, local_path
 from rgbd_edge.runtime.outputs.pictures import is_folder, recording, saved_pictures
 from rgbd_edge.runtime.outputs.text import json_lines
@@ -104,11 +105,15 @@ class Pipeline:
         self._turns: Turns[tuple[Feed, Captured]] = Turns()
         self._feeds: list[Feed] = []
         for name, config in cameras.items():
-            mount = as_mount(config.mount) or (detector.mount if detector else None)
+            pose = config.mount
+            if pose is None and detector:
+                pose = AUTO if detector.finds_mount else detector.mount
             own_tracker = tracker.sibling() if tracker is not None and self._feeds else tracker
-            perceive = Perception(name, detector, own_tracker, self.controls, mount, self.zones)
+            perceive = Perception(name, detector, own_tracker, self.controls, as_mount(pose), self.zones)
             queue = self._turns.add(max(1, _READ_AHEAD // len(cameras)))
             self._feeds.append(Feed(config, dict(source_options), recovery, perceive, queue, self._take))
+            if pose == AUTO:
+                self._feeds[-1].capture.survey = perceive.survey
         self._check_mounts()
         self._meter = Meter()
         self._results: Channel[Result] | None = None
@@ -266,11 +271,14 @@ class Pipeline:
 
     def _check_mounts(self) -> None:
         mounts = [feed.perceive.mount for feed in self._feeds]
+        found = sum(bool(feed.capture.survey) for feed in self._feeds)
+        if found > 1:
+            logger.warning("The floor does not tell where cameras stand or face. Give each its own `mount`.")
         if len({mount.matrix.tobytes() for mount in mounts if mount}) < sum(map(bool, mounts)):
             logger.warning("Several cameras have the same `mount`. Give each its own pose.")
         if not self.zones:
             return
-        if self._detector is None or not all(mounts):
+        if self._detector is None or mounts.count(None) > found:
             raise InputError(
                 "Zones lie on the robot's floor, so they need a detector and each camera's pose. "
                 "Give the pose with `mount`, or auto to take it from the floor."
@@ -282,11 +290,7 @@ class Pipeline:
     def _check_paths(self, outputs: Mapping[str, Path]) -> None:
         if outputs:
             sources = [path for feed in self._feeds for path in feed.paths()]
-            mounts = [
-                mount.path
-                for feed in self._feeds
-                if (mount := feed.perceive.mount) and getattr(mount, "path", None)
-            ]
+            mounts = [mount.path for feed in self._feeds if (mount := feed.perceive.mount) and mount.path]
             check_outputs(outputs, {"source": sources, "mount": mounts, **self._protected})
 
     def _check_clip(self, folder: Path) -> None:
@@ -312,8 +316,8 @@ class Pipeline:
     def _open(self, looping: bool) -> None:
         captures = [feed.capture for feed in self._feeds]
         for feed, reader in zip(self._feeds, self._readers, strict=True):
-            # Depth is registered only as finely as the model reads it, unless the frames themselves are kept.
-            if self._detector and not self._frame_outlets:
+            # Depth is registered only as finely as the model reads it, unless frames or shapes are wanted.
+            if self._detector and not (self._frame_outlets or self._detector.shapes):
                 feed.options.setdefault("depth_detail_px", self._detector.spec.size_px)
             feed.capture.patient = len(captures) > 1
             reader.start()
