@@ -64,7 +64,7 @@ class Result:
 
     @cached_property
     def shapes(self) -> Sequence[Shape]:
-        """Each detection's mask, points, nearest point and 3D box. Each is worked out when it is first read."""
+        """Each detection's mask, points, nearest point and 3D box. Each is worked out when first read."""
         if self.found.shapes is not None:
             return list(self.found.shapes)
         frame = self.frame

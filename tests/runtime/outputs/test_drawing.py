@@ -5,7 +5,8 @@ import pytest
 from toy_model import toy_sample
 
 from rgbd_edge import Detections, Frame
-from rgbd_edge.runtime.outputs.drawing import annotate, captions
+from rgbd_edge.core.boxes import shared_area
+from rgbd_edge.runtime.outputs.drawing import annotate, captions, free_place
 
 SAMPLE = toy_sample(10)
 FOUND = Detections(SAMPLE.truth.boxes, np.array([0.9]), np.array([0]), np.ones((1, 3)), ("tasse à café",))
@@ -33,3 +34,13 @@ def test_with_a_mount_the_distance_is_along_the_floor():
 def test_a_zones_state_is_drawn():
     pictures = [annotate(SAMPLE.frame, FOUND, {"door": state}) for state in ("clear", "occupied", "unknown")]
     assert len({picture.tobytes() for picture in pictures}) == 3
+
+
+def test_captions_cover_neither_each_other_nor_small_objects():
+    boxes, tags = np.float32([(x, y, x + 14, y + 14) for x in (100, 120, 140) for y in (100, 118)]), []
+    for box in boxes:
+        if (place := free_place(box, (110, 14), (640, 480), boxes, tags)) is not None:
+            tags.append(place)
+    tags = np.array(tags)
+    assert len(tags) >= 4 and np.count_nonzero(shared_area(tags, tags)) == len(tags)
+    assert not shared_area(boxes, tags).any()

@@ -1,14 +1,19 @@
 import json
 import logging
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
+from toy_model import SPEC, ToyDataset, write_toy
 
-from rgbd_edge import Frame, Intrinsics
+from rgbd_edge import Detector, Frame, Intrinsics, Pipeline, Tracker
 from rgbd_edge.core.detections import Detections
+from rgbd_edge.datasets.folder_writer import write_dataset
+from rgbd_edge.runtime.pipeline import CameraConfig
 from rgbd_edge.runtime.result import Controls, Result, Stats
 from rgbd_edge.runtime.view import viewer
 from rgbd_edge.runtime.view.clips import Clips
@@ -29,7 +34,12 @@ class View:
             "depth": np.tile(np.linspace(0, 2, width, dtype=np.float32), (height, 1)),
         }
         images.pop(out, None)
-        frame = Frame(**images, intrinsics=Intrinsics(60, 60, 32, 24), timestamp_s=index / 30, name=name)
+        frame = Frame(
+            **images,
+            intrinsics=Intrinsics(width, width, width / 2, height / 2),
+            timestamp_s=index / 30,
+            name=name,
+        )
         rows = np.float32([[16, 12, 48, 36]]), np.float32([0.9]), np.array([0]), np.float32([position])
         self.frames.append(frame)
         self.sink(
@@ -43,6 +53,16 @@ class View:
             response = connection.getresponse()
             response.text = response.read().decode()
             return response
+
+    def until(self, holds):
+        for _ in range(2000):
+            if holds(state := self.state()):
+                return state
+            time.sleep(0.01)
+        pytest.fail(f"the view stayed {state['status']}")
+
+    def order(self, action):
+        return self.ask("/playback", json.dumps({"action": action})).status
 
     def state(self, query=""):
         return json.loads(self.ask(f"/state{query}").text)
@@ -68,3 +88,29 @@ def open_view(tmp_path, caplog):
 @pytest.fixture
 def view(open_view):
     return open_view()
+
+
+@pytest.fixture
+def play(tmp_path, caplog):
+    """Start a real pipeline with its view, on a recording of the toy model's frames."""
+    caplog.set_level(logging.INFO, "rgbd_edge.runtime.view")
+    with ExitStack() as stack:
+        pool = stack.enter_context(ThreadPoolExecutor(1))
+
+        def start(cells=(5, 6), cameras=1, inputs="both", **options):
+            write_dataset(tmp_path / "data", {"test": ToyDataset(cells)})
+            model = write_toy(tmp_path / "toy.onnx", spec=SPEC.replace(inputs=inputs))
+            detector = stack.enter_context(Detector(model, mount="0 0 0.5 0 0 0"))
+            sources = [CameraConfig(tmp_path / "data", f"eye{number}") for number in range(cameras)]
+            view = View(None)
+            view.pipeline = Pipeline(
+                sources, detector, Tracker(), view=True, view_address="127.0.0.1:0", **options
+            )
+            view.run = pool.submit(view.pipeline.run)
+            stack.callback(lambda: (view.pipeline.stop(), view.run.result()))
+            while not (urls := [text.split()[-1] for text in caplog.messages if "Live view" in text]):
+                assert not wait([view.run], 0.01).done, view.run.result()
+            view.url, view.address = urls[0], ("127.0.0.1", urlsplit(urls[0]).port)
+            return view
+
+        yield start

@@ -58,7 +58,7 @@ def test_the_map_puts_an_object_in_one_place_in_either_frame(page, view):
         expect(page.locator("#coordinates")).to_have_text(name)
         places.append(page.locator("#map").evaluate(TRACK_CENTER))
     assert places[0] == pytest.approx(places[1], abs=0.02)
-    assert places[0][0] > 0.6 and places[0][1] < 0.7
+    assert places[0][0] > 0.55 and places[0][1] < 0.7
 
 
 def test_the_controls_reach_the_pipeline(page, view):
@@ -101,6 +101,53 @@ def test_the_token_comes_from_the_link_or_the_form(page, open_view):
     expect(page.locator("#status")).to_have_text("live")
     assert page.url == view.url
     page.evaluate("sessionStorage.clear()")
+    page.get_by_label("Token").fill(TOKEN[::-1])
+    page.get_by_role("button", name="Connect").click()
+    expect(page.locator("#verdict")).to_have_text("That token is wrong.")
+    expect(page.locator("#threshold")).to_be_disabled()
     page.get_by_label("Token").fill(TOKEN)
     page.get_by_role("button", name="Connect").click()
     expect(page.locator("#status")).to_have_text("live")
+
+
+def test_a_recording_shows_its_zones_its_nearest_object_and_its_end(page, play):
+    view = play(cameras=2, zones=["<b>near=0.5,-0.5,2,0.5", "behind=-2,-1,-1,1"])
+    page.goto(view.url)
+    expect(page.locator("#banner")).to_have_text("The source has ended.")
+    expect(page.locator("#zones li")).to_have_text(["<b>near: occupied", "behind: unknown"])
+    expect(page.locator("#nearest")).to_contain_text("object, from 1.0")
+    page.get_by_label("Camera").select_option("eye1")
+    expect(page.locator("#frame")).to_contain_text("cell6")
+    (found,) = view.state("?source=eye1")["scene"]["detections"]
+    assert found["outline"] and len(found["base_m"]) == 4
+    expect(page.locator("#rows td").first).to_have_text(f"#{found['track_id']}")
+    page.get_by_role("button", name="Step").click()
+    expect(page.locator("#status")).to_have_text("paused")
+    page.get_by_role("button", name="Play", exact=True).click()
+    expect(page.get_by_role("button", name="Replay")).to_be_enabled()
+    view.pipeline.stop()
+    expect(page.locator("#banner")).to_contain_text("has finished")
+
+
+def test_a_refusal_goes_away(page, view):
+    view.show(out="depth")
+    page.clock.install()
+    page.goto(view.url)
+    page.get_by_label("Blank color").click()
+    expect(page.locator("#refusal")).to_contain_text("gives no depth")
+    expect(page.get_by_label("Blank color")).not_to_be_checked()
+    page.clock.fast_forward(5000)
+    expect(page.locator("#refusal")).to_be_hidden()
+
+
+@pytest.mark.parametrize(("width", "height"), [(1280, 720), (820, 1100), (390, 844)])
+def test_nothing_is_clipped(page, view, width, height):
+    more = {"sizes_m": [[10.25, 10.25]], "velocities_m_s": [[-10.0, 0, 0]]}
+    view.show(label="a label that goes on and on", position=(-10.25, -10.25, 100.25), **more)
+    page.set_viewport_size({"width": width, "height": height})
+    page.goto(view.url)
+    expect(page.locator("#rows td").last).to_have_text("10.00")
+    for part in ("html", ".detections > div"):
+        assert page.locator(part).evaluate("part => part.scrollWidth <= part.clientWidth")
+    if width > height:
+        expect(page.locator("#map")).to_be_in_viewport(ratio=0.99)

@@ -100,3 +100,14 @@ def test_zones_and_a_silent_camera_reach_health_and_metrics(view):
     values = {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
     assert [values["rgbd_zone_state", "door", state] for state in ("clear", "unknown")] == [0, 1]
     assert values["rgbd_source_silent_seconds", "b"] == 9
+
+
+def test_the_only_sensor_cannot_be_blanked(view):
+    view.show(out="depth")
+    assert view.ask("/controls", '{"blank_color": true}').status == 409
+    assert view.controls == Controls(0.4)
+
+
+def test_a_camera_cannot_be_paused(view):
+    assert view.ask("/playback", '{"action": "pause"}').status == 409
+    assert view.ask("/playback", '{"action": "rewind"}').status == 400

@@ -1,19 +1,25 @@
 """A pipeline's cameras, each with its name, its reader and its queue to the detector."""
 
+import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from rgbd_edge.capture.source import Source
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.files import Paths, check_outputs
+from rgbd_edge.runtime.detector import Detector
 from rgbd_edge.runtime.outputs import file_name
 from rgbd_edge.runtime.pipeline.capture import AnySource, CameraConfig, Capture, Captured, Recovery
 from rgbd_edge.runtime.pipeline.perception import Perception
 from rgbd_edge.runtime.pipeline.queues import Channel
 from rgbd_edge.runtime.result import Stats
+from rgbd_edge.runtime.zones import Zone, check_zones
 from rgbd_edge.sources import open_source, source_paths
+
+logger = logging.getLogger(__name__)
 
 MAX_CAMERAS = 32
 
@@ -97,3 +103,29 @@ class Feed:
             reopens=capture.reopens,
             gaps_s=capture.down_s,
         )
+
+
+def check_mounts(feeds: Sequence[Feed], zones: Sequence[Zone], detector: Detector | None) -> None:
+    mounts = [feed.perceive.mount for feed in feeds]
+    found = sum(bool(feed.capture.survey) for feed in feeds)
+    if found > 1:
+        logger.warning("The floor does not tell where cameras stand or face. Give each its own `mount`.")
+    if len({mount.matrix.tobytes() for mount in mounts if mount}) < sum(map(bool, mounts)):
+        logger.warning("Several cameras have the same `mount`. Give each its own pose.")
+    if not zones:
+        return
+    if detector is None or mounts.count(None) > found:
+        raise InputError(
+            "Zones lie on the robot's floor, so they need a detector and each camera's pose. "
+            "Give the pose with `mount`, or auto to take it from the floor."
+        )
+    if len({mount.frame_name for mount in mounts if mount}) > 1:
+        raise InputError("Zones need all mounts to be in one frame of the robot. Give them one name.")
+    check_zones(zones, detector.classes)
+
+
+def check_paths(outputs: Mapping[str, Path], feeds: Sequence[Feed], protected: Mapping[str, Paths]) -> None:
+    if outputs:
+        sources = [path for feed in feeds for path in feed.paths()]
+        mounts = [mount.path for feed in feeds if (mount := feed.perceive.mount) and mount.path]
+        check_outputs(outputs, {"source": sources, "mount": mounts, **protected})

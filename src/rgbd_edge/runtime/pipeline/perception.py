@@ -41,7 +41,7 @@ class Perception:
     ) -> None:
         self.name, self.mount, self.meter = name, mount, Meter()
         self.watch = ZoneWatch(zones, mount) if zones else None
-        self._detector, self._tracker, self._controls = detector, tracker, controls
+        self._detector, self._tracker, self.controls = detector, tracker, controls
         self._threshold = controls.threshold
         self._number = self._reopens = 0
         self._down_s = self._clock_s = 0.0
@@ -51,7 +51,7 @@ class Perception:
         self._told_s = -math.inf
 
     def __call__(self, captured: Captured, index: int, live: bool) -> Result:
-        frame, controls, detector = captured.frame, replace(self._controls), self._detector
+        frame, controls, detector = captured.frame, replace(self.controls), self._detector
         color = None if controls.blank_color else frame.color
         depth = frame.depth if not controls.blank_depth and _has_values(frame.depth) else None
         sensors = tuple(name for name, image in zip(_BOTH, (color, depth), strict=True) if image is not None)

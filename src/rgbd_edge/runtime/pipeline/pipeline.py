@@ -3,26 +3,29 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rgbd_edge.capture.source import Source
 from rgbd_edge.core.errors import InputError, RgbdError, require_choice, require_number
-from rgbd_edge.core.files import StrPath, check_outputs
+from rgbd_edge.core.files import StrPath
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.runtime.detector import Detector, as_mount
 from rgbd_edge.runtime.mount import AUTO
-from rgbd_edge.runtime.outputs import file_name, local_path
+from rgbd_edge.runtime.outputs import Sink, file_name, local_path
 from rgbd_edge.runtime.outputs.pictures import is_folder, recording, saved_pictures
 from rgbd_edge.runtime.outputs.text import json_lines
 from rgbd_edge.runtime.pipeline.capture import AnySource, CameraConfig, Captured, Recovery
-from rgbd_edge.runtime.pipeline.feeds import Feed, named_cameras
+from rgbd_edge.runtime.pipeline.feeds import Feed, check_mounts, check_paths, named_cameras
 from rgbd_edge.runtime.pipeline.perception import Perception
 from rgbd_edge.runtime.pipeline.queues import Channel, Outlet, Output, Turns
+from rgbd_edge.runtime.playback import Playback
 from rgbd_edge.runtime.result import MAX_SILENCE_S, Controls, Meter, Result, Stats, ZoneState
-from rgbd_edge.runtime.zones import Zone, check_zones, combined
+from rgbd_edge.runtime.zones import Zone, combined
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -57,7 +60,8 @@ class Pipeline:
         record: Write the source's frames, without loss, into this new folder.
         record_every: Record one frame in so many.
         ros2_topic: Publish the results on this topic, as vision_msgs/Detection3DArray.
-        view: Serve the live view, a page for a browser. Its URL is logged.
+        view: Serve the live view, a page for a browser. Its URL is logged. At the end of a
+            recording the run waits while the page is open, unless `frames` is given.
         view_address: Where the view listens, as "HOST:PORT". Port 0 takes a free one.
         view_token: The view's secret. Beyond loopback, one is made if none is given.
         clips: The folder in which the view saves clips. The default is "clips".
@@ -114,7 +118,7 @@ class Pipeline:
             self._feeds.append(Feed(config, dict(source_options), recovery, perceive, queue, self._take))
             if pose == AUTO:
                 self._feeds[-1].capture.survey = perceive.survey
-        self._check_mounts()
+        check_mounts(self._feeds, self.zones, detector)
         self._meter = Meter()
         self._results: Channel[Result] | None = None
         self._outlets: list[Outlet] = []
@@ -127,6 +131,8 @@ class Pipeline:
         ]
         self._worker = threading.Thread(target=self._work, name="rgbd-detect", daemon=True)
         self._started = self._stopping = self._closed = False
+        self._playback = Playback(lambda: self._stopping)
+        self._shown = self  # or the pipeline that replays its files
         if jsonl is not None:
             self.add_output(json_lines(jsonl), "`jsonl`")
         for name in cameras:
@@ -145,12 +151,28 @@ class Pipeline:
             topics = {name: file_name(name) for name in cameras} if len(cameras) > 1 else None
             self.add_output(detections_topic(ros2_topic, topics), "`ros2_topic`")
         if view:
-            from rgbd_edge.runtime.view import viewer
-            from rgbd_edge.runtime.view.clips import Clips
+            from rgbd_edge.runtime.view import Clips, viewer
 
-            recent = Clips(self._clips or Path("clips"), self._check_clip, lambda: self._stopping)
+            if frames is None and not any(isinstance(config.source, Source) for config in cameras.values()):
+                later = None if tracker is None else tracker.sibling()
+                again = partial(Pipeline, source, detector, later, zones=zones, pace=True, **source_options)
+                self._playback.replay = partial(self._replay, again)
+            recent = Clips(
+                self._clips or Path("clips"),
+                lambda folder: check_paths({"clips": folder}, self._feeds, self._protected),
+                self._playback.stopping,
+            )
+            page = viewer(
+                view_address,
+                self.controls,
+                lambda: self._shown.stats(),
+                recent,
+                view_token,
+                self._playback,
+                self.zones,
+            )
             # Not `newest_only`: its sink never blocks, and clips and the stream need every result.
-            self.add_output(viewer(view_address, self.controls, self.stats, recent, view_token), "`view`")
+            self.add_output(page, "`view`")
 
     def add_output(
         self,
@@ -269,33 +291,6 @@ class Pipeline:
             raise RgbdError("This pipeline has already started. Make a new one, and add its outputs first.")
         require_choice("source", source, [feed.name for feed in self._feeds])
 
-    def _check_mounts(self) -> None:
-        mounts = [feed.perceive.mount for feed in self._feeds]
-        found = sum(bool(feed.capture.survey) for feed in self._feeds)
-        if found > 1:
-            logger.warning("The floor does not tell where cameras stand or face. Give each its own `mount`.")
-        if len({mount.matrix.tobytes() for mount in mounts if mount}) < sum(map(bool, mounts)):
-            logger.warning("Several cameras have the same `mount`. Give each its own pose.")
-        if not self.zones:
-            return
-        if self._detector is None or mounts.count(None) > found:
-            raise InputError(
-                "Zones lie on the robot's floor, so they need a detector and each camera's pose. "
-                "Give the pose with `mount`, or auto to take it from the floor."
-            )
-        if len({mount.frame_name for mount in mounts if mount}) > 1:
-            raise InputError("Zones need all mounts to be in one frame of the robot. Give them one name.")
-        check_zones(self.zones, self._detector.classes)
-
-    def _check_paths(self, outputs: Mapping[str, Path]) -> None:
-        if outputs:
-            sources = [path for feed in self._feeds for path in feed.paths()]
-            mounts = [mount.path for feed in self._feeds if (mount := feed.perceive.mount) and mount.path]
-            check_outputs(outputs, {"source": sources, "mount": mounts, **self._protected})
-
-    def _check_clip(self, folder: Path) -> None:
-        self._check_paths({"clips": folder})
-
     def _check_outputs(self) -> None:
         # The folder of the clips may well hold the source, which is an earlier clip.
         outputs = {"clips": self._clips / "clip"} if self._clips else {}
@@ -303,7 +298,7 @@ class Pipeline:
             if outlet.path:
                 name = outlet.name.strip("`") if outlet.name.startswith("`") else "output"
                 outputs[f"{name} {len(outputs) + 1}" if name in outputs else name] = outlet.path
-        self._check_paths(outputs)
+        check_paths(outputs, self._feeds, self._protected)
 
     def _start(self, looping: bool = False) -> None:
         self._require_new()
@@ -329,6 +324,7 @@ class Pipeline:
             raise next(capture.absent for capture in captures if capture.absent)
         self._check_outputs()
         live = any(capture.live for capture in captures)
+        self._playback.live = live
         self._turns.strict = not (live or self._pace)
         if len(files := [capture for capture in captures if not capture.live]) > 1:
             # Each thread that decodes keeps its own scratch memory, so recordings share one.
@@ -350,6 +346,16 @@ class Pipeline:
             capture.wanted.set()
         if looping:
             threading.Thread(target=self._end_loop, name="rgbd-loop", daemon=True).start()
+
+    def _replay(self, make: Callable[[], "Pipeline"], show: Sink) -> None:
+        with make() as again:
+            self._shown, again._playback = again, self._playback
+            for feed in again._feeds:
+                feed.perceive.controls = self.controls
+            for result in again:
+                if self._stopping:
+                    break
+                show(result)
 
     def _end_loop(self) -> None:
         """`stop` may take no lock, so someone must wake a loop that waits for a silent camera."""
@@ -419,6 +425,7 @@ class Pipeline:
             silent = None
             if item := self._turns.take(_SILENCE_POLL_S if self.zones else None):
                 feed, captured = item
+                self._playback.wait_for_turn()
                 result, frames = feed.perceive(captured, index, feed.capture.live), frames + 1
                 self._meter.add(result)
             elif silent := next((feed for feed in self._feeds if self.zones and feed.capture.silent), None):

@@ -2,14 +2,16 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 
 from rgbd_edge.runtime.outputs import Sink
+from rgbd_edge.runtime.playback import Playback
 from rgbd_edge.runtime.result import Controls, Stats
 from rgbd_edge.runtime.view.clips import Clips
 from rgbd_edge.runtime.view.routes import Site
 from rgbd_edge.runtime.view.server import Access, listen, serving
+from rgbd_edge.runtime.zones import Zone
 
 logger = logging.getLogger(__name__)
 
@@ -18,7 +20,13 @@ TOKEN_VARIABLE = "RGBD_VIEW_TOKEN"
 
 @contextmanager
 def viewer(
-    address: str, controls: Controls, stats: Callable[[], Stats], clips: Clips, token: str | None = None
+    address: str,
+    controls: Controls,
+    stats: Callable[[], Stats],
+    clips: Clips,
+    token: str | None = None,
+    playback: Playback | None = None,
+    zones: Sequence[Zone] = (),
 ) -> Iterator[Sink]:
     """Serve the page, and yield a sink that only keeps references, so frames must not be changed later.
 
@@ -29,7 +37,15 @@ def viewer(
     host, listener = listen(address)
     with listener:
         token = os.environ.get(TOKEN_VARIABLE) if token is None else token
-        site = Site(Access(host, listener.getsockname()[:2], token), clips, controls, stats)
+        site = Site(
+            Access(host, listener.getsockname()[:2], token),
+            clips,
+            controls,
+            stats,
+            playback or Playback(),
+            zones,
+        )
         with serving(site, listener), closing(site):
             logger.info("Live view: %s", site.access.url)
             yield site.show
+            site.hold()

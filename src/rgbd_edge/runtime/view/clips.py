@@ -26,6 +26,7 @@ MAX_BYTES = 256 * 2**20
 MAX_FRAMES = 1000
 SAVE_INTERVAL_S = 5.0
 SPARE_DISK_BYTES = 512 * 2**20  # a robot with a full disk is worse off than one without a clip
+_FAILURE_SHOWN_S = 10.0
 _GRACE_S = 0.6  # for which a clip goes on being saved once the run is told to stop
 
 
@@ -64,8 +65,15 @@ class Clips:
             ):
                 self._bytes -= _size_bytes(ring.popleft()[1])
 
+    def clear(self) -> None:
+        with self._lock:
+            self._ring.clear()
+            self._bytes = 0
+
     def status(self) -> dict:
         with self._lock:
+            if self._outcome["state"] == "failed" and time.monotonic() > self._next_save_s + _FAILURE_SHOWN_S:
+                self._outcome = {"state": "idle", "message": ""}  # the log keeps it
             span_s = self._ring[-1][0] - self._ring[0][0] if self._ring else 0.0
             return {"frames": len(self._ring), "span_s": span_s, **self._outcome}
 
@@ -87,17 +95,14 @@ class Clips:
             self._saver = threading.Thread(target=self._save, args=(frames,), name="view-clip")
             self._saver.start()
 
-    def close(self) -> bool:
-        """Wait for a clip that is being saved, and tell whether there was one."""
+    def close(self) -> None:
+        """Wait for a clip that is being saved."""
         with self._lock:
             saver, self._next_save_s = self._saver, math.inf
-        if saver is None or not saver.is_alive():
-            return False
-        while saver.is_alive():
+        while saver and saver.is_alive():
             if self._stopping():
                 self._end_s = min(self._end_s, time.monotonic() + _GRACE_S)
             saver.join(0.02)
-        return not self._stopping()
 
     def _save(self, frames: dict[str | None, deque[Frame]]) -> None:
         state, message = "failed", "The clip could not be saved. See the log."

@@ -1,26 +1,28 @@
-"""What each URL of the view answers: the page, its state and controls, and statistics for supervisors."""
+"""What each URL of the view answers: the page, its state and its controls."""
 
 import json
-import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from http import HTTPStatus
 from importlib.resources import files
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 from urllib.parse import parse_qsl
 
 import msgspec
 
-from rgbd_edge.runtime.outputs.text import json_line
-from rgbd_edge.runtime.result import MAX_SILENCE_S, Controls, Result, Stats
+from rgbd_edge.core.errors import InputError
+from rgbd_edge.runtime.outputs import Sink
+from rgbd_edge.runtime.playback import Action, Playback
+from rgbd_edge.runtime.result import Controls, Result, Stats
 from rgbd_edge.runtime.view.clips import Clips
+from rgbd_edge.runtime.view.monitoring import Stream, health, metrics
 from rgbd_edge.runtime.view.scene import Scene
-from rgbd_edge.runtime.view.server import MAX_STREAMS, Access, Refusal
+from rgbd_edge.runtime.view.server import Access, Refusal
+from rgbd_edge.runtime.zones import Zone
 
-MAX_BACKLOG = 256  # lines that wait for each reader of the stream
-_FAREWELL_S = 0.3  # for readers to get the last lines, and for the page to learn that a clip is saved
+_FAREWELL_S = 0.3  # for readers to get the last lines, and for the page to learn of the end
+_SENSORS = ("color", "depth")
 _JSON = "application/json"
 _PAGE_FILES = {
     "/": ("index.html", "text/html"),
@@ -39,18 +41,8 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-_METRICS = (  # name, field of Stats, help
-    ("frames_total", "frames", "Frames that went through the detector."),
-    ("dropped_frames_total", "dropped", "Frames of a live source that were passed over."),
-    ("unpaired_frames_total", "unpaired", "Images skipped for want of a partner."),
-    ("lost_images_total", "lost", "Images that a camera sent and that never arrived."),
-    ("output_drops_total", "output_drops", "Results that a slow output did not get."),
-    ("reopens_total", "reopens", "Times that the source was opened again."),
-    ("frames_per_second", "fps", "Recent rate of results."),
-    ("silent_seconds", "silent_s", "Time since the last result."),
-)
-_LABEL_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
+T = TypeVar("T")
 Answer = tuple[HTTPStatus, str, bytes]  # with its media type
 
 
@@ -60,66 +52,54 @@ class _Change(msgspec.Struct, forbid_unknown_fields=True):
     blank_depth: bool | None = None
 
 
-class _Stream:
-    """JSON lines for any who listen. A reader that falls behind loses its oldest, and holds up nobody."""
-
-    def __init__(self) -> None:
-        self._backlogs: dict[object, deque[bytes]] = {}
-        self._changed = threading.Condition()
-        self._closed = False
-
-    def add(self, result: Result) -> None:
-        if self._backlogs:
-            line = (json_line(result) + "\n").encode()
-            with self._changed:
-                for backlog in self._backlogs.values():
-                    backlog.append(line)
-                self._changed.notify_all()
-
-    def lines(self, start: Callable[[], None], has_left: Callable[[], bool]) -> Iterator[bytes]:
-        with self._changed:
-            if len(self._backlogs) >= MAX_STREAMS:
-                raise Refusal(HTTPStatus.TOO_MANY_REQUESTS, f"At most {MAX_STREAMS} may read the stream.")
-            backlog = self._backlogs[reader := object()] = deque(maxlen=MAX_BACKLOG)
-        try:
-            start()
-            while (backlog or not self._closed) and not has_left():
-                with self._changed:
-                    self._changed.wait_for(lambda: backlog or self._closed, 0.5)
-                    waiting = b"".join(backlog)
-                    backlog.clear()
-                yield waiting
-        finally:
-            with self._changed:
-                del self._backlogs[reader]
-
-    def close(self) -> bool:
-        """End each reader's stream after its backlog, and tell whether there are any."""
-        with self._changed:
-            self._closed = True
-            self._changed.notify_all()
-            return bool(self._backlogs)
+class _Order(msgspec.Struct, forbid_unknown_fields=True):
+    action: Action
 
 
 class Site:
     """A WSGI application."""
 
-    def __init__(self, access: Access, clips: Clips, controls: Controls, stats: Callable[[], Stats]) -> None:
+    def __init__(
+        self,
+        access: Access,
+        clips: Clips,
+        controls: Controls,
+        stats: Callable[[], Stats],
+        playback: Playback,
+        zones: Sequence[Zone],
+    ) -> None:
+        self.playback, self._zones = playback, zones
         self.access, self.clips, self.controls, self.stats = access, clips, controls, stats
         self._scenes: dict[str | None, Scene] = {}  # by source
-        self._stream = _Stream()
+        self._stream, self._listened = Stream(), False
 
     def show(self, result: Result) -> None:
         self._stream.add(result)
+        self._display(result)
+
+    def _display(self, result: Result) -> None:
         if not result.silent:
             if result.source not in self._scenes:
-                self._scenes = self._scenes | {result.source: Scene()}  # other threads are reading the old
+                self._scenes = self._scenes | {
+                    result.source: Scene(self._zones)
+                }  # other threads are reading the old
             self._scenes[result.source].show(result)
             self.clips.add(result.frame, result.source)
 
+    def hold(self) -> None:
+        """Replays go to the page alone, so that no program gets a frame twice."""
+
+        def new_pass() -> Sink:
+            self.clips.clear()
+            return self._display
+
+        self._listened = self._stream.close()
+        self.playback.hold(new_pass)
+
     def close(self) -> None:
-        listened = self._stream.close()
-        if self.clips.close() or listened:
+        self._listened |= self._stream.close()
+        self.clips.close()
+        if self._listened or time.monotonic() < self.playback.asked_s + 1:
             time.sleep(_FAREWELL_S)
 
     def __call__(self, request: dict[str, Any], start_response: Callable) -> Iterator[bytes]:
@@ -158,11 +138,16 @@ class Site:
             raise Refusal(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, f"Send 'Content-Type: {_JSON}'.")
         return self._change(path, request["wsgi.input"].read())
 
+    def _latest(self) -> list[Result]:
+        return [scene.latest for scene in self._scenes.values() if scene.latest]
+
     def _report(self, path: str, query: dict[str, str]) -> Answer:
         stats, scenes = self.stats(), self._scenes
-        latest = [scene.latest.sensors for scene in scenes.values() if scene.latest]
-        sensors = tuple(name for name in ("color", "depth") if latest and all(name in one for one in latest))
-        status = health(stats)
+        latest = self._latest()
+        sensors = tuple(name for name in _SENSORS if latest and all(name in one.sensors for one in latest))
+        status = self.playback.state if self.playback.state in ("paused", "ended") else health(stats)
+        if status == "ok" and any(not (one.complete or one.found.truncated) for one in latest):
+            status = "blind"
         if path == "/health":
             code = HTTPStatus.OK if status == "ok" else HTTPStatus.SERVICE_UNAVAILABLE
             return _json({"status": status, "sensors": sensors, **asdict(stats)}, code)
@@ -170,16 +155,19 @@ class Site:
             return (
                 HTTPStatus.OK,
                 "text/plain; version=0.0.4",
-                metrics(stats, sensors).encode(errors="replace"),
+                metrics(stats, sensors, status == "ok").encode(errors="replace"),
             )
         if path != "/state":
             raise Refusal(HTTPStatus.NOT_FOUND, "Ask for /, /health, /metrics or /stream.")
+        self.playback.asked_s = time.monotonic()
         shown = scenes.get(query.get("source")) or next(iter(scenes.values()), None)
-        scene = shown and shown.describe()
+        scene = shown.describe() if shown and "hidden" not in query else None
         state = {
             "status": status,
             "stats": asdict(stats),
             "controls": asdict(self.controls),
+            "sources": list(scenes),
+            "playback": {"state": self.playback.state, "can_replay": bool(self.playback.replay)},
             "clip": self.clips.status(),
             "scene": None if scene and query.get("have") == scene["key"] else scene,
         }
@@ -189,9 +177,15 @@ class Site:
         if path == "/clips":
             self.clips.save()
             return _json(self.clips.status(), HTTPStatus.ACCEPTED)
+        if path == "/playback":
+            try:
+                self.playback.order(_decoded(body, _Order).action)
+            except InputError as error:
+                raise Refusal(HTTPStatus.CONFLICT, str(error)) from error
+            return _json({"state": self.playback.state})
         if path != "/controls":
-            raise Refusal(HTTPStatus.NOT_FOUND, "Post to /controls or /clips.")
-        _apply(body, self.controls)
+            raise Refusal(HTTPStatus.NOT_FOUND, "Post to /controls, /playback or /clips.")
+        _apply(_decoded(body, _Change), self.controls, self._latest())
         return _json(asdict(self.controls))
 
 
@@ -199,11 +193,19 @@ def _json(value: dict, status: HTTPStatus = HTTPStatus.OK) -> Answer:
     return status, _JSON, json.dumps(value).encode()
 
 
-def _apply(body: bytes, controls: Controls) -> None:
+def _decoded(body: bytes, shape: type[T]) -> T:
     try:
-        change = msgspec.json.decode(body, type=_Change)
+        return msgspec.json.decode(body, type=shape)
     except (msgspec.DecodeError, UnicodeError) as error:
-        raise Refusal(HTTPStatus.BAD_REQUEST, f"Cannot set the controls: {error}.") from error
+        raise Refusal(HTTPStatus.BAD_REQUEST, f"Cannot follow the request: {error}.") from error
+
+
+def _apply(change: _Change, controls: Controls, latest: list[Result]) -> None:
+    for name, other in _SENSORS, _SENSORS[::-1]:
+        if getattr(change, f"blank_{name}") and any(getattr(one.frame, other) is None for one in latest):
+            raise Refusal(
+                HTTPStatus.CONFLICT, f"The source gives no {other}, so the detector needs its {name}."
+            )
     if change.blank_color and change.blank_depth:
         raise Refusal(HTTPStatus.BAD_REQUEST, "The detector needs a sensor. Blank color or depth, not both.")
     if change.threshold is not None:
@@ -213,47 +215,3 @@ def _apply(body: bytes, controls: Controls) -> None:
             if blank:  # first, so that no frame sees both
                 setattr(controls, other, False)
             setattr(controls, name, blank)
-
-
-def health(stats: Stats) -> str:
-    if not stats.frames:
-        return "starting"
-    if stats.silent_s > MAX_SILENCE_S:
-        return "silent"
-    return "ok" if all(health(one) == "ok" for one in stats.sources.values()) else "degraded"
-
-
-def metrics(stats: Stats, sensors: tuple[str, ...]) -> str:
-    """Prometheus's text format."""
-    families = [(name, text, {"": getattr(stats, field)}) for name, field, text in _METRICS]
-    stages = {_labels(stage=name): ms / 1e3 for name, ms in stats.stages_ms.items()}
-    used = {_labels(sensor=name): name in sensors for name in ("color", "depth")}
-    zones = {
-        _labels(zone=name, state=state): state == now
-        for name, now in stats.zones.items()
-        for state in ("clear", "occupied", "unknown")
-    }
-    cameras = {_labels(source=name): one for name, one in stats.sources.items()}
-    families += [
-        ("stage_seconds", "Recent time for one frame in each stage.", stages),
-        ("sensor_used", "Whether the last result came from this sensor.", used),
-        ("healthy", "Whether /health answers 200.", {"": health(stats) == "ok"}),
-        ("zone_state", "Whether the zone is in this state.", zones),
-        ("source_frames_total", "Frames of this camera.", {key: one.frames for key, one in cameras.items()}),
-        (
-            "source_silent_seconds",
-            "Time since its last result.",
-            {key: one.silent_s for key, one in cameras.items()},
-        ),
-    ]
-    lines = []
-    for name, text, samples in (family for family in families if family[2]):
-        kind = "counter" if name.endswith("_total") else "gauge"
-        lines += [f"# HELP rgbd_{name} {text}", f"# TYPE rgbd_{name} {kind}"]
-        lines += [f"rgbd_{name}{labels} {float(value)}" for labels, value in samples.items()]
-    return "\n".join(lines) + "\n"
-
-
-def _labels(**values: str) -> str:
-    pairs = (f'{name}="{value.translate(_LABEL_ESCAPES)}"' for name, value in values.items())
-    return "{" + ",".join(pairs) + "}"

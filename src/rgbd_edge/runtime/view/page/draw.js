@@ -1,14 +1,20 @@
-// The canvases: pictures with boxes, and the map.
+// The canvases: pictures with boxes and masks, and the map.
 
 const COLORS = ["#52d6a0", "#ffc85a", "#5ac8ff", "#ff8fb3", "#c5a3ff", "#ff9d5c", "#c4e85c", "#6fe8e0"];
 const DIM = "#93a0b1";
-const REACHES_M = [0.5, 1, 2, 4, 8, 20, 40, 80, 200, 400];
+const ZONE_COLORS = { clear: "#52d6a0", occupied: "#ff6b6b", unknown: "#ffc15a" };
+const TAG_PX = 18;
+const MAX_COVERED = 0.2; // of an object, by a caption
+const REACHES_M = [0.5, 1, 2, 3, 4, 6, 8, 12, 20, 40, 80, 200, 400];
 const SHRINK_AFTER_MS = 4000;
 let reach = { m: 0, neededAt: 0 };
 
 export const colorOf = (found) => COLORS[(found.track_id ?? 0) % COLORS.length];
 export const idOf = (found) => (found.track_id ? `#${found.track_id}` : "");
 export const lengthOf = (vector) => Math.hypot(...vector);
+
+export const nearestOf = (scene) =>
+  scene.detections.filter((found) => found.nearest_m !== null).sort((a, b) => a.nearest_m - b.nearest_m)[0];
 
 // A cleared context in CSS pixels, sharp on dense screens.
 function begin(canvas) {
@@ -28,36 +34,70 @@ function line(pen, ...points) {
   pen.stroke();
 }
 
+function shape(pen, ...polygons) {
+  pen.beginPath();
+  for (const [first, ...rest] of polygons) {
+    pen.moveTo(...first);
+    for (const point of rest) pen.lineTo(...point);
+    pen.closePath();
+  }
+  pen.fill("evenodd");
+  pen.stroke();
+}
+
+const shared = (a, b) =>
+  Math.max(0, Math.min(a[2], b[2]) - Math.max(a[0], b[0])) * Math.max(0, Math.min(a[3], b[3]) - Math.max(a[1], b[1]));
+
+// A rectangle at a side of the box that covers no other caption, and little of any object.
+function freePlace([left, top, right, bottom], span, [width, height], boxes, tags) {
+  const corners = [top - TAG_PX, bottom, top].flatMap((y) => [[left - 1, y], [right + 1 - span, y]]);
+  return [...corners, [right, top], [left - span, top]]
+    .map(([x, y]) => [Math.max(0, Math.min(x, width - span)), Math.max(0, Math.min(y, height - TAG_PX))])
+    .map(([x, y]) => [x, y, x + span, y + TAG_PX])
+    .find((place) => !tags.some((tag) => shared(tag, place)) &&
+      boxes.every((box) => shared(box, place) <= MAX_COVERED * shared(box, box)));
+}
+
 export function drawPicture(canvas, picture, scene, blanked) {
   canvas.style.aspectRatio = scene.size_px.join(" / ");
-  const { pen, width, height } = begin(canvas);
+  const { pen, ...room } = begin(canvas);
+  const scale = Math.min(room.width / scene.size_px[0], room.height / scene.size_px[1]);
+  const size = scene.size_px.map((side) => side * scale);
+  pen.translate((room.width - size[0]) / 2, (room.height - size[1]) / 2);
   pen.globalAlpha = blanked ? 0.25 : 1;
-  if (picture) pen.drawImage(picture, 0, 0, width, height);
+  if (picture) pen.drawImage(picture, 0, 0, ...size);
   pen.globalAlpha = 1;
-  const boxes = scene.detections
-    .filter((found) => found.box)
-    .map((found) => [found, found.box.map((corner) => (corner * width) / scene.size_px[0])]);
-  for (const [found, [left, top, right, bottom]] of boxes) {
-    for (const [style, weight] of [["#000a", 4], [colorOf(found), 2]]) {
+  const nearest = nearestOf(scene);
+  const shown = scene.detections.filter((found) => found.box).sort((a, b) => (b === nearest) - (a === nearest));
+  const boxes = shown.map((found) => found.box.map((corner) => corner * scale));
+  for (const found of shown) {
+    Object.assign(pen, { strokeStyle: colorOf(found), fillStyle: `${colorOf(found)}44`, lineWidth: 1 });
+    shape(pen, ...(found.outline ?? []).map((ring) => ring.map((pixel) => pixel.map((at) => (at + 0.5) * scale))));
+  }
+  boxes.forEach(([left, top, right, bottom], row) => {
+    const rim = shown[row] === nearest ? ["#fff", 5] : ["#000a", 4];
+    for (const [style, weight] of [rim, [colorOf(shown[row]), 2]]) {
       Object.assign(pen, { strokeStyle: style, lineWidth: weight });
       pen.strokeRect(left, top, right - left, bottom - top);
     }
-  }
-  const taken = [];
-  for (const [found, [left, top, , bottom]] of boxes) {
-    const range = found.position ? ` · ${lengthOf(found.position).toFixed(2)} m` : "";
-    const text = `${idOf(found)} ${found.label.slice(0, 32)}${range}`.trim();
-    const span = pen.measureText(text).width + 8;
-    const x = Math.max(0, Math.min(left - 1, width - span));
-    const places = [top - 18, bottom, top, bottom - 18].map((y) => Math.max(0, Math.min(y, height - 18)));
-    const free = (y) => !taken.some((tag) => Math.abs(tag.y - y) < 18 && x < tag.end && tag.x < x + span);
-    const y = places.find(free) ?? places[0];
-    taken.push({ x, y, end: x + span });
-    pen.fillStyle = colorOf(found);
-    pen.fillRect(x, y, span, 18);
-    pen.fillStyle = "#0c0f14";
-    pen.fillText(text, x + 4, y + 10);
-  }
+  });
+  // A caption that finds no room is cut short, or left out. The table has them all.
+  const tags = [];
+  shown.forEach((found, row) => {
+    const range = found.range_m === null ? "" : ` · ${found.range_m.toFixed(2)} m`;
+    const mark = found === nearest ? "★ " : "";
+    const label = found.label.slice(0, 32);
+    for (const text of [mark + `${idOf(found)} ${label}${range}`.trim(), mark + (idOf(found) || label)]) {
+      const place = freePlace(boxes[row], pen.measureText(text).width + 8, size, boxes, tags);
+      if (!place) continue;
+      tags.push(place);
+      pen.fillStyle = colorOf(found);
+      pen.fillRect(place[0], place[1], place[2] - place[0], TAG_PX);
+      pen.fillStyle = "#0c0f14";
+      pen.fillText(text, place[0] + 4, place[1] + 10);
+      break;
+    }
+  });
 }
 
 // The scale grows at once and shrinks late, so that the map holds still.
@@ -71,23 +111,31 @@ function reachFor(neededM) {
 // [right, forward] of a vector, from optical axes or a robot's (x forward, y left).
 export const fromAbove = ([x, y, z], optical) => (optical ? [x, z] : [-y, x]);
 
-export function drawMap(canvas, scene) {
+export function drawMap(canvas, scene, zoneStates) {
   const { pen, width, height } = begin(canvas);
   const placed = scene.detections.filter((found) => found.position);
   const spots = placed.map((found) => fromAbove(found.position, scene.optical));
-  const origin = [width / 2, spots.some(([, forward]) => forward < 0) ? height / 2 : height - 26];
-  const radius = Math.min(origin[1] - 16, width / 2 - 12);
-  const reachM = reachFor(spots.length ? Math.max(...spots.map(lengthOf)) : reach.m || 2);
+  const above = (point) => fromAbove(point, scene.optical);
+  const extent = [
+    ...spots,
+    ...placed.flatMap((found) => found.base_m ?? []).map(above),
+    ...scene.zones.flatMap((zone) => zone.polygon).map(above),
+  ];
+  const behind = extent.some(([, forward]) => forward < -0.1);
+  const origin = [width / 2, behind ? height / 2 : height - 26];
+  const radius = Math.max(1, Math.min(origin[1] - 10, width / 2 - 16));
+  const reachM = reachFor(extent.length ? Math.max(...extent.map(lengthOf)) : reach.m || 2);
   const at = ([right, forward]) => [origin[0] + (right * radius) / reachM, origin[1] - (forward * radius) / reachM];
   const disc = (center, size) => {
     pen.beginPath();
     pen.arc(...center, size, 0, 2 * Math.PI);
   };
 
-  if (scene.field_of_view_rad) {
+  if (scene.camera.sides) {
+    const lens = at(above(scene.camera.position));
     pen.beginPath();
-    pen.moveTo(...origin);
-    pen.arc(...origin, radius, ...scene.field_of_view_rad.map((angle) => angle - Math.PI / 2));
+    pen.moveTo(...lens);
+    pen.arc(...lens, radius, ...scene.camera.sides.map(above).map(([right, forward]) => Math.atan2(-forward, right)));
     pen.fillStyle = "#5ab8ff18";
     pen.fill();
   }
@@ -97,7 +145,7 @@ export function drawMap(canvas, scene) {
   for (const share of [0.25, 0.5, 0.75, 1]) {
     disc(origin, radius * share);
     pen.stroke();
-    pen.fillText(`${reachM * share} m`, origin[0] + radius * share - 12, origin[1] + 13);
+    if (radius > 170 || share % 0.5 === 0) pen.fillText(`${reachM * share} m`, origin[0] + radius * share, origin[1] + 13);
   }
   pen.textAlign = "left";
   pen.fillText(scene.optical ? "↑ z   → x" : "↑ x   ← y", 12, 12);
@@ -105,13 +153,28 @@ export function drawMap(canvas, scene) {
   Object.assign(pen, { strokeStyle: "#e6ebf2", lineWidth: 2 });
   line(pen, [origin[0] - 7, origin[1] + 8], origin, [origin[0] + 7, origin[1] + 8]);
 
-  const tags = [];
+  const taken = [];
+  for (const { name, polygon } of scene.zones) {
+    const [color, corners] = [ZONE_COLORS[zoneStates[name] ?? "unknown"], polygon.map(above).map(at)];
+    Object.assign(pen, { strokeStyle: color, fillStyle: `${color}22`, lineWidth: 1 });
+    pen.setLineDash([5, 3]);
+    shape(pen, corners);
+    pen.setLineDash([]);
+    const [left, y] = [Math.min(...corners.map(([x]) => x)) + 3, Math.min(...corners.map(([, y]) => y)) - 8];
+    pen.fillStyle = color;
+    pen.fillText(name, left, y);
+    taken.push({ left, y, end: left + pen.measureText(name).width });
+  }
+
+  const [tags, nearest] = [[], nearestOf(scene)];
+  pen.lineWidth = 2;
   placed.forEach((found, row) => {
     const center = at(spots[row]);
     const size = Math.max(4, Math.min(40, ((found.size?.[0] ?? 0) / 2) * (radius / reachM)));
     pen.strokeStyle = colorOf(found);
     pen.fillStyle = `${colorOf(found)}66`;
-    disc(center, size);
+    if (found.base_m) shape(pen, found.base_m.map(above).map(at));
+    disc(center, found.base_m ? 2 : size);
     pen.fill();
     pen.stroke();
     if (found.velocity) {
@@ -122,14 +185,14 @@ export function drawMap(canvas, scene) {
   });
 
   // Ids go on top, each on the first free side. One that has no room is left out.
-  const taken = [];
-  for (const { found, size, x, y } of tags) {
-    const span = pen.measureText(idOf(found)).width;
+  for (const { found, size, x, y } of tags.sort((a, b) => (b.found === nearest) - (a.found === nearest))) {
+    const text = (found === nearest ? "★" : "") + idOf(found);
+    const span = pen.measureText(text).width;
     const free = (left) => !taken.some((tag) => Math.abs(tag.y - y) < 12 && left < tag.end && tag.left < left + span);
     const left = [x + size + 4, x - size - 4 - span].find(free);
     if (left === undefined) continue;
     taken.push({ left, y, end: left + span });
     pen.fillStyle = colorOf(found);
-    pen.fillText(idOf(found), left, y);
+    pen.fillText(text, left, y);
   }
 }

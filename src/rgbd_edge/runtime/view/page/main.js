@@ -1,11 +1,13 @@
 // Asks for the state, shows it, and sends the controls. Text goes in through textContent alone.
 
-import { colorOf, drawMap, drawPicture, idOf, lengthOf } from "./draw.js";
+import { colorOf, drawMap, drawPicture, idOf, lengthOf, nearestOf } from "./draw.js";
 
 const PERIOD_MS = 70;
 const RETRY_MS = 500;
 const TIMEOUT_MS = 5000;
 const STALE_MS = 2000;
+const REFUSAL_MS = 5000;
+const HIDDEN_MS = 5000;
 const SENSORS = ["color", "depth"];
 
 const byId = (id) => document.getElementById(id);
@@ -19,6 +21,9 @@ let answeredAt = performance.now();
 let unsent = {};
 let sending = false;
 let changedAt = 0;
+let playback = { state: "live" };
+let zoneStates = {};
+let refusalTimer;
 
 function write(id, text) {
   if (byId(id).textContent !== String(text)) byId(id).textContent = text; // keeps the user's selection
@@ -40,7 +45,7 @@ async function ask(path, body) {
     signal: AbortSignal.timeout(TIMEOUT_MS),
   });
   const answer = await response.json();
-  if (!response.ok) throw Object.assign(new Error(answer.error), { status: response.status });
+  if (!response.ok) throw Object.assign(new Error(answer.error), { status: response.status, token });
   return answer;
 }
 
@@ -50,6 +55,8 @@ async function post(path, body) {
     write("refusal", "");
   } catch (error) {
     write("refusal", error.status ? error.message : "No answer. That may not have taken effect.");
+    clearTimeout(refusalTimer);
+    refusalTimer = setTimeout(() => write("refusal", ""), REFUSAL_MS);
   }
 }
 
@@ -67,20 +74,69 @@ async function change(values) {
   changedAt = performance.now();
 }
 
+function showZones(states) {
+  const same = JSON.stringify(states) === JSON.stringify(zoneStates);
+  zoneStates = states;
+  if (same) return;
+  const chips = Object.entries(states).map(([name, className]) =>
+    Object.assign(element("li", `${name}: ${className}`), { className }),
+  );
+  byId("zones").replaceChildren(...chips);
+  if (scene) drawMap(byId("map"), scene, zoneStates);
+}
+
+// A page that is paused, or at a recording's end, rests: what it shows is old on purpose.
 function showStatus(status, warning = "") {
+  const resting = ["paused", "ended"].includes(status);
   write("status", status);
   write("banner", warning);
   byId("banner").hidden = !warning;
   byId("login").hidden = status !== "locked";
-  document.body.classList.toggle("stale", Boolean(warning));
+  document.body.classList.toggle("resting", resting);
+  document.body.classList.toggle("stale", Boolean(warning) && !resting && status !== "degraded");
 }
 
-const showOffline = () => showStatus("offline", "Stale: no connection to rgbd-run. Trying again.");
+function showCutOff(status, warning) {
+  showStatus(status, warning);
+  byId("settings").disabled = byId("transport").disabled = true;
+  write("clip", "");
+  if (status !== "ended") showZones(Object.fromEntries(Object.keys(zoneStates).map((name) => [name, "unknown"])));
+}
+
+function showOffline() {
+  if (playback.state === "ended") showCutOff("ended", "The source has ended, and rgbd-run has finished.");
+  else showCutOff("offline", "Stale: no connection to rgbd-run. Trying again.");
+}
+
+function showPlayback() {
+  const ended = playback.state === "ended";
+  byId("settings").disabled = byId("transport").disabled = false;
+  byId("transport").hidden = playback.state === "live" || (ended && !playback.can_replay);
+  write("play", playback.state === "playing" ? "Pause" : "Play");
+  byId("play").disabled = ended;
+  byId("replay").disabled = !ended;
+}
+
+function showSources(sources) {
+  const choice = byId("source");
+  byId("cameras").hidden = sources.length < 2;
+  if (JSON.stringify([...choice.options].map((option) => option.value)) === JSON.stringify(sources)) return;
+  choice.replaceChildren(...sources.map((name) => new Option(name, name, false, name === choice.value)));
+}
 
 function showStats({ status, stats }) {
-  if (status === "ok") showStatus("live");
-  else if (status === "starting") showStatus(status, "Waiting for the first frame.");
-  else showStatus("stale", `Stale: no frame for ${stats.silent_s.toFixed(0)} s.`);
+  const silent = Object.keys(stats.sources).filter((name) => !stats.sources[name].frames || stats.sources[name].silent_s > 2);
+  const warnings = {
+    starting: "Waiting for the first frame.",
+    silent: `Stale: no frame for ${stats.silent_s.toFixed(0)} s.`,
+    degraded: `No frames from ${silent.join(", ")}.`,
+    blind: "The detector sees nothing: the sensor that it needs is out or blanked.",
+    ended: "The source has ended.",
+  };
+  // With several cameras, the one that is shown may be the one that is out.
+  const shown = status === "degraded" && silent.includes(scene?.source) ? "stale" : status;
+  showStatus({ ok: playback.state, silent: "stale" }[shown] ?? shown, warnings[status]);
+  showZones(["paused", "ended"].includes(status) ? (scene?.zone_states ?? {}) : stats.zones);
   write("fps", stats.fps.toFixed(1));
   for (const name of ["dropped", "unpaired", "output_drops", "reopens"]) write(name, stats[name]);
   const longest = Math.max(...Object.values(stats.stages_ms), 0.001);
@@ -105,18 +161,19 @@ function showClip(clip) {
   byId("clip").className = clip.state;
 }
 
-function tableRow(found) {
+function tableRow(found, nearest) {
   const texts = [
     idOf(found) || "–",
     found.label,
     fixed(found.score),
-    fixed(found.position && lengthOf(found.position)),
+    fixed(found.range_m),
     found.position?.map(fixed).join(", ") ?? "–",
     found.size?.map(fixed).join(" × ") ?? "–",
     fixed(found.velocity && lengthOf(found.velocity)),
   ];
   const row = element("tr");
   row.append(...texts.map((text) => element("td", text)));
+  row.classList.toggle("nearest", found === nearest);
   row.firstChild.style.color = colorOf(found);
   return row;
 }
@@ -135,9 +192,17 @@ function showScene() {
   write("far", `${fixed(scene.depth_range_m?.[1])} m`);
   write("coordinates", scene.coordinate_frame);
   write("count", scene.detections.length);
-  drawMap(byId("map"), scene);
+  write("truncated", scene.truncated ? "the model's top K is full, so some may be missing" : "");
+  drawMap(byId("map"), scene, zoneStates);
+  const nearest = nearestOf(scene);
+  const unplaced = scene.detections.filter((found) => !found.position).length;
+  const news = [
+    nearest && `★ Nearest: ${`${idOf(nearest)} ${nearest.label}`.trim()}, from ${fixed(nearest.nearest_m)} m`,
+    unplaced && `${unplaced} at an unknown distance`,
+  ];
+  write("nearest", news.filter(Boolean).join(" · ") || "Nothing detected");
   const byTrack = [...scene.detections].sort((a, b) => (a.track_id ?? 1e15) - (b.track_id ?? 1e15));
-  byId("rows").replaceChildren(...byTrack.map(tableRow));
+  byId("rows").replaceChildren(...byTrack.map((found) => tableRow(found, nearest)));
 }
 
 const decode = (text) =>
@@ -145,7 +210,7 @@ const decode = (text) =>
 
 async function refresh() {
   const askedAt = performance.now();
-  const state = await ask(`state?have=${scene?.key ?? ""}`);
+  const state = await ask(`state?${new URLSearchParams({ have: scene?.key ?? "", source: byId("source").value })}`);
   if (state.scene) {
     const [color, depth] = await Promise.all(SENSORS.map((sensor) => decode(state.scene[sensor])));
     for (const old of Object.values(pictures)) old?.close();
@@ -153,6 +218,10 @@ async function refresh() {
     showScene();
   }
   answeredAt = performance.now();
+  playback = state.playback;
+  write("verdict", "");
+  showSources(state.sources);
+  showPlayback();
   showStats(state);
   showClip(state.clip);
   if (!sending && askedAt > changedAt) showControls(state.controls); // an older answer would undo a click
@@ -168,11 +237,19 @@ for (const [sensor, other] of [SENSORS, [...SENSORS].reverse()]) {
   );
 }
 byId("save").addEventListener("click", () => post("clips", {}));
+byId("play").addEventListener("click", () =>
+  post("playback", { action: playback.state === "playing" ? "pause" : "play" }),
+);
+for (const action of ["step", "replay"]) byId(action).addEventListener("click", () => post("playback", { action }));
 byId("login").addEventListener("submit", (event) => {
   event.preventDefault();
   sessionStorage.setItem("token", byId("token").value.trim());
+  write("verdict", "");
 });
-addEventListener("resize", showScene);
+const resizes = new ResizeObserver(showScene);
+for (const canvas of document.querySelectorAll("canvas")) resizes.observe(canvas);
+// A hidden tab asks for no pictures, but a recording's view must know that it is still open.
+setInterval(() => document.hidden && ask("state?hidden=1").catch(() => {}), HIDDEN_MS);
 addEventListener("hashchange", takeToken);
 // A dead link gives no error for a long time, and a hidden tab has not asked at all.
 setInterval(() => performance.now() - answeredAt > STALE_MS && showOffline(), 250);
@@ -185,7 +262,8 @@ for (;;) {
   } catch (error) {
     if (error.status === 401) {
       answeredAt = performance.now();
-      showStatus("locked", "This view needs its token.");
+      showCutOff("locked", "This view needs its token.");
+      if (error.token && error.token === sessionStorage.getItem("token")) write("verdict", "That token is wrong.");
     } else showOffline();
     await pause(RETRY_MS);
   }
