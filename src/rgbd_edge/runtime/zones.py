@@ -163,15 +163,12 @@ class ZoneWatch:
         labels, states = found.labels, dict[str, ZoneState]()
         for zone, sight in zip(self._zones, self._sights, strict=True):
             rows = [row for row, label in enumerate(labels) if zone.classes is None or label in zone.classes]
-            footprints = {row: result.shapes[row].footprint_m for row in rows}
-            if any(one is not None and zone.touches(one) for one in footprints.values()):
+            places = {_place(zone, result, row) for row in rows}
+            if "occupied" in places:
                 self._occupied_s[zone] = self._doubted_s[zone] = now_s
             blind = bool(sight.share) and (depth_m is None or not sight.is_measured(depth_m))
             # What was there may still be, so the hold starts again for as long as nothing can be seen.
-            if (blind and now_s - self._doubted_s[zone] <= zone.hold_s) or any(
-                one is None and zone.touches(_direction(found.boxes[row], frame.intrinsics, mount))
-                for row, one in footprints.items()
-            ):
+            if (blind and now_s - self._doubted_s[zone] <= zone.hold_s) or "unknown" in places:
                 self._doubted_s[zone] = now_s
             if now_s - self._occupied_s[zone] <= zone.hold_s:
                 states[zone.name] = "occupied"
@@ -189,6 +186,20 @@ class ZoneWatch:
         shares = zip(self._zones, self._sights, strict=True)
         seen = ", ".join(f"{sight.share:.0%} of {zone.name}" for zone, sight in shares)
         logger.info("Of the zones, %s sees %s.", source, seen)
+
+
+def _place(zone: Zone, result: Result, row: int) -> ZoneState:
+    """What one detection means for a zone. Its footprint takes time, so that is read only near the edge."""
+    found, camera = result.found, result.frame.intrinsics
+    assert camera and result.mount
+    x_m, y_m, _ = found.positions[row].tolist()
+    if math.isfinite(x_m) and cv2.pointPolygonTest(zone.polygon, (x_m, y_m), False) >= 0:
+        return "occupied"
+    if not zone.touches(_direction(found.boxes[row], camera, result.mount)):
+        return "clear"
+    if not math.isfinite(x_m) or (footprint_m := result.shapes[row].footprint_m) is None:
+        return "unknown"
+    return "occupied" if zone.touches(footprint_m) else "clear"
 
 
 def _project(camera: Intrinsics, points_m: np.ndarray) -> np.ndarray:
