@@ -1,11 +1,16 @@
+import json
+import logging
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from toy_model import SPEC, toy_sample, write_toy
+from toy_model import SPEC, ToyDataset, toy_sample, write_toy
 
-from rgbd_edge import Detector, Frame, RgbdError
+from rgbd_edge import Detector, Frame, Pipeline, Result, RgbdError
+from rgbd_edge.datasets.folder_writer import write_dataset
 from rgbd_edge.runtime.mount import Mount
+from rgbd_edge.runtime.outputs.text import json_line
 
 
 @pytest.fixture
@@ -87,3 +92,36 @@ def test_a_full_top_k_is_reported(detector, caplog):
     detector.threshold = 0.2
     assert detector(frame).truncated and detector(frame).truncated
     assert caplog.text.count("All 8 candidates") == 1
+
+
+def on_a_floor():
+    """The toy's square, seen by a level camera 0.5 m above a floor."""
+    frame, slopes = toy_sample(9).frame, (np.arange(128)[:, None] - 63.5) / 100
+    return replace(frame, depth=np.minimum(frame.depth, 0.5 / np.maximum(slopes, 1e-3)).astype(np.float32))
+
+
+def test_shapes_follow_their_rows_into_the_json_line(detector, tmp_path):
+    assert detector(on_a_floor()).shapes is None
+    with Detector(tmp_path / "toy.onnx", mount="0 0 0.5 0 0 0", shapes=True) as shaping:
+        found = shaping(on_a_floor())
+    (shape,) = found[found.scores > 0.5].shapes
+    assert not len(found[:0].shapes) and shape.mask[64:96, 32:64].mean() > 0.8
+    (row,) = json.loads(json_line(Result(0, on_a_floor(), found)))["detections"]
+    assert row["nearest_m"][0] == pytest.approx(1, abs=0.01) and row["outline"]
+    assert row["box_3d"]["size_m"][::2] == pytest.approx([0.32, 0.5], abs=0.04)
+
+
+def test_the_mount_can_come_from_the_floor(detector, tmp_path, caplog):
+    caplog.set_level(logging.INFO, "rgbd_edge")
+    write_dataset(tmp_path / "wall", {"test": ToyDataset([9] * 7)})
+    with Detector(tmp_path / "toy.onnx", mount="auto") as finder:
+        with pytest.raises(RgbdError, match="floor"):
+            Pipeline(tmp_path / "wall", finder).run()
+        frames = ToyDataset(())
+        frames += [replace(toy_sample(9), frame=replace(on_a_floor(), name=f"f{n}")) for n in range(7)]
+        write_dataset(tmp_path / "data", {"test": frames})
+        results = list(Pipeline(tmp_path / "data", finder, zones=["a=0.5,0,1.5,1"]))
+        assert [result.zones for result in results] == [{"a": "occupied"}] * 7
+        for found in results[0].found, finder(on_a_floor()):
+            assert found.positions[0] == pytest.approx([1, 0.16, 0.34], abs=0.02)
+    assert caplog.text.count("To keep it") == 2
