@@ -2,18 +2,19 @@
 
 import sys
 
-from rgbd_edge import Detector, Mount, Pipeline, Tracker
+from rgbd_edge import Detector, Mount, Pipeline, Result, Tracker, Zone
 from rgbd_edge.runtime.outputs.text import json_lines
-from rgbd_edge.runtime.result import Result
-from rgbd_edge.runtime.zones import Zone
+
+NEWS = {
+    "clear": "nothing is in the way",
+    "occupied": "something is in the way",
+    "unknown": "unknown, so something may be in the way",
+}
 
 
 def warn(result: Result) -> None:
     """Runs in its own thread, so it may be slow. Only "clear" means that the robot may go."""
-    if result.zones["ahead"] == "occupied":
-        print(f"frame {result.index}: something is in the way")
-    elif result.zones["ahead"] == "unknown":
-        print(f"frame {result.index}: unknown, so something may be in the way")
+    print(f"frame {result.index}: {NEWS[result.zones['ahead']]}")
 
 
 source, frames, log = sys.argv[1:]

@@ -60,7 +60,7 @@ def test_a_mistake_is_named(parse, text, message):
     ("mounts", "expected"), [(["m"], ["m", "m"]), (["m", "n"], ["m", "n"]), (["rear=n"], [None, "n"])]
 )
 def test_mounts_go_to_sources_by_order_or_by_name(mounts, expected):
-    cameras = cameras_of(SimpleNamespace(meta={}), ["realsense", "rear=ros2:/rear"], mounts)
+    cameras = cameras_of(SimpleNamespace(meta={}, default_map=None), ["realsense", "rear=ros2:/rear"], mounts)
     assert [(one.name, one.source) for one in cameras] == [(None, "realsense"), ("rear", "ros2:/rear")]
     assert [one.mount for one in cameras] == expected
 
@@ -68,4 +68,4 @@ def test_mounts_go_to_sources_by_order_or_by_name(mounts, expected):
 @pytest.mark.parametrize("mounts", [["m"] * 3, ["side=m"]])
 def test_a_mount_without_its_source_is_refused(mounts):
     with pytest.raises(InputError, match="`mount`"):
-        cameras_of(SimpleNamespace(meta={}), ["a", "b"], mounts)
+        cameras_of(SimpleNamespace(meta={}, default_map=None), ["a", "b"], mounts)

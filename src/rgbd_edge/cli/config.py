@@ -120,6 +120,7 @@ def cameras_of(context: Context, sources: list[str], mounts: list[str]) -> "list
         if context.meta.get("cameras") is not None:  # a robot would otherwise act on simulated scenes
             raise InputError('The config names no source. Add a line such as source = "realsense".')
         cameras = [CameraConfig("simulated")]
+    typed = tuple(mounts) != tuple((context.default_map or {}).get("mount", ()))
     poses = list(map(_named, mounts))
     if unnamed := [pose for name, pose in poses if name is None]:
         if len(unnamed) not in (1, len(cameras)):
@@ -127,7 +128,7 @@ def cameras_of(context: Context, sources: list[str], mounts: list[str]) -> "list
                 f"There are {len(unnamed)} mounts for {len(cameras)} sources. Give `mount` once for each."
             )
         for camera, pose in zip(cameras, unnamed * len(cameras), strict=False):
-            camera.mount = pose if len(cameras) == 1 else camera.mount or pose
+            camera.mount = pose if typed else camera.mount or pose
     by_name = {camera.name or camera.source: camera for camera in cameras}
     for name, pose in poses:
         if name in by_name:
