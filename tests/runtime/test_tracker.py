@@ -12,7 +12,7 @@ from rgbd_edge.core.detections import Detections
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.runtime.tracker import MAX_TRACKS, Tracker
 
-FRAME = Frame(np.zeros((4, 4, 3), np.uint8), intrinsics=Intrinsics(600, 600, 320, 240))
+FRAME = Frame(np.zeros((480, 640, 3), np.uint8), intrinsics=Intrinsics(600, 600, 320, 240))
 
 
 def see(tracker, time_s, points, depth=True, class_id=0, measured=None):

@@ -122,7 +122,7 @@ class _Sight:
         floor = np.array([point for point in grid if _holds(zone.polygon, point)] or zone.polygon)
         points = np.dstack(np.broadcast_arrays(floor[:, :1], floor[:, 1:], _HEIGHTS_M))
         optical = (points - mount.matrix[:3, 3]) @ mount.matrix[:3, :3]
-        pixels = _project(camera, optical.reshape(-1, 3)).reshape(len(floor), -1, 2)
+        pixels = camera.project(optical.reshape(-1, 3)).reshape(len(floor), -1, 2)
         seen = (np.abs((pixels + 0.5) / size_px - 0.5) < 0.5 - _MARGIN).all(axis=2)
         self.share = float(seen.any(axis=1).mean())
         self._low = (seen.cumsum(axis=1) <= _LOW_SAMPLES)[seen]
@@ -200,17 +200,6 @@ def _place(zone: Zone, result: Result, row: int) -> ZoneState:
     if not math.isfinite(x_m) or (footprint_m := result.shapes[row].footprint_m) is None:
         return "unknown"
     return "occupied" if zone.touches(footprint_m) else "clear"
-
-
-def _project(camera: Intrinsics, points_m: np.ndarray) -> np.ndarray:
-    """The pixels of (n, 3) points. NaN behind the camera, and where the lens model folds back on itself."""
-    slopes, lens = points_m[:, :2] / np.maximum(points_m[:, 2:], 1e-6), (camera.matrix, camera.coefficients)
-    if camera.model == "fisheye":
-        pixels = cv2.fisheye.distortPoints(slopes[:, None], *lens)[:, 0]
-    else:
-        pixels = cv2.projectPoints(np.insert(slopes, 2, 1, axis=1), np.zeros(3), np.zeros(3), *lens)[0][:, 0]
-    true = np.isclose(camera.rays(pixels), slopes, rtol=0.01, atol=0.01).all(axis=1) & (points_m[:, 2] > 0)
-    return np.where(true[:, None], pixels, np.nan)
 
 
 def _direction(box: np.ndarray, camera: Intrinsics, mount: Mount) -> np.ndarray:
