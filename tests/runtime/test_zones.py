@@ -67,6 +67,11 @@ def test_any_part_of_a_chosen_class_counts(detector, zone, state):
     assert states(detector, [THERE], zone) == state
 
 
+def test_a_zone_beside_a_distorting_lens_is_out_of_its_view(detector):
+    frame = replace(EMPTY, intrinsics=EMPTY.intrinsics.distorted([-0.2, 0, 0, 0]))
+    assert states(detector, [frame], "a=0.9,2,1.1,2.4") + states(detector, [frame]) == "uc"
+
+
 def test_missing_depth_is_not_clear(detector):
     low, aside = EMPTY.depth.copy(), EMPTY.depth.copy()
     low[64:], aside[:20] = np.nan, 0

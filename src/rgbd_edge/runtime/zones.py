@@ -124,6 +124,9 @@ class _Sight:
         optical = (points - mount.matrix[:3, 3]) @ mount.matrix[:3, :3]
         pixels = camera.project(optical.reshape(-1, 3)).reshape(len(floor), -1, 2)
         seen = (np.abs((pixels + 0.5) / size_px - 0.5) < 0.5 - _MARGIN).all(axis=2)
+        # A lens model folds points from far outside its view back into the image.
+        slopes = optical[seen][:, :2] / optical[seen][:, 2:]
+        seen[seen.copy()] = np.isclose(camera.rays(pixels[seen]), slopes, atol=0.01).all(axis=1)
         self.share = float(seen.any(axis=1).mean())
         self._low = (seen.cumsum(axis=1) <= _LOW_SAMPLES)[seen]
         self._columns, self._rows = pixels[seen].round().astype(np.intp).T
