@@ -11,7 +11,7 @@ from urllib.request import Request, urlopen
 import pytest
 
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.runtime.view import server
+from rgbd_edge.runtime.view import monitoring, server
 
 TOKEN = "0123456789abcdef"
 
@@ -160,3 +160,16 @@ def test_streams_are_limited_and_one_that_leaves_frees_its_place(view):
             return
         threading.Event().wait(0.05)
     pytest.fail("no place became free")
+
+
+def test_a_reader_that_takes_nothing_is_disconnected(view, monkeypatch):
+    monkeypatch.setattr(server, "DEADLINE_S", 0.1)
+    monkeypatch.setattr(server, "_STUCK_S", 0.1)
+    monkeypatch.setattr(monitoring, "MAX_STREAMS", 1)
+    with urlopen(f"{view.url}stream", timeout=10):
+        for _ in range(500):
+            view.show(label="a" * 50_000)
+            with suppress(HTTPError), urlopen(f"{view.url}stream", timeout=10):
+                return
+            threading.Event().wait(0.02)
+    pytest.fail("it kept its place")

@@ -7,7 +7,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from ipaddress import ip_address
 
@@ -65,7 +65,9 @@ class _Server(TcpWSGIServer):
                 place < len(channels) - MAX_CONNECTIONS
                 or time.monotonic() > channel.waiting_since_s + DEADLINE_S
             ):
-                channel.handle_close()
+                # The loop closes it. Closed here, its number could pass to a new client with its events.
+                with suppress(OSError):
+                    channel.socket.shutdown(socket.SHUT_RDWR)
 
     def halt(self) -> None:
         for channel in list(self.active_channels.values()):
