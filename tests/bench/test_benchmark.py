@@ -204,3 +204,24 @@ def test_a_file_that_cannot_be_written_costs_neither_the_others_nor_the_findings
 def test_a_wrong_argument_is_named(options, named):
     with pytest.raises(InputError, match=f"`{named}`"):
         bench(**options)
+
+
+TOY_MODULE = """
+import torch
+
+class Toy(torch.nn.Module):
+    def forward(self, color, depth):
+        pixels = color[..., 0] * (0.6 / 255) + depth.sign() * 0.3
+        corners = torch.cartesian_prod(*[torch.arange(0.0, 64, 16)] * 2).flip(1)
+        scores = torch.nn.functional.avg_pool2d(pixels[:, None], 16).reshape(1, 16, 1)
+        return torch.cat([corners, corners + 16], 1)[None], scores
+"""
+
+
+def test_a_users_own_module_is_a_reference_and_an_input(folder):
+    pytest.importorskip("torch")
+    (folder / "mine.py").write_text(TOY_MODULE)
+    report = bench(["toy.onnx", write_toy(folder / "off.onnx", shift_px=2)], reference="mine.py:Toy")
+    assert [(one.parity.passed, one.parity.reference_ap) for one in report.models] == [(True, 1), (False, 1)]
+    with pytest.raises(InputError, match="is read as `reference`"):
+        bench(reference="mine.py:Toy", json="mine.py")

@@ -64,3 +64,18 @@ def test_ap_is_compared_where_the_file_holds_the_whole_curve(tmp_path):
     whole, cut = save(tmp_path / "whole.jsonl", frames, 0), save(tmp_path / "cut.jsonl", frames)
     assert "AP falls" in faults(whole, frames, dataset, spec=INT8, shift_px=2)
     assert "AP falls" not in faults(cut, frames, dataset, spec=INT8, shift_px=2)
+
+
+def test_contributions_are_compared_with_the_saved_ones(tmp_path):
+    def gated(color):
+        backend = OnnxRuntimeBackend(toy_graph())
+        run, shares = backend.run, np.tile(np.float32([color, 1 - color]), (1, SPEC.max_candidates, 1))
+        backend.run = lambda: run() | {"contributions": shares}
+        return backend
+
+    detector, path = Detector(gated(0.7)), tmp_path / "run.jsonl"
+    path.write_text("\n".join(json_line(Result(n, one, detector(one))) for n, one in enumerate(FRAMES)))
+    saved = SavedReference(path, dict(enumerate(FRAMES)), None)
+    assert saved.compare(gated(0.7), None).passed
+    assert "contributions differ" in saved.compare(gated(0.3), None).faults[0]
+    assert "NaN" in saved.compare(gated(np.nan), None).faults[0]

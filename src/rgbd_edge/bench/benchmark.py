@@ -17,7 +17,7 @@ from rgbd_edge.core.detections import class_list
 from rgbd_edge.core.errors import InputError, printable, require_choice, require_number
 from rgbd_edge.core.files import Paths, StrPath, check_outputs
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.core.model_files import STARTER
+from rgbd_edge.core.model_files import STARTER, function_file
 from rgbd_edge.core.progress import OnProgress
 from rgbd_edge.datasets.dataset import paths_of
 from rgbd_edge.datasets.formats import open_dataset
@@ -74,7 +74,8 @@ def benchmark(
         protocol: How to score: "coco", "voc", "kitti" or "eer".
         degradation: Also score with missing data, darkness, glare and misalignment.
         detections: JSON lines, COCO results or a folder of KITTI results, to score in place of a model.
-        reference: What each model must match: a checkpoint, an ONNX file or JSON lines.
+        reference: What each model must match: a checkpoint, an ONNX file, JSON lines, or the PyTorch module
+            that a function returns, as in "mine.py:build".
         backend: One name or several. Each model runs on all that read its kind of file.
         threads: For each network. The default suits the cores that this process may use.
         frames: How many frames to time.
@@ -132,7 +133,7 @@ def benchmark(
     outputs = {kind: Path(path).expanduser() for kind, path in given.items() if path}
     inputs: dict[str, Paths] = {
         "models": [one.path for one in contenders],
-        "reference": [one.reference for one in contenders if one.reference],
+        "reference": [function_file(one.reference) or one.reference for one in contenders if one.reference],
         "source": source_paths(source, **source_options),
         "data": data if dataset is None else paths_of(dataset),
     }

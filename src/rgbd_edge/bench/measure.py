@@ -129,11 +129,8 @@ class Bench:
                     model.parity = reference.compare(detector.backend, accuracy, self.on_progress)
         return report, frames
 
-    def _open(self, contender: Contender) -> Detector:
-        detector = Detector(contender.path, contender.backend, threads=self.threads, classes=self.classes)
-        if self.threshold is not None:
-            detector.threshold = self.threshold
-        return detector
+    def _open(self, one: Contender) -> Detector:
+        return Detector(one.path, one.backend, self.threshold, self.threads, classes=self.classes)
 
     def _shared_classes(self, detectors: Sequence[Detector]) -> SomeClasses | None:
         """The dataset as it will be scored. Its faults show here, before the long work."""

@@ -17,18 +17,26 @@ from rgbd_edge.core.detections import Detections
 from rgbd_edge.core.errors import InputError, printable
 from rgbd_edge.core.files import StrPath, read_text
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.core.model_files import STARTER, STARTER_CHECKPOINT, STARTER_FP32, is_checkpoint, model_path
+from rgbd_edge.core.model_files import (
+    STARTER,
+    STARTER_CHECKPOINT,
+    STARTER_FP32,
+    function_file,
+    is_checkpoint,
+    model_path,
+)
 from rgbd_edge.core.parity import (
-    COUNTERPART_THRESHOLD,
     MATCH_IOU,
     ComparedFrame,
     Parity,
     compare_backends,
+    compared_from,
     conclude,
     overlaps_by_label,
 )
 from rgbd_edge.core.progress import OnProgress, counted
 from rgbd_edge.core.resize import place
+from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.core.system import has_torch, require_torch
 from rgbd_edge.datasets.dataset import Dataset, spread
 from rgbd_edge.runtime.backends import open_backend, pytorch
@@ -42,7 +50,7 @@ def reference_path(model: str, path: Path, backend: str, reference: StrPath | No
     """The starter has a reference by default. None where the model would only be compared with itself."""
     if reference is None and model != STARTER:
         return None
-    if reference and is_saved(Path(reference)):
+    if reference and (is_saved(Path(reference)) or function_file(reference)):
         return Path(reference).expanduser()
     found = model_path(str(reference or STARTER), STARTER_CHECKPOINT if has_torch() else STARTER_FP32)
     if is_checkpoint(found):
@@ -52,19 +60,25 @@ def reference_path(model: str, path: Path, backend: str, reference: StrPath | No
 
 
 class ModelReference:
-    """A model file, which is loaded only while it is compared."""
+    """A model file, which is loaded only while it is compared, or a module named as FILE.py:FUNCTION."""
 
     def __init__(
         self, path: Path, frames: Sequence[Frame], dataset: Dataset | None, threads: int | None = None
     ) -> None:
         self._path, self._frames, self._dataset, self._threads = path, frames, dataset, threads
+        self._module = None
+        if function_file(path):
+            require_torch(f"Comparing with {path}")
+            from rgbd_edge.models.user_module import load_module
+
+            self._module = load_module(path).eval()
         self._accuracies: dict[tuple[int, int], Accuracy] = {}  # by input size, as models share a reference
 
     def compare(
         self, model: Backend, accuracy: Accuracy | None, on_progress: OnProgress | None = None
     ) -> Parity:
         size_px = model.spec.size_px
-        with closing(self._open(size_px)) as original:
+        with closing(self._open(model.spec)) as original:
             parity = compare_backends(original, model, self._frames, name=self._path.name)
             if self._dataset is None or accuracy is None:
                 return parity
@@ -74,10 +88,14 @@ class ModelReference:
             self._accuracies[size_px].ap, accuracy.gain_over(self._accuracies[size_px], by_frame=True)
         )
 
-    def _open(self, size_px: tuple[int, int]) -> Backend:
+    def _open(self, spec: ModelSpec) -> Backend:
         """A checkpoint is built for the model's input size, which its export may have changed."""
+        if self._module is not None:
+            from rgbd_edge.models.user_module import UserNetwork
+
+            return pytorch.TorchBackend(UserNetwork(self._module, spec.replace(precision="fp32")))
         if is_checkpoint(self._path):
-            return pytorch.load(self._path, self._threads, size_px)
+            return pytorch.load(self._path, self._threads, spec.size_px)
         return open_backend(self._path, "onnxruntime", self._threads)
 
 
@@ -101,9 +119,9 @@ class SavedReference:
     def compare(
         self, model: Backend, accuracy: Accuracy | None, on_progress: OnProgress | None = None
     ) -> Parity:
-        spec, expected = model.spec, self._expected
+        spec, expected, threshold = model.spec, self._expected, compared_from(model.spec)
         # Where the reference is sure of nothing, its best guesses are compared.
-        least = min(DEFAULT_THRESHOLD, 0.75 * max(float(one.scores.max(initial=0)) for one in expected))
+        least = min(threshold, 0.75 * max(float(one.scores.max(initial=0)) for one in expected))
         detector, compared = Detector(model, threshold=max(0, least / 2)), []
         for (number, frame), theirs in zip(
             counted(self._frames.items(), "comparing", on_progress), expected, strict=True
@@ -115,9 +133,9 @@ class SavedReference:
                 errors = Errors(finite=False)
             compared.append(ComparedFrame(printable(frame.name or f"frame {number}"), errors, theirs, ours))
         # What scores just over the file's threshold here may have scored just under it there.
-        noise = min(TOLERANCES[spec.precision].score, DEFAULT_THRESHOLD - COUNTERPART_THRESHOLD)
-        least_owed = max(DEFAULT_THRESHOLD, min(lowest_score(expected), DEFAULT_THRESHOLD) + noise)
-        parity = conclude(self._name, spec.precision, compared, least_owed)
+        noise = min(TOLERANCES[spec.precision].score, threshold / 2)
+        least_owed = max(threshold, min(lowest_score(expected), DEFAULT_THRESHOLD) + noise)
+        parity = conclude(self._name, spec.precision, compared, least_owed, threshold)
         if self._accuracy is None or accuracy is None:
             return parity
         return parity.with_ap(self._accuracy.ap, accuracy.gain_over(self._accuracy, by_frame=True))
@@ -147,7 +165,11 @@ def _errors(theirs: Detections, ours: Detections, to_input: np.ndarray) -> Error
         return Errors()
     partners, scores = overlaps[rows].argmax(axis=1), theirs.scores[rows]
     score_errors = np.abs(scores - ours.scores[partners])
+    share_errors = np.zeros(len(rows))
+    if theirs.contributions is not None and ours.contributions is not None:
+        share_errors = np.abs(theirs.contributions[rows] - ours.contributions[partners]).max(axis=1)
     return Errors(
+        share_error_sum=float(scores @ share_errors),
         compared=len(rows),
         box_error_px=float((np.abs(theirs.boxes[rows] - ours.boxes[partners]) * to_input).max()),
         score_error=float(score_errors.max()),

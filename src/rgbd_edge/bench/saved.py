@@ -26,10 +26,16 @@ _MAX_VALUE = 1e9  # areas stay finite in float32
 _log = logging.getLogger(__name__)
 
 
+class _Shares(msgspec.Struct, gc=False):
+    color: float
+    depth: float
+
+
 class _Found(msgspec.Struct, gc=False):
     label: str
     score: float
     box: _Box
+    contributions: _Shares | None = None
 
 
 class _Line(msgspec.Struct):
@@ -140,8 +146,10 @@ def _as_detections(
             )
         ids = np.array([class_ids[one.label.strip()] for one in row], np.int64)
         positions = np.full((len(row), 3), np.nan, np.float32)
+        shares = [(one.contributions.color, one.contributions.depth) for one in row if one.contributions]
+        found = Detections(values[:, :4].astype(box_type), values[:, 4], ids, positions, class_names)
         detections.append(
-            Detections(values[:, :4].astype(box_type), values[:, 4], ids, positions, class_names)
+            found.replace(contributions=np.array(shares)) if len(shares) == len(row) > 0 else found
         )
     return detections
 

@@ -40,7 +40,7 @@ def bench(
     threads: options.ThreadsOption = None,
     reference: Annotated[
         str | None,
-        _Model(metavar="FILE", help="What each must match: a checkpoint, an ONNX file or JSON lines."),
+        _Model(metavar="FILE", help="What each must match: a model file, JSON lines or FILE.py:FUNCTION."),
     ] = None,
     classes: Annotated[str | None, _Model(metavar="A,B", help="Report and score only these labels.")] = None,
     threshold: Annotated[

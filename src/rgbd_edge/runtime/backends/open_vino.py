@@ -43,7 +43,7 @@ class OpenVinoBackend:
         described = {METADATA_KEY: graph.get_rt_info(key).astype(str)} if graph.has_rt_info(key) else None
         self.spec = ModelSpec.from_metadata(described, path)
         self.inputs = blank_inputs(self.spec)
-        _fuse_leaky_activations(graph)
+        _fuse_activations(graph)
         try:
             settings = _SETTINGS | {"INFERENCE_NUM_THREADS": threads or default_threads()}
             # Integer kernels overflow on TensorRT's 8-bit weights without VNNI, and Arm's refuse our graphs.
@@ -89,15 +89,17 @@ def import_openvino() -> Any:
     return openvino
 
 
-def _fuse_leaky_activations(graph: Any) -> None:
-    """ONNX Runtime needs 8 bits between a convolution and its leaky ReLU. Here they keep the two apart."""
+def _fuse_activations(graph: Any) -> None:
+    """ONNX Runtime needs 8 bits between a convolution and its activation. Here they keep the two apart."""
     for activation in graph.get_ops():
-        if activation.get_type_name() == "PRelu":
-            source = activation.input_value(0).get_node()
+        if activation.get_type_name() in ("PRelu", "Sigmoid", "Swish", "HSwish"):
+            dequantized = activation.input_value(0)
+            source = dequantized.get_node()
             while source.get_type_name() in ("Multiply", "Subtract", "Convert") and _scales(source):
                 source = source.input_value(0).get_node()
             if source.get_type_name() == "FakeQuantize":
-                activation.input(0).replace_source_output(source.input_value(0))
+                for reader in dequantized.get_target_inputs():  # SiLU has two
+                    reader.replace_source_output(source.input_value(0))
 
 
 def _scales(node: Any) -> bool:
