@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import onnx
@@ -29,7 +30,7 @@ from rgbd_edge.core.parity import (
 )
 from rgbd_edge.core.progress import OnProgress, counted
 from rgbd_edge.core.resize import frame_inputs
-from rgbd_edge.core.spec import ModelSpec, Precision, Target
+from rgbd_edge.core.spec import MAX_SIDE_PX, ModelSpec, Precision, Target
 from rgbd_edge.datasets.dataset import SENSORS, sensors_in, spread
 from rgbd_edge.export.graph import GraphIndex
 from rgbd_edge.export.precision.fp16 import emulated, to_fp16, unsafe_nodes
@@ -157,7 +158,7 @@ class Baseline:
             for frame in frames
         ]
         self.labelled = bool(samples.truths and set(samples.labels) & set(spec.labels))
-        self._labels = samples.labels if self.labelled else spec.labels
+        self._labels = samples.labels
         self._expected = list(self._predict(reference, range(len(self._frames))).values())
         self._objects: list[int] = []
         self._scored: dict[str, tuple[slice, Sequence[Truth], float]] = {}
@@ -210,8 +211,19 @@ class Baseline:
         return dict(zip(rows, predict(backend, frames, EVALUATION_THRESHOLD), strict=True))
 
     def _ap(self, predictions: Sequence[Prediction], truths: Sequence[Truth]) -> float:
-        accuracy = evaluate([one.detections for one in predictions], truths, self._labels)
-        return accuracy.ap if self.labelled else float(accuracy.by_threshold[_UNLABELLED_THRESHOLDS].mean())
+        detections = [one.detections for one in predictions]
+        if self.labelled:
+            return evaluate(detections, truths, self._labels).ap
+        # A model of many classes sees most of them once or twice, and a mean over classes would hang on those
+        # few boxes. So each class is moved to a strip of its own, and all are scored as one.
+        found = [one.replace(**_side_by_side(one), class_names=("any",)) for one in detections]
+        accuracy = evaluate(found, [replace(one, **_side_by_side(one)) for one in truths], ("any",))
+        return float(accuracy.by_threshold[_UNLABELLED_THRESHOLDS].mean())
+
+
+def _side_by_side(boxes: Detections | Truth) -> dict[str, Any]:
+    shifts_px = boxes.class_ids[:, None] * np.array([2.0 * MAX_SIDE_PX, 0] * 2)
+    return {"boxes": boxes.boxes + shifts_px, "class_ids": np.zeros_like(boxes.class_ids)}
 
 
 def _as_truth(found: Detections, threshold: float) -> Truth:

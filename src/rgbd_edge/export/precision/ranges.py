@@ -10,6 +10,7 @@ import onnx
 from rgbd_edge.core.backend import Tensors
 from rgbd_edge.core.errors import ModelError
 from rgbd_edge.core.onnx_session import open_session
+from rgbd_edge.export.graph import GraphIndex
 
 _BINS = 2048
 Range = tuple[float, float]
@@ -26,6 +27,14 @@ class Histogram:
     @property
     def centers(self) -> np.ndarray:
         return self.low + (np.arange(len(self.counts)) + 0.5) * (self.high - self.low) / len(self.counts)
+
+    def above(self, floor: float) -> "Histogram":
+        """Without the bins under `floor`, which is negative."""
+        first = int(np.searchsorted(self.centers, floor))
+        first = first if first < len(self.counts) and self.counts[first:].any() else 0
+        return Histogram(
+            self.counts[first:], min(self.low + first * (self.high - self.low) / _BINS, 0), self.high
+        )
 
 
 def activations(model: onnx.ModelProto, names: Collection[str]) -> Callable[[Tensors], dict[str, np.ndarray]]:
@@ -62,7 +71,20 @@ def collect_histograms(
         found = histograms[name]
         limits = [found.low, found.high + (found.high - found.low) * 1e-6]  # the upper one is exclusive
         found.counts[:] += cv2.calcHist([values.reshape(1, -1)], [0], None, [_BINS], limits).ravel()
-    return histograms
+    graph = GraphIndex(model)
+    return {name: one.above(_flat_below(graph, name)) for name, one in histograms.items()}
+
+
+def _flat_below(graph: GraphIndex, tensor: str) -> float:
+    """SiLU and hard swish give 0 for all inputs under some value, so those need no share of the 8 bits."""
+    match sorted(graph.readers[tensor], key=lambda node: node.op_type):
+        case [only] if only.op_type == "HardSwish":
+            return -3.1
+        case [product, gate] if (product.op_type, gate.op_type) == ("Mul", "Sigmoid") and gate.output[
+            0
+        ] in product.input:
+            return -7.0
+    return -np.inf
 
 
 def least_error_range(histogram: Histogram, symmetric: bool) -> Range:
@@ -78,7 +100,7 @@ def least_error_range(histogram: Histogram, symmetric: bool) -> Range:
     values = histogram.centers
     clipping = np.abs(values - values.clip(low, high)) ** 3
     # Exact zeros, which ReLU makes most values, are stored without error.
-    rounding = (np.abs(values) > (histogram.high - histogram.low) / _BINS) * step**3 / 32
+    rounding = (np.abs(values) > (histogram.high - histogram.low) / len(values)) * step**3 / 32
     best = ((clipping + rounding) @ histogram.counts).argmin()
     return float(low[best, 0]), float(high[best, 0])
 
