@@ -7,7 +7,7 @@ from launch.actions import DeclareLaunchArgument, OpaqueFunction
 from launch_ros.actions import Node
 
 ARGUMENTS = {
-    "namespace": ("/", "Where the camera's topics are looked for, and the detections are published."),
+    "namespace": ("", "Where the camera's topics are looked for, and the detections are published."),
     "model": ("starter", "An .onnx or .safetensors file."),
     "source": ("ros2", "The camera, as rgbd-run takes it."),
     "topic": ("detections", "The topic of the detections."),
@@ -22,7 +22,7 @@ def detector(context):
     node = Node(
         executable=given["executable"],
         name="rgbd_edge",
-        namespace=given["namespace"],
+        namespace=given["namespace"] or None,
         arguments=[*arguments, *shlex.split(given["options"])],
         output="screen",
         respawn=True,  # the driver may come up later than this node

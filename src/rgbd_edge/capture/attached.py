@@ -67,8 +67,8 @@ def absent(wanted: str, found: list[str]) -> CameraError:
         return CameraError(f"There is no {wanted}. Found: {'; '.join(found)}. Give one of these as `source`.")
     if on_usb := [f"{camera.family} ({camera.state})" for camera in usb_cameras()]:
         return CameraError(
-            f"The SDK finds no {wanted}. On USB: {'; '.join(on_usb)}. Run rgbd-run --doctor to check "
-            "permissions, and close other programs that use the camera."
+            f"The SDK finds no {wanted}. On USB: {'; '.join(on_usb)}. Check the permissions of its "
+            "USB device, and close other programs that use the camera."
         )
     return CameraError(
         f"There is no {wanted}, and no depth camera on USB. Check the cable and power; "

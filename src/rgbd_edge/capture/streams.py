@@ -174,7 +174,7 @@ class SdkSource(StreamSource):
             waiting_since_s = time.monotonic()  # time spent by the reader is no stall
 
     def _not_starting(self, cause: object) -> CameraError:
-        remedy = "Close other programs that use it, and run rgbd-run --doctor."
+        remedy = "Close other programs that use it, and check the permissions of its USB device."
         return CameraError(f"{self.description} does not start: {cause}. {remedy}")
 
     def _disconnected(self, cause: object = "no answer") -> CameraError:

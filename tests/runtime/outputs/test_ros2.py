@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
-from rgbd_edge import Detections, Frame
+from rgbd_edge import Detections, Frame, Intrinsics, Mount
 from rgbd_edge.runtime.outputs.ros2 import detection_array
 from rgbd_edge.runtime.result import Result
 
@@ -86,3 +86,17 @@ def test_other_sources_give_unix_capture_time_or_else_their_arrival(heard):
         Frame(depth=FRAME.depth, timestamp_s=12), bare, arrived_s=time.monotonic() - 100
     ).header.stamp
     assert stamp.sec == pytest.approx(time.time() - 100, abs=10)
+
+
+def test_bbox_is_the_3d_box_and_the_pose_stays_on_the_surface(heard):
+    """A block of 0.4 by 0.2 by 0.3 m, seen from 1.5 m straight above, with its long side across."""
+    depth_m, color = np.full((240, 320), 1.5, np.float32), np.full((240, 320, 3), 90, np.uint8)
+    depth_m[95:145, 110:210], color[95:145, 110:210] = 1.2, (220, 40, 40)
+    frame, mount = Frame(color, depth_m, Intrinsics(300, 300, 159.5, 119.5)), Mount.parse("0 0 1.5 0 90 0")
+    top = replace(FOUND[:1], boxes=np.float32([[110, 95, 210, 145]]), positions=np.float32([[0, 0, 0.3]]))
+    (one,) = heard(frame, replace(top, coordinate_frame="base_link"), mount=mount).detections
+    assert xyz(one.bbox.size) == pytest.approx([0.4, 0.2, 0.3], abs=0.03)
+    assert xyz(one.bbox.center.position) == pytest.approx([0, 0, 0.15], abs=0.02)
+    turn = one.bbox.center.orientation
+    assert [turn.x, turn.y, abs(turn.z), abs(turn.w)] == pytest.approx([0, 0, 0.707, 0.707], abs=0.03)
+    assert xyz(one.results[0].pose.pose.position) == pytest.approx([0, 0, 0.3])

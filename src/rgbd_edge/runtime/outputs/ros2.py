@@ -18,6 +18,7 @@ from rgbd_edge.runtime.result import Result
 ARRAY_TYPE = "vision_msgs/msg/Detection3DArray"
 ZONES_TYPE = "diagnostic_msgs/msg/DiagnosticArray"
 _ZONE_LEVELS = {"clear": b"\0", "occupied": b"\2", "unknown": b"\3"}  # OK, ERROR and STALE
+_UNTURNED = np.array([0.0, 0, 0, 1])
 _QUEUE = 10
 _UNIX_TIMES_S = (1e9, 2**31)  # below is a device's or a file's own clock; above does not fit a stamp
 
@@ -77,27 +78,36 @@ def detection_array(result: Result, class_of: Callable[[str], Any] = message_cla
     """An unknown position or size is NaN: zero would be a place, and leaving it out a clear path."""
     new = partial(_new, class_of)
 
-    def xyz(name: str, values: np.ndarray) -> Any:
-        return new(name, **dict(zip("xyz", values.tolist(), strict=True)))
+    def vector(kind: str, values: np.ndarray) -> Any:
+        return new(f"geometry_msgs/{kind}", **dict(zip("xyzw", values.tolist(), strict=False)))
+
+    def pose(position_m: np.ndarray, quaternion: np.ndarray = _UNTURNED) -> Any:
+        return new(
+            "geometry_msgs/Pose",
+            position=vector("Point", position_m),
+            orientation=vector("Quaternion", quaternion),
+        )
 
     found = result.found
     optical = found.coordinate_frame == OPTICAL_FRAME
     header = _header(result, new)
     sizes_m = np.full((len(found), 2), np.nan) if found.sizes_m is None else found.sizes_m
     sizes_m = sizes_m[:, [0, 1, 0] if optical else [0, 0, 1]]  # the unseen side is taken to equal the width
-    unturned = new("geometry_msgs/Quaternion", x=0.0, y=0.0, z=0.0, w=1.0)
+    # Without its mount, a result's shapes would be in another frame than its positions.
+    has_shapes = found.shapes is not None or optical == (result.mount is None)
+    boxes = [shape.box for shape in result.shapes] if has_shapes else [None] * len(found)
     detections = []
-    for row, label in enumerate(found.labels):
-        point = xyz("geometry_msgs/Point", found.positions[row])
-        pose = new("geometry_msgs/Pose", position=point, orientation=unturned)
+    for row, (label, box) in enumerate(zip(found.labels, boxes, strict=True)):
+        seen = pose(found.positions[row])
         guess = new(
             "vision_msgs/ObjectHypothesisWithPose",
             hypothesis=new("vision_msgs/ObjectHypothesis", class_id=label, score=float(found.scores[row])),
-            pose=new("geometry_msgs/PoseWithCovariance", pose=pose, covariance=np.zeros(36)),
+            pose=new("geometry_msgs/PoseWithCovariance", pose=seen, covariance=np.zeros(36)),
         )
-        box = new("vision_msgs/BoundingBox3D", center=pose, size=xyz("geometry_msgs/Vector3", sizes_m[row]))
+        center, size_m = (pose(box.center_m, box.quaternion), box.size_m) if box else (seen, sizes_m[row])
+        bbox = new("vision_msgs/BoundingBox3D", center=center, size=vector("Vector3", size_m))
         track = "" if found.track_ids is None else str(found.track_ids[row] or "")
-        detections.append(new("vision_msgs/Detection3D", header=header, results=[guess], bbox=box, id=track))
+        detections.append(new("vision_msgs/Detection3D", header=header, results=[guess], bbox=bbox, id=track))
     return new("vision_msgs/Detection3DArray", header=header, detections=detections)
 
 
