@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -43,8 +44,10 @@ def driver(new_driver):
 
 @pytest.fixture
 def start():
-    """Start a Python program, which is killed at the end."""
+    """Start a Python program, which is killed at the end, or after two minutes so that no test hangs."""
     children = []
+    watchdog = threading.Timer(120, lambda: [child.kill() for child in children])
+    watchdog.start()
 
     def start(*arguments, env=None, **options):
         line = [sys.executable, *map(str, arguments)]
@@ -52,6 +55,7 @@ def start():
         return children[-1]
 
     yield start
+    watchdog.cancel()
     for child in children:
         child.kill()
         child.communicate()

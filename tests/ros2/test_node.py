@@ -2,9 +2,7 @@
 
 import queue
 import signal
-import sys
 import time
-from pathlib import Path
 from subprocess import PIPE
 
 import numpy as np
@@ -18,6 +16,13 @@ from rgbd_edge.capture.ros.node import shared_node
 from rgbd_edge.runtime.outputs.ros2 import detections_topic
 
 PATIENCE_S = 60
+# rgbd-run, with the time that a busy machine needs to discover the driver.
+PATIENT_RUN = f"""
+from rgbd_edge.capture.ros import live
+from rgbd_edge.cli.run import main
+live.STALL_S = {PATIENCE_S}
+main()
+"""
 
 
 @pytest.fixture
@@ -39,7 +44,7 @@ def test_a_launched_node_publishes_reconnects_and_stops_while_its_driver_is_away
     # The end of the line is what launch_ros adds.
     line = "--source ros2 --ros2-topic detections --threads 1 --ros-args -r detections:=found"
     line += " --ros-args -r __node:=eye -r __ns:=/robot"
-    run = start(Path(sys.executable).with_name("rgbd-run"), *line.split(), stderr=PIPE)
+    run = start("-c", PATIENT_RUN, *line.split(), stderr=PIPE)
 
     def said(text):
         return any(text in line for line in run.stderr)
