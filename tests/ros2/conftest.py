@@ -58,4 +58,5 @@ def start():
     watchdog.cancel()
     for child in children:
         child.kill()
-        child.communicate()
+        print(child.stderr.read() if child.stderr and not child.stderr.closed else "")
+        child.wait()
