@@ -55,7 +55,7 @@ class StreamSource(Source):
         super().__init__(description)
         self._options = options
         path, unit = options.get("calibration"), options.get("calibration_unit")
-        self._given_rig = read_rig(path, unit=unit, partial=True) if path else Rig()
+        self._given_rig = Rig().updated(read_rig(path, unit=unit, partial=True) if path else None)
         self._units_per_meter = options.get("depth_units_per_meter") or self._given_rig.depth_units_per_meter
         self._unpaired_run = 0
         self._least_skew_s = math.inf
@@ -66,7 +66,10 @@ class StreamSource(Source):
 
     def _frame(self, time_s: float, color: Any, depth: Any) -> Frame:
         """From RGB and meters, unless a driver decodes here. Either image may be None."""
-        return self._aligner.frame(color, depth, time_s)
+        try:
+            return self._aligner.frame(color, depth, time_s)
+        except InputError as error:  # a lens that does not fit its images
+            raise InputError(f"{self.description}: {error}") from error
 
     def _calibrate(self, own: Rig) -> None:
         """Use the device's rig, with what a given calibration states in its place."""
