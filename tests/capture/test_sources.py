@@ -36,7 +36,8 @@ DRIVERS.remove("Ros2Source")  # tests/ros2 has it, on the real rclpy
     params=[pytest.param(name, marks=[pytest.mark.sdk] * (name in THROUGH_SDK)) for name in DRIVERS]
 )
 def source(request):
-    with open_source(EXAMPLES[request.param](request)) as opened:
+    options = {"rate_hz": 10} if request.param == "StereoSource" else {}
+    with open_source(EXAMPLES[request.param](request), **options) as opened:
         assert type(opened).__name__ == request.param
         yield opened
 

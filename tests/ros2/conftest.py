@@ -58,5 +58,6 @@ def start():
     watchdog.cancel()
     for child in children:
         child.kill()
-        print(child.stderr.read() if child.stderr and not child.stderr.closed else "")
+        if child.stderr and not child.stderr.closed:
+            print(child.stderr.read(), end="")
         child.wait()
