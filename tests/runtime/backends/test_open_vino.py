@@ -58,7 +58,7 @@ def test_a_leaky_activation_reads_its_layer_unrounded():
     )
     core = open_vino.import_openvino().Core()
     graph = core.read_model(model.SerializeToString())
-    open_vino._fuse_leaky_activations(graph)
+    open_vino._fuse_activations(graph)
     run = core.compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     assert run(np.array([-2.25, 0.25], np.float32))[0] == pytest.approx([-0.225, 0.25])
 
