@@ -19,7 +19,7 @@ def warn(result: Result) -> None:
 
 source, frames, log = sys.argv[1:]
 mount = Mount.parse("0.1 0 0.5 0 0 0")  # 10 cm ahead of base_link, 50 cm up, level
-ahead = Zone("ahead", [(0, -0.4), (2, -0.4), (2, 0.4), (0, 0.4)])  # x forward and y left, in meters
+ahead = Zone("ahead", [(0.5, -0.4), (2, -0.4), (2, 0.4), (0.5, 0.4)])  # x forward and y left, in meters
 
 with Detector(mount=mount) as detector:
     pipeline = Pipeline(source, detector, Tracker(), frames=int(frames), zones=[ahead])

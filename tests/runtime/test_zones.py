@@ -72,6 +72,36 @@ def test_a_zone_beside_a_distorting_lens_is_out_of_its_view(detector):
     assert states(detector, [frame], "a=0.9,2,1.1,2.4") + states(detector, [frame]) == "uc"
 
 
+@pytest.mark.parametrize(
+    ("zone", "state"),
+    [
+        ("a=0,-0.3,2,0.3", "c"),  # a person in a near corner would show
+        ("a=-1,-0.3,2,0.3", "u"),  # partly behind the camera
+        ("a=1,-0.5,2,2", "u"),  # partly beside its view
+        ("a=1,-0.5,4,0.5", "u"),  # partly behind the wall
+        (Zone("a", [(1, -0.5), (2, -0.5), (2, 0.5), (1.01, 0.5), (1, 3)]), "u"),  # a thin arm
+    ],
+)
+def test_a_zone_is_clear_only_if_all_of_it_is_seen(detector, zone, state):
+    assert states(detector, [EMPTY], zone) == state
+
+
+def test_an_undetected_thing_that_hides_a_part_is_not_clear_but_a_pole_is(detector):
+    shelf, pole = EMPTY.depth.copy(), EMPTY.depth.copy()
+    shelf[:, :64] = pole[:, 60:66] = 0.4
+    assert states(detector, [replace(EMPTY, depth=depth) for depth in (shelf, pole)]) == "uc"
+
+
+def test_cameras_share_a_zone_that_neither_sees_whole(detector, caplog):
+    def last_state(*mounts):
+        cameras = [CameraConfig(Listed([EMPTY] * 3), mount=mount) for mount in mounts]
+        return list(Pipeline(cameras, detector, zones=["a=1,-1.5,2,1.5"]))[2].zones["a"]
+
+    left, right = "0 0.8 0.5 0 0 0", "0 -0.8 0.5 0 0 0"
+    assert last_state(left, right) == "clear" and "never be clear" not in caplog.text
+    assert last_state(left) == "unknown" and caplog.text.count("The zone a can never be clear") == 1
+
+
 def test_missing_depth_is_not_clear(detector):
     low, aside = EMPTY.depth.copy(), EMPTY.depth.copy()
     low[64:], aside[:20] = np.nan, 0

@@ -4,6 +4,8 @@ import logging
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -26,6 +28,7 @@ _LOW_SAMPLES = 3  # of a column. Those above may look into a distance that no se
 _MARGIN = 0.08  # of the image on each side, where registered depth is often absent
 _MAX_BLIND_SHARE, _MAX_HIDDEN_SHARE = 0.25, 0.9
 _HIDING_M = 0.15  # a surface so far in front of a sample hides it
+_BODY_M = 0.3  # a person who stands so near to what a camera sees still shows
 _LOWEST_M = -0.5  # the floor may lie below the robot's origin
 _WIDEST = Intrinsics(35, 35, 49.5, 49.5), (100, 100)  # 110 degrees, for a camera that has not been seen yet
 
@@ -55,6 +58,7 @@ class Zone:
     ) -> None:
         if not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= 64):
             raise InputError(f"A zone's name must be 1 to 64 printable characters, not {name!r}.")
+        hold_s = DEFAULT_HOLD_S if hold_s is None else hold_s
         require_number("hold_s", hold_s, 0, 3600)
         corners = _checked_corners(name, polygon)
         vars(self).update(name=name, polygon=corners, classes=class_list(classes), hold_s=hold_s)
@@ -72,7 +76,7 @@ class Zone:
         if not name.strip():
             raise InputError(
                 f"{text!r} is not a zone. Give NAME=X1,Y1,X2,Y2 in meters with decimal points, "
-                "as in ahead=0,-0.4,2,0.4."
+                "as in ahead=0.5,-0.4,2,0.4."
             )
         return cls(name.strip(), [(x1, y1), (x2, y1), (x2, y2), (x1, y2)], classes, hold_s)
 
@@ -82,6 +86,23 @@ class Zone:
         if (other.min(axis=0) > own.max(axis=0)).any() or (other.max(axis=0) < own.min(axis=0)).any():
             return False
         return _holds(own, other[0]) or _holds(other, own[0]) or _edges_cross(own, other, touching=True)
+
+    @cached_property
+    def _spots_m(self) -> np.ndarray:
+        """(n, 2) points of the floor that stand for all of the zone."""
+        low, high = self.polygon.min(axis=0), self.polygon.max(axis=0)
+        grid = low + (np.indices((_GRID, _GRID)).reshape(2, -1).T + 0.5) / _GRID * (high - low)
+        inside = [point for point in grid if _holds(self.polygon, point)]
+        # The grid may miss a thin arm.
+        return np.array(inside if len(inside) == len(grid) else [*inside, *self.polygon])
+
+    @cached_property
+    def _neighbors(self) -> np.ndarray:
+        return np.linalg.norm(self._spots_m[:, None] - self._spots_m, axis=2) <= _BODY_M
+
+    def _around(self, spots: np.ndarray) -> np.ndarray:
+        """The spots at which a person would show to a camera that sees these."""
+        return spots if spots.all() else self._neighbors[spots].any(axis=0)
 
 
 def _checked_corners(name: str, polygon: ArrayLike) -> np.ndarray:
@@ -117,26 +138,39 @@ class _Sight:
     """Where a camera sees the space over a zone: columns of samples, by pixel and by depth."""
 
     def __init__(self, zone: Zone, mount: Mount, camera: Intrinsics, size_px: tuple[int, int]) -> None:
-        low, high = zone.polygon.min(axis=0), zone.polygon.max(axis=0)
-        grid = low + (np.indices((_GRID, _GRID)).reshape(2, -1).T + 0.5) / _GRID * (high - low)
-        floor = np.array([point for point in grid if _holds(zone.polygon, point)] or zone.polygon)
+        self._zone, floor = zone, zone._spots_m
         points = np.dstack(np.broadcast_arrays(floor[:, :1], floor[:, 1:], _HEIGHTS_M))
         optical = (points - mount.matrix[:3, 3]) @ mount.matrix[:3, :3]
         pixels = camera.project(optical.reshape(-1, 3)).reshape(len(floor), -1, 2)
-        seen = (np.abs((pixels + 0.5) / size_px - 0.5) < 0.5 - _MARGIN).all(axis=2)
+        off_center = np.abs((pixels + 0.5) / size_px - 0.5).max(axis=2)
+        seen = off_center < 0.5
         # A lens model folds points from far outside its view back into the image.
         slopes = optical[seen][:, :2] / optical[seen][:, 2:]
         seen[seen.copy()] = np.isclose(camera.rays(pixels[seen]), slopes, atol=0.01).all(axis=1)
-        self.share = float(seen.any(axis=1).mean())
-        self._low = (seen.cumsum(axis=1) <= _LOW_SAMPLES)[seen]
+        inner = seen & (off_center < 0.5 - _MARGIN)
+        self.in_view, self.reaches = zone._around(seen.any(axis=1)), bool(inner.any())
+        self._spots, self._inner = seen.nonzero()[0], inner[seen]
+        self._low = (inner & (inner.cumsum(axis=1) <= _LOW_SAMPLES))[seen]
         self._columns, self._rows = pixels[seen].round().astype(np.intp).T
         self._depths_m = optical[seen][:, 2]
 
-    def is_measured(self, depth_m: np.ndarray) -> bool:
+    def look(self, depth_m: np.ndarray) -> np.ndarray | None:
+        """The zone's spots that this frame vouches for, or None if it is blind to the zone."""
         measured_m = depth_m[self._rows, self._columns]
         known = (measured_m > 0) & (measured_m < np.inf)
         hidden = ~known | (measured_m < self._depths_m - _HIDING_M)
-        return 1 - known[self._low].mean() <= _MAX_BLIND_SHARE and hidden.mean() <= _MAX_HIDDEN_SHARE
+        if self.reaches and (
+            1 - known[self._low].mean() > _MAX_BLIND_SHARE or hidden[self._inner].mean() > _MAX_HIDDEN_SHARE
+        ):
+            return None
+        return self._zone._around(np.bincount(self._spots[~hidden], minlength=len(self.in_view)) > 0)
+
+
+class Opinion(NamedTuple):
+    """One camera's word on a zone. "clear" holds only for the zone's spots that are `seen`."""
+
+    state: ZoneState
+    seen: np.ndarray | None = None
 
 
 class ZoneWatch:
@@ -144,51 +178,47 @@ class ZoneWatch:
 
     def __init__(self, zones: Sequence[Zone], mount: Mount | None) -> None:
         self._zones = zones
-        self._states: dict[str, ZoneState] = {
-            zone.name: "unknown" for zone in zones if not mount or _Sight(zone, mount, *_WIDEST).share
+        self._opinions = {
+            zone.name: Opinion("unknown")
+            for zone in zones
+            if not mount or _Sight(zone, mount, *_WIDEST).reaches
         }
         self._lens: tuple | None = None
-        self._sights: list[_Sight] = []
+        self.sights: list[_Sight] = []
         self._occupied_s = dict.fromkeys(zones, -math.inf)
         self._doubted_s = dict.fromkeys(zones, -math.inf)
 
     def update(self, result: Result, now_s: float) -> None:
         frame, found, mount = result.frame, result.found, result.mount
         if mount is None or frame.intrinsics is None:
-            self._states = dict.fromkeys(self._states, "unknown")
+            self._opinions = self.opinions(trusted=False)
             return
         if self._lens != (frame.intrinsics, frame.size_px):
-            self._sights = [_Sight(zone, mount, frame.intrinsics, frame.size_px) for zone in self._zones]
-            if self._lens is None:
-                self._tell_view(result.source)
+            self.sights = [_Sight(zone, mount, frame.intrinsics, frame.size_px) for zone in self._zones]
             self._lens = frame.intrinsics, frame.size_px
         depth_m = frame.depth if "depth" in result.sensors and result.complete else None
-        labels, states = found.labels, dict[str, ZoneState]()
-        for zone, sight in zip(self._zones, self._sights, strict=True):
+        labels, opinions = found.labels, {}
+        for zone, sight in zip(self._zones, self.sights, strict=True):
             rows = [row for row, label in enumerate(labels) if zone.classes is None or label in zone.classes]
             places = {_place(zone, result, row) for row in rows}
             if "occupied" in places:
                 self._occupied_s[zone] = self._doubted_s[zone] = now_s
-            blind = bool(sight.share) and (depth_m is None or not sight.is_measured(depth_m))
+            seen = None if depth_m is None else sight.look(depth_m)
+            blind = sight.reaches and seen is None
             # What was there may still be, so the hold starts again for as long as nothing can be seen.
             if (blind and now_s - self._doubted_s[zone] <= zone.hold_s) or "unknown" in places:
                 self._doubted_s[zone] = now_s
             if now_s - self._occupied_s[zone] <= zone.hold_s:
-                states[zone.name] = "occupied"
+                opinions[zone.name] = Opinion("occupied")
             elif blind or now_s - self._doubted_s[zone] <= zone.hold_s:
-                states[zone.name] = "unknown"
-            elif sight.share:
-                states[zone.name] = "clear"
-        self._states = states
+                opinions[zone.name] = Opinion("unknown")
+            elif seen is not None and seen.any():
+                opinions[zone.name] = Opinion("clear", seen)
+        self._opinions = opinions
 
-    def opinion(self, trusted: bool) -> dict[str, ZoneState]:
+    def opinions(self, trusted: bool) -> dict[str, Opinion]:
         """`trusted` is whether the camera still gives frames."""
-        return self._states if trusted else dict.fromkeys(self._states, "unknown")
-
-    def _tell_view(self, source: str | None) -> None:
-        shares = zip(self._zones, self._sights, strict=True)
-        seen = ", ".join(f"{sight.share:.0%} of {zone.name}" for zone, sight in shares)
-        logger.info("Of the zones, %s sees %s.", source, seen)
+        return self._opinions if trusted else dict.fromkeys(self._opinions, Opinion("unknown"))
 
 
 def _place(zone: Zone, result: Result, row: int) -> ZoneState:
@@ -218,15 +248,35 @@ def _direction(box: np.ndarray, camera: Intrinsics, mount: Mount) -> np.ndarray:
     return cv2.convexHull(ends.astype(np.float32)).reshape(-1, 2)
 
 
-def combined(zones: Sequence[Zone], opinions: Sequence[dict[str, ZoneState]]) -> dict[str, ZoneState]:
-    """The worst that any camera says of each zone. One that no camera sees is unknown."""
-    order: list[ZoneState] = ["clear", "unknown", "occupied"]
-    return {
-        zone.name: max(
-            (one[zone.name] for one in opinions if zone.name in one), key=order.index, default="unknown"
-        )
-        for zone in zones
-    }
+def combined(zones: Sequence[Zone], cameras: Sequence[dict[str, Opinion]]) -> dict[str, ZoneState]:
+    """The worst that any camera says of each zone. It is clear only if together they see all of it."""
+    return {zone.name: _verdict([one[zone.name] for one in cameras if zone.name in one]) for zone in zones}
+
+
+def _verdict(opinions: Sequence[Opinion]) -> ZoneState:
+    states = {opinion.state for opinion in opinions}
+    if "occupied" in states:
+        return "occupied"
+    return (
+        "clear" if states == {"clear"} and np.any([one.seen for one in opinions], axis=0).all() else "unknown"
+    )
+
+
+def warn_of_unseen(zones: Sequence[Zone], watches: Sequence[ZoneWatch]) -> bool:
+    """Name the zones that reach out of every view. False until all cameras' views are known."""
+    if not all(watch.sights for watch in watches):
+        return False
+    for row, zone in enumerate(zones):
+        in_view = np.any([watch.sights[row].in_view for watch in watches], axis=0)
+        if not in_view.all():
+            logger.warning(
+                "The zone %s can never be clear, since no camera sees %.0f%% of it, as at x %.2f, y %.2f. "
+                "Keep it inside the view, or add a camera.",
+                zone.name,
+                math.ceil(100 * (1 - in_view.mean())),
+                *zone._spots_m[in_view.argmin()],
+            )
+    return True
 
 
 def check_zones(zones: Sequence[Zone], reported: Sequence[str]) -> None:

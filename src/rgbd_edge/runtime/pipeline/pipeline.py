@@ -25,7 +25,7 @@ from rgbd_edge.runtime.pipeline.perception import Perception
 from rgbd_edge.runtime.pipeline.queues import Channel, Outlet, Output, Turns
 from rgbd_edge.runtime.playback import Playback
 from rgbd_edge.runtime.result import MAX_SILENCE_S, Controls, Meter, Result, Stats, ZoneState
-from rgbd_edge.runtime.zones import Zone, combined
+from rgbd_edge.runtime.zones import Zone, combined, warn_of_unseen
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -421,6 +421,7 @@ class Pipeline:
     def _all_results(self) -> Iterator[Result]:
         index, frames, told_s = 0, 0, time.monotonic()
         told: dict[str, ZoneState] | None = None
+        watches = [feed.perceive.watch for feed in self._feeds if feed.perceive.watch]
         while self._turns.open and frames != self._limit:
             silent = None
             if item := self._turns.take(_SILENCE_POLL_S if self.zones else None):
@@ -428,11 +429,14 @@ class Pipeline:
                 self._playback.wait_for_turn()
                 result, frames = feed.perceive(captured, index, feed.capture.live), frames + 1
                 self._meter.add(result)
+                if watches and warn_of_unseen(self.zones, watches):
+                    watches = []
             elif silent := next((feed for feed in self._feeds if self.zones and feed.capture.silent), None):
                 result = silent.perceive.silence(index)
             else:
                 continue
-            result.zones.update(self._zone_states())
+            if self.zones:
+                result.zones.update(self._zone_states())
             # With no frame to carry the news, outputs hear of it at once, and then again now and then.
             due = time.monotonic() > told_s + _SILENCE_REPEAT_S or told not in (None, result.zones)
             if not silent or (due and not self._stopping):
@@ -441,7 +445,7 @@ class Pipeline:
 
     def _zone_states(self) -> dict[str, ZoneState]:
         opinions = [
-            watch.opinion(trusted=feed.queue in self._turns.open and not feed.capture.silent)
+            watch.opinions(trusted=feed.queue in self._turns.open and not feed.capture.silent)
             for feed in self._feeds
             if (watch := feed.perceive.watch)
         ]
