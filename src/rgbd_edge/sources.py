@@ -175,6 +175,8 @@ def _identify(source: StrPath, options: SourceOptions) -> tuple[str, SourceKind,
     if unused := sorted(given.keys() - {*kind.options, "depth_detail_px"}):
         taken = ", ".join(f"`{option}`" for option in kind.options) or "no options"
         raise InputError(f"The source {name} has no use for `{unused[0]}`. Leave it out. It takes {taken}.")
+    if "calibration_unit" in given and "calibration" not in given and not is_stereo(name):
+        raise InputError("`calibration_unit` is the unit of the file given as `calibration`. Give that too.")
     return name, kind, given
 
 

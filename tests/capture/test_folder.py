@@ -170,6 +170,8 @@ def test_npy_depth(recording):
         (["0.125", "0.25", "0.5"], [0.125, 0.25, 0.5]),
         (["0000000000.000000", "0000000000.033333"], [0, 0.033333]),
         (["t_900ms", "t_1000ms"], [0.9, 1]),
+        (["0.1", "0.15", "0.2"], [0.1, 0.15, 0.2]),
+        (["1.1", "1.2", "1.10", "1.11"], None),
         (["2", "10"], None),
         (["1.2", "1.10"], None),
         (["2024010112", "2024010113"], None),
@@ -268,9 +270,6 @@ def test_one_picture_brings_its_depth_and_camera(recording):
     folder = recording("ab", "ab")
     (frame,) = open_source(folder / "color/b.png")
     assert (frame.name, frame.depth[0, 0], frame.intrinsics.fx, frame.timestamp_s) == ("b", 1.5, 10, None)
-    assert set(source_paths(folder / "color/b.png")) == {
-        folder / one for one in ("color/b.png", "depth/b.png", "camera.json")
-    }
     assert played(open_source(folder / "depth/a.png")) == [("a", False, True)]
     assert played(open_source(folder / "depth", depth_units_per_meter=1000)) == [
         (n, False, True) for n in "ab"
@@ -324,3 +323,36 @@ def test_a_rotation_tag_is_applied_where_sizes_show_that_it_was(recording, tmp_p
         next(open_source(folder))
     photo = tagged(tmp_path_factory.mktemp("photos") / "a.png", (6, 8), 3)
     assert next(open_source(photo)).color[5, 7].all()
+
+
+def test_floats_that_may_be_centimeters_need_a_unit(recording):
+    folder = recording(stored=np.linspace(45, 90, 48, dtype="f4").reshape(6, 8), depth_units_per_meter=None)
+    with pytest.raises(InputError, match="100 for centimeters"):
+        open_source(folder)
+    assert next(open_source(folder, depth_units_per_meter=100)).depth[0, 0] == pytest.approx(0.45)
+    street_m = np.linspace(80, 4, 6, dtype="f4")[:, None].repeat(8, axis=1)
+    assert next(open_source(recording(stored=street_m, depth_units_per_meter=None))).depth[0, 0] == 80
+
+
+def test_our_own_recording_of_far_floats_needs_no_unit(recording):
+    stems = ["0000000012.500000"]
+    folder = recording(stems, stems, np.full((6, 8), 40, np.float32), depth_units_per_meter=None)
+    assert next(open_source(folder)).depth[0, 0] == 40
+
+
+@pytest.mark.parametrize("part", ["color", "color/a.png"])
+def test_a_part_of_a_recording_brings_and_guards_its_depth_and_camera(recording, part):
+    folder = recording()
+    frame = next(open_source(folder / part))
+    assert (frame.depth[0, 0], frame.intrinsics.fx) == (1.5, 10)
+    assert {folder / "color", folder / "depth", folder / "camera.json"} <= set(source_paths(folder / part))
+
+
+def test_the_depth_folder_alone_has_the_unit_of_its_recording(recording):
+    frame = next(open_source(recording() / "depth"))
+    assert (frame.color, frame.depth[0, 0]) == (None, 1.5)
+
+
+def test_a_calibration_unit_needs_a_calibration(recording):
+    with pytest.raises(InputError, match="Give that too"):
+        open_source(recording(), calibration_unit="mm")

@@ -97,7 +97,7 @@ def test_size_limit(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("suffix", [".png", ".tif", ".ppm"])
-@pytest.mark.parametrize("bits", [8, 10, 12, 16])
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
 def test_fewer_bits_in_a_sixteen_bit_file(tmp_path, suffix, bits):
     cv2.imwrite(str(path := tmp_path / f"color{suffix}"), NOISE[..., ::-1].astype(np.uint16) << (bits - 8))
     assert np.array_equal(read_color(path), NOISE) and color_bits(path) == bits

@@ -88,6 +88,7 @@ def test_other_json_files_are_not_splits(written):
         ({"bbox": [40, 2, 1, 5]}, "annotation 7.*outside"),
         ({"bbox": ["nan", 2, 1, 5]}, "annotation 7.*outside"),
         ({"bbox": [5, 5, -2, 5]}, "annotation 7.*no area"),
+        ({"bbox": [0.25, 0.4, 0.5, 0.2]}, "annotation 7.*shares of the image"),
         ({"bbox": [5, 5]}, "annotation 7.*four numbers"),
         ({"image_id": 9}, "annotation 7 has image_id 9"),
         ({"category_id": 9}, "annotation 7 has category_id 9"),

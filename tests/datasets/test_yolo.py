@@ -41,6 +41,7 @@ BAD_ROWS = {
     "0 nan .5 .5 .5": "not a row",
     "0 32 16 8 8": "Divide pixels",
     "0 .5 .5 .5 .5 .1 .1 2": "kpt_shape",
+    "0 .5 .5 .5 .2 1.57": "rotated box",
     "0 .5 .5 -.1 .5": "no area",
     "0 .9 .5 .5 .5": "outside",
 }

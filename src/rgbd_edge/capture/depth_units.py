@@ -15,6 +15,7 @@ SATURATED = 65535  # what 16-bit sensors store where they measured nothing
 PLAUSIBLE_MEDIAN_M = (0.02, 200.0)
 _FURTHEST_UNSTATED_M = 100.0  # beyond this, floats without a unit are likelier centimeters or millimeters
 _SURELY_SCALED_M = 0.1
+_TABLE_CM = (10, 20)  # a table's nearest and median depth are over these; outdoors, the ground is nearer
 _CHECKED_ROWS = 48  # at a time, which stay in the processor's cache
 _SKY_M = 65504.0  # renderers put the largest half float, or more, where a ray hits nothing
 _SENSOR_UNITS_PER_METER = (1000, 10000, 5000, 4000, 8000, 256)
@@ -68,6 +69,16 @@ def confirm_distances(samples_m: Sequence[np.ndarray], where: Path | str, scale:
             f"{_STATE_THE_UNIT}: 1000 for millimeters, 100 for centimeters, 1 for meters."
         )
     logger.info("Depth in %s: %s", where, scale)
+
+
+def refuse_centimeters(samples: Sequence[np.ndarray], where: Path) -> None:
+    """For floats without a unit. A view from the air looks the same, so the user must say which it is."""
+    known = np.concatenate([sample[sample > 0] for sample in (depth[::5, ::5] for depth in samples)])
+    if known.size and ((found := np.percentile(known, [1, 50])) > _TABLE_CM).all():
+        raise InputError(
+            f"The floats in {where} have no unit, and hardly any is under {found[0]:.3g}. Are they meters? "
+            f"{_STATE_THE_UNIT}: 1000 for millimeters, 100 for centimeters, 1 for meters."
+        )
 
 
 def median_depth(depth: np.ndarray) -> float | None:

@@ -66,12 +66,14 @@ DEPTH_FOLDER_NAME = re.compile(
 
 def list_frames(folder: Path, max_skew_ms: float = DEFAULT_MAX_SKEW_MS) -> list[FrameFiles]:
     """Every image file once, in playing order. One without a partner is a frame of its own."""
+    folder = folder if recording_of(folder) == folder else folder.absolute()
     if is_bop_scene(folder):
         return list(list_bop_scene(folder).values())
     if is_tum(folder):
         return list_tum(folder, max_skew_ms)
-    color_folder, finder = color_folder_of(folder) or folder, DepthFinder(folder, max_skew_ms)
+    color_folder, root = color_folder_of(folder) or folder, recording_of(folder)
     colors = [path for path in color_images(color_folder) if color_folder != folder or not _is_depth(path)]
+    finder = DepthFinder(root if colors else folder, max_skew_ms)
     depths, found = finder.find(color_folder, colors)
     if color_folder == folder and not any(found) and 2 * len(colors) < len(depths):
         colors = []  # a preview or a plot beside depth/
@@ -81,21 +83,23 @@ def list_frames(folder: Path, max_skew_ms: float = DEFAULT_MAX_SKEW_MS) -> list[
         require_no_foreign_images(unread, "color")
     if not depths:
         finder.explain_absence()
-    rigs = stated_rigs(folder)
+    rigs = stated_rigs(folder) or stated_rigs(root)
     return [replace(files, rigs=rigs) for files in pair_files(by_stem(colors), by_stem(depths), max_skew_ms)]
 
 
-def picture_folder(picture: Path) -> Path:
-    """The top of the recording or dataset that a picture lies in, or else its own folder."""
-    for folder in picture.absolute().parents[:2]:
-        if folder.name.lower() in COLOR_FOLDERS or DEPTH_FOLDER_NAME.fullmatch(folder.name):
-            return folder.parent
-    return picture.absolute().parent
+def _is_of_one_sensor(folder: Path) -> bool:
+    return folder.name.lower() in COLOR_FOLDERS or bool(DEPTH_FOLDER_NAME.fullmatch(folder.name))
+
+
+def recording_of(folder: Path) -> Path:
+    """The folder itself, or the one above for color/ and its like, whose depth and camera lie there."""
+    return folder.absolute().parent if _is_of_one_sensor(folder) and not color_folder_of(folder) else folder
 
 
 def list_picture(picture: Path, max_skew_ms: float) -> FrameFiles:
     """One image as a frame, with the depth and the camera that its folder has for it."""
-    root, picture = picture_folder(picture), picture.absolute()
+    picture = picture.absolute()
+    root = next(filter(_is_of_one_sensor, picture.parents[:2]), picture).parent
     if _is_depth(picture):
         pair: tuple[Path | None, Path | None] = None, picture
     else:
@@ -206,7 +210,7 @@ class DepthFinder:
         for place in self._empty:
             require_no_foreign_images(place, "depth")
         for folder in subfolders(self._root):
-            if "depth" in folder.name.lower() and any(entries(folder)):
+            if re.search(r"depth|^(dep|d|z|range|disp.*)$", folder.name.lower()) and any(entries(folder)):
                 logger.warning(
                     "%s is not read. If it holds depth, put its images directly in depth/.", folder
                 )

@@ -14,7 +14,13 @@ import numpy as np
 
 from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.calibrate.rig_files import CAMERA_FILE, read_rig
-from rgbd_edge.capture.depth_units import confirm_distances, floats_are_meters, median_depth, to_meters
+from rgbd_edge.capture.depth_units import (
+    confirm_distances,
+    floats_are_meters,
+    median_depth,
+    refuse_centimeters,
+    to_meters,
+)
 from rgbd_edge.capture.frame_names import DEPTH_WORD, frame_numbers
 from rgbd_edge.capture.options import DEFAULT_MAX_SKEW_MS, SourceOptions
 from rgbd_edge.capture.source import Aligner
@@ -38,6 +44,7 @@ IMAGE_SUFFIXES = tuple(dict.fromkeys((*COLOR_SUFFIXES, *DEPTH_SUFFIXES)))
 _SAMPLED_FILES = 3
 _Item = TypeVar("_Item")
 _METERS = "floating-point meters"
+_RECORDED_FLOATS = re.compile(r"\d{10}\.\d{6}\.tiff")
 
 
 @dataclass(frozen=True, slots=True)
@@ -197,7 +204,10 @@ class FrameReader:
         if sample := _sample([(files.depth, files) for files in frames if files.depth]):
             depths_m, scales = zip(*(self._depth_m(*one) for one in sample), strict=True)
             scale = " and ".join(sorted(set(scales)))
-            confirm_distances(depths_m, sample[0][0].parent, scale, scale == _METERS)
+            first = sample[0][0]
+            confirm_distances(depths_m, first.parent, scale, scale == _METERS)
+            if scale == _METERS and not _RECORDED_FLOATS.fullmatch(first.name):
+                refuse_centimeters(depths_m, first.parent)
 
     def read(self, files: FrameFiles) -> Frame:
         rig, color = rig_of(files, *self._given), None

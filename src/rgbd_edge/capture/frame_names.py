@@ -74,8 +74,7 @@ def times_in(stems: list[str], any_pace: bool = False) -> list[float] | None:
     bare = (re.sub(r"^[-_. ]+|[-_. ]+$", "", DEPTH_WORD.sub("", COLOR_WORD.sub("", stem))) for stem in stems)
     decimals = _all(_DECIMAL.fullmatch, bare)
     if decimals and not _all(_UNIX_TIME.search, stems):
-        # 1.1, 1.2 and 1.10 may be a scene's and a frame's number.
-        return [float(one[1]) for one in decimals] if any(len(one[2]) >= 3 for one in decimals) else None
+        return _decimal_times(decimals)
     if stated := _all(_WITH_UNIT.search, stems):
         return [float(one[1]) / _UNITS_PER_S[one[2].lower()] for one in stated]
     if not (found := _all(_UNIX_TIME.search, stems)):
@@ -93,6 +92,14 @@ def times_in(stems: list[str], any_pace: bool = False) -> list[float] | None:
     return (
         times_s if not counted and _MIN_STEP_S <= step_s <= (math.inf if any_pace else _MAX_STEP_S) else None
     )
+
+
+def _decimal_times(decimals: list[re.Match[str]]) -> list[float] | None:
+    """1.1, 1.2 and 1.10 may be a scene's and a frame's number, but the even steps 0.1, 0.15, 0.2 are not."""
+    times_s, lengths = [float(one[1]) for one in decimals], {len(one[2]) for one in decimals}
+    steps_s = [round(later - earlier, 2) for earlier, later in pairwise(sorted(times_s))]
+    even = len(lengths) > 1 and len(steps_s) > 1 and 0 < min(steps_s) == median(steps_s)
+    return times_s if even or max(lengths) >= 3 else None
 
 
 def _all(search: Callable[[str], re.Match[str] | None], stems: Iterable[str]) -> list[re.Match[str]]:

@@ -51,11 +51,11 @@ class SourceOptions(TypedDict, total=False):
         str | Path | None, Help("FILE", "camera.json, or an OpenCV, ROS, Kalibr or KITTI file.")
     ]
     calibration_unit: Annotated[
-        str | None, Help("UNIT", "The unit of its baseline: mm, cm, m, or a board's square, as in 40mm.")
+        str | None, Help("UNIT", "That file's unit of length: mm, cm, m, or a board's square, as in 40mm.")
     ]
     depth_units_per_meter: Annotated[float | None, Help("N", "The stored value of one meter: 1000 for mm.")]
     max_skew_ms: Annotated[float | None, Help("MS", "The most time between two images that still pair up.")]
-    rate_hz: Annotated[float | None, Help("HZ", "The rate at which files were recorded.", "--rate")]
+    rate_hz: Annotated[float | None, Help("HZ", "The rate of the files' frames, for velocities.", "--rate")]
     split: Annotated[str | None, Help("NAME", "The part of a dataset to play, such as train.")]
     mode: Annotated[str | None, Help("WxH@FPS", "The mode of a live camera, as in 640x480@30.")]
     depth_filters: Annotated[str | None, Help("A,B", "RealSense filters: spatial, temporal, hole-filling.")]

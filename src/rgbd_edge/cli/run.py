@@ -83,7 +83,8 @@ def run(
         list[str] | None,
         _place(
             metavar="NAME=X1,Y1,X2,Y2",
-            help="Watch a rectangle of the floor, in meters in the robot's frame. It needs --mount.",
+            help="Watch a rectangle of the floor, given by two opposite corners in meters: x is forward and "
+            "y is left. It needs --mount, and is clear only if all of it is in view. Repeat it for more.",
         ),
     ] = None,
     hold_s: Annotated[

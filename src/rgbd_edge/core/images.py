@@ -34,7 +34,7 @@ _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
 )
-_SENSOR_BITS = (8, 10, 12, 16)
+_SENSOR_BITS = (8, 10, 12, 14, 16)
 
 LUMA = (0.299, 0.587, 0.114)  # the shares of red, green and blue in gray, as in ITU-R BT.601
 # RGB from near (red) to far (blue). The color map's dark ends are left out, as they would look missing.

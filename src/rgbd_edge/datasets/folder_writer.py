@@ -36,6 +36,8 @@ def write_dataset(
         depth_units_per_meter: Depth is rounded to this unit and stored in 16 bits. Color is lossless.
     """
     check_options({"depth_units_per_meter": depth_units_per_meter})
+    if not isinstance(splits, Mapping):
+        raise InputError('`splits` must name each dataset, as in {"train": dataset}.')
     if not splits or not all(map(len, splits.values())):
         raise InputError(f"Cannot write {folder}: it needs a split, and each split needs a frame.")
     for split in splits:

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import groupby
 from pathlib import Path
 
-from rgbd_edge.capture.folder import color_folder_of, list_frames, list_picture
+from rgbd_edge.capture.folder import color_folder_of, list_frames, list_picture, recording_of
 from rgbd_edge.capture.folder_layouts import is_bop_scene, is_tum
 from rgbd_edge.capture.frame_files import (
     COLOR_FOLDER,
@@ -55,12 +55,15 @@ class FolderSource(Source):
         if not _lists_itself(name, options):
             return [path for dataset in _open_splits(name, options)[0] for path in paths_of(dataset)]
         path = Path(name).expanduser()
-        # A TUM list may name files anywhere, and a picture has its depth and camera elsewhere.
-        listed = _listing(path, options) if path.is_file() or is_tum(path) else ()
+        # A TUM list may name files anywhere, and color/ or a picture has its depth and camera elsewhere.
+        listed = (
+            _listing(path, options) if path.is_file() or is_tum(path) or recording_of(path) != path else ()
+        )
         images = [image for files in listed for image in (files.color, files.depth) if image]
-        if path.is_file():
-            return [*images, *(rig.path for files in listed for rig in files.rigs if rig.path)]
-        return [path, *{image.parent for image in images}]
+        cameras = {rig.path for files in listed for rig in files.rigs if rig.path}
+        folders = {image.parent for image in images}
+        # The other pictures beside a lone one are no part of it, unless they make a recording.
+        return [path, *cameras, *(images if path.is_file() and len(folders) == 1 else folders)]
 
     def _frames(self) -> Iterator[Frame]:
         for absent, run in self._runs:

@@ -65,8 +65,10 @@ class Detector:
         if isinstance(model, str | os.PathLike):
             self.path = None if model == STARTER else Path(model).expanduser()
             model = open_backend(self.path or STARTER, backend, threads)
+        elif not hasattr(model, "spec"):
+            raise InputError(f"`model` must be a model's file or {STARTER!r}, not a {type(model).__name__}.")
         self.backend, self.spec = model, model.spec
-        self.threshold = self.spec.threshold if threshold is None else threshold
+        self.threshold = threshold
         if isinstance(classes, str) and classes in self.labels:  # a label may hold a comma
             wanted = (classes,)
         self.classes = wanted or self.labels
@@ -87,18 +89,19 @@ class Detector:
         return self._threshold
 
     @threshold.setter
-    def threshold(self, threshold: float) -> None:
+    def threshold(self, threshold: float | None) -> None:
         require_number("threshold", threshold, 0, 1)
-        self._threshold = threshold
+        self._threshold = self.spec.threshold if threshold is None else threshold
 
     @property
     def labels(self) -> tuple[str, ...]:
         return self.spec.labels
 
-    def __call__(self, frame: Frame, mount: Mount | None = None) -> Detections:
+    def __call__(self, frame: Frame, mount: Mount | StrPath | None = None) -> Detections:
         """The objects in a frame, best score first. `mount` is for a frame from another camera."""
         if not isinstance(frame, Frame):
             raise InputError(f"A detector takes Frame(color=..., depth=...), not {type(frame).__name__}.")
+        mount = as_mount(mount)
         with self._lock:
             if self._closed:
                 raise RgbdError("This detector is closed. Make a new one.")
@@ -144,9 +147,14 @@ class Detector:
 
 def as_mount(mount: Mount | StrPath | None) -> Mount | None:
     """None for "auto" too, which is not known yet."""
-    if isinstance(mount, Mount):
+    if mount is None or isinstance(mount, Mount):
         return mount
-    if mount is None or mount == AUTO_MOUNT:
+    if not isinstance(mount, str | os.PathLike):
+        raise InputError(
+            f'`mount` cannot be a {type(mount).__name__}. Give "x y z roll pitch yaw" as text, '
+            "or Mount(matrix)."
+        )
+    if mount == AUTO_MOUNT:
         return None
     return Mount.parse(mount if isinstance(mount, str) else Path(mount))
 

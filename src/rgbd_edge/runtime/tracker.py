@@ -7,6 +7,7 @@ Tracks lie along the last axis of every array, where NumPy's loops are fastest.
 
 import itertools
 import math
+from numbers import Real
 
 import lap
 import numpy as np
@@ -52,8 +53,8 @@ class Tracker:
     """Follows the detections of one camera. A track ends after `max_gap_s` unseen; ids are never reused."""
 
     def __init__(self, max_gap_s: float = 1.0) -> None:
-        if not 0 < max_gap_s < math.inf:
-            raise InputError(f"A track's longest gap must be above 0 seconds, not {max_gap_s}.")
+        if not (isinstance(max_gap_s, Real) and 0 < max_gap_s < math.inf):
+            raise InputError(f"`max_gap_s` must be a number of seconds above 0, not {max_gap_s!r}.")
         self._max_gap_s = max_gap_s
         self._ids = itertools.count(1)
         self._view: tuple | None = None
@@ -76,6 +77,8 @@ class Tracker:
 
     def update(self, frame: Frame, found: Detections) -> Detections:
         """The same rows with `track_ids` and `velocities_m_s`. Call it for every frame, empty ones too."""
+        if not isinstance(frame, Frame):
+            raise InputError("A tracker takes the frame first, and then its detections.")
         timed = self._advance(frame, found.coordinate_frame)
         ids, velocities = np.zeros(len(found), np.int64), np.full((len(found), 3), np.nan, np.float32)
         if len(found):

@@ -105,6 +105,13 @@ class Zone:
         return spots if spots.all() else self._neighbors[spots].any(axis=0)
 
 
+def as_zones(zones: Zone | str | Iterable[Zone | str] | None) -> tuple[Zone, ...]:
+    listed = [zones] if isinstance(zones, Zone | str | dict) else list(zones or ())
+    if not all(isinstance(zone, Zone | str) for zone in listed):
+        raise InputError("Each of `zones` must be Zone(name, corners), or text such as ahead=0.5,-0.4,2,0.4.")
+    return tuple(Zone.parse(zone) if isinstance(zone, str) else zone for zone in listed)
+
+
 def _checked_corners(name: str, polygon: ArrayLike) -> np.ndarray:
     try:
         corners = np.array(polygon, np.float32)

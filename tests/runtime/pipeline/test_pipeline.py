@@ -319,3 +319,25 @@ def test_a_stop_while_the_camera_is_away_is_no_failure(release):
 
     camera, pipeline = Camera(unplug), Pipeline(open_camera, Model(), recovery=QUICK)
     assert pipeline.run().frames == 0
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: Pipeline("simulated", "starter"), "`detector` must"),
+        (lambda: Pipeline("simulated", Model(), Tracker), "`tracker` must"),
+        (lambda: Pipeline("simulated", Model(), jsonl=True), "`jsonl` takes a path"),
+        (lambda: Pipeline("simulated", Model(), jsonl="localhost:9000"), "network address"),
+        (lambda: Pipeline("simulated", Model(), save="-"), "`save` takes a path"),
+        (lambda: Pipeline("simulated", Model(), zones={"a": [(0, 0), (1, 0), (1, 1)]}), "Each of `zones`"),
+        (lambda: Pipeline("simulated", Model(), zones="a=1,0,2,1"), "a `mount`"),
+        (lambda: Pipeline("simulated", Model()).add_output("a.jsonl"), "is a function"),
+        (lambda: Pipeline(CameraConfig("simulated", mount=np.eye(4)), Model()), r"Mount\(matrix\)"),
+        (lambda: CameraConfig("simulated", 1), "`name` must"),
+        (lambda: Detector(None), "`model` must"),
+        (lambda: Tracker("1"), "`max_gap_s` must"),
+    ],
+)
+def test_a_wrong_argument_is_named(call, message):
+    with pytest.raises(InputError, match=message):
+        call()

@@ -161,7 +161,9 @@ def checked_truth(boxes: Iterable[Box], size_px: tuple[int, int]) -> Truth:
         x1, y1, x2, y2 = box.corners
         near = -margin_x <= x1 and x2 <= width + margin_x and -margin_y <= y1 and y2 <= height + margin_y
         clipped = max(x1, 0), max(y1, 0), min(x2, width), min(y2, height)
-        if near and clipped[0] < clipped[2] and clipped[1] < clipped[3]:
+        if 0 <= x1 < x2 <= x1 + 1 < 2 and 0 <= y1 < y2 < y1 + 1 < 2:
+            report(f"{box.where} seems to be in shares of the image, since it is under a pixel. Give pixels.")
+        elif near and clipped[0] < clipped[2] and clipped[1] < clipped[3]:
             kept.append(box._replace(corners=clipped))
             if max(-x1, -y1, x2 - width, y2 - height) > 0.5:
                 note("Boxes that were clipped to their image", box.where)

@@ -186,6 +186,10 @@ def _row(line: str, where: str, config: Config) -> tuple[float, ...]:
             f"{max(config.names)}. Correct the row or add the name."
         )
     if len(values) in (4, 4 + config.keypoint_values, 5 + config.keypoint_values):  # a score may come last
+        if len(values) == 5 and not 0 <= values[4] <= 1:
+            raise InputError(
+                f"{where} ends in {values[4]:g}, which is no score. Write a rotated box as its four corners."
+            )
         cx, cy, width, height = values = values[:4]
         corners = (cx - width / 2, cy - height / 2, cx + width / 2, cy + height / 2)
     elif len(values) >= 6 and len(values) % 2 == 0 and not config.keypoint_values:

@@ -30,13 +30,13 @@ class FileOutput(AbstractContextManager[Callable[[T], None]], Generic[T]):
 
 def local_path(argument: str, target: StrPath) -> Path:
     """An address would otherwise become a folder called "tcp:"."""
-    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+:/", text := os.fspath(target)):
+    if not isinstance(target, str | os.PathLike) or target in ("", "-"):
+        raise InputError(f"`{argument}` takes a path, not {target!r}.")
+    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+:/|(localhost|[\d.]*\.\d+):\d+$", text := os.fspath(target)):
         raise InputError(
             f"`{argument}` takes a path, and {text} is a network address. "
             "Other programs can read the results from /stream of the live view: see `view`."
         )
-    if not text:
-        raise InputError(f"`{argument}` is empty. Give it a path.")
     return Path(text).expanduser()
 
 

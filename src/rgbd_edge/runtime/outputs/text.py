@@ -67,7 +67,7 @@ def json_lines(target: StrPath) -> AbstractContextManager[Sink]:
 
     Earlier lines stay. A file that another run is writing, or that holds something else, is refused.
     """
-    if os.fspath(target) in ("-", "/dev/stdout"):  # the latter may lead to a file that is being appended to
+    if str(target) in ("-", "/dev/stdout"):  # the latter may lead to a file that is being appended to
         return nullcontext(lambda result: print(json_line(result) + "\n", end="", flush=True))
     path = local_path("jsonl", target)
     if path.suffix.lower() in (".onnx", ".safetensors"):  # taken for a switch, it swallows the next word

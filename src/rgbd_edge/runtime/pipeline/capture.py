@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from rgbd_edge.capture.source import Source
 from rgbd_edge.capture.streams import GAP_S, STALL_S
-from rgbd_edge.core.errors import CameraError, RgbdError
+from rgbd_edge.core.errors import CameraError, InputError, RgbdError
 from rgbd_edge.core.files import StrPath
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.runtime.mount import Mount
@@ -68,6 +68,8 @@ class CameraConfig:
         recovery: Recovery | None = None,
         **source_options: "Unpack[SourceOptions]",
     ) -> None:
+        if not isinstance(name, str | None):
+            raise InputError(f"A camera's `name` must be text, not {name!r}.")
         self.source, self.name, self.mount, self.recovery = source, name, mount, recovery
         self.source_options = source_options
 

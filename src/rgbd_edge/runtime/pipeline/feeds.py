@@ -42,7 +42,7 @@ def named_cameras(
         elif isinstance(source, Source) or callable(source):
             stem = source.name if isinstance(source, Source) else "camera"
         else:
-            raise InputError(f"`source` must be a name, a path or a Source, not {source!r}.")
+            raise InputError(f"`source` must be a name, a path or a Source, not a {type(source).__name__}.")
         name, number = config.name or stem, 1
         while not config.name and file_name(name) in taken:
             name = f"{stem}-{(number := number + 1)}"
@@ -117,7 +117,7 @@ def check_mounts(feeds: Sequence[Feed], zones: Sequence[Zone], detector: Detecto
     if detector is None or mounts.count(None) > found:
         raise InputError(
             "Zones lie on the robot's floor, so they need a detector and each camera's pose. "
-            "Give the pose with `mount`, or auto to take it from the floor."
+            "Give the detector or the camera a `mount`, which may be auto to take it from the floor."
         )
     if len({mount.frame_name for mount in mounts if mount}) > 1:
         raise InputError("Zones need all mounts to be in one frame of the robot. Give them one name.")

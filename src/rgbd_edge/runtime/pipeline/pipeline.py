@@ -25,7 +25,7 @@ from rgbd_edge.runtime.pipeline.perception import Perception
 from rgbd_edge.runtime.pipeline.queues import Channel, Outlet, Output, Turns
 from rgbd_edge.runtime.playback import Playback
 from rgbd_edge.runtime.result import MAX_SILENCE_S, Controls, Meter, Result, Stats, ZoneState
-from rgbd_edge.runtime.zones import Zone, combined, warn_of_unseen
+from rgbd_edge.runtime.zones import Zone, as_zones, combined, warn_of_unseen
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -81,7 +81,7 @@ class Pipeline:
         tracker: "Tracker | None" = None,
         *,
         frames: int | None = None,
-        zones: Sequence[Zone | str] = (),
+        zones: Zone | str | Sequence[Zone | str] | None = None,
         jsonl: StrPath | None = None,
         save: StrPath | None = None,
         record: StrPath | None = None,
@@ -100,8 +100,12 @@ class Pipeline:
         require_number("record_every", record_every, 1, whole=True)
         if record is None and record_every != 1:
             raise InputError("`record_every` needs a folder to record into. Give it with `record`.")
+        if isinstance(detector, str | Path | type):
+            raise InputError(f"`detector` must be an open one, as in Detector(model), not {detector!r}.")
+        if isinstance(tracker, bool | type):
+            raise InputError(f"`tracker` must be Tracker() or None, not {tracker!r}.")
         cameras = named_cameras(source)
-        self.zones = tuple(Zone.parse(zone) if isinstance(zone, str) else zone for zone in zones)
+        self.zones = as_zones(zones)
         self.controls = Controls(detector.threshold if detector else 0.0)
         self._detector, self._limit, self._pace = detector, frames, view if pace is None else pace
         self._protected = {"model": detector and detector.path, **(protect or {})}
@@ -155,7 +159,9 @@ class Pipeline:
 
             if frames is None and not any(isinstance(config.source, Source) for config in cameras.values()):
                 later = None if tracker is None else tracker.sibling()
-                again = partial(Pipeline, source, detector, later, zones=zones, pace=True, **source_options)
+                again = partial(
+                    Pipeline, source, detector, later, zones=self.zones, pace=True, **source_options
+                )
                 self._playback.replay = partial(self._replay, again)
             recent = Clips(
                 self._clips or Path("clips"),

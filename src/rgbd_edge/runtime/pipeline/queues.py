@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from rgbd_edge.core.errors import InputError
 from rgbd_edge.runtime.outputs import FileOutput
 
 logger = logging.getLogger(__name__)
@@ -107,6 +108,8 @@ class Outlet:
     def __init__(
         self, output: Output[Any], name: str, newest_only: bool = False, source: str | None = None
     ) -> None:
+        if not (callable(output) or isinstance(output, AbstractContextManager)):
+            raise InputError(f"An output is a function, not {output!r}. Give files as `jsonl` or `save`.")
         self.name, self.newest_only, self.source = name, newest_only, source
         self.path: Path | None = output.path if isinstance(output, FileOutput) else None
         self._output = output if isinstance(output, AbstractContextManager) else nullcontext(output)
