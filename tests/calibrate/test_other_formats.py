@@ -169,3 +169,10 @@ def test_one_camera_replaces_only_the_first():
 def test_a_frame_recorded_without_a_camera_has_none():
     rig = Rig(CAMERA, frames={"blind": Rig(), "fine": Rig(depth_units_per_meter=10_000)})
     assert [rig.for_frame(stem).first for stem in ("blind", "fine", "other")] == [None, CAMERA, CAMERA]
+
+
+@pytest.mark.parametrize(
+    ("scale", "units"), [(0.0010000000474974513, 1000), (0.00025, 4000), (5000, 5000), (1, None)]
+)
+def test_depth_scale_is_read_where_its_meaning_is_plain(tmp_path, scale, units):
+    assert read(tmp_path, NAMED | {"depth_scale": scale}).depth_units_per_meter == units

@@ -11,6 +11,7 @@ COLOR, DEPTH = np.zeros((4, 6, 3), np.uint8), np.ones((4, 6))
     ("color", "depth", "message"),
     [
         (None, None, "color, depth or both"),
+        (None, [[1.0]], "NumPy array"),
         (COLOR / 255, None, "uint8 RGB"),
         (COLOR[..., 0], None, "uint8 RGB"),
         (COLOR, DEPTH.astype(np.uint16), "units per meter"),
@@ -88,9 +89,14 @@ def test_a_crop_that_looks_like_another_mode_passes_once_it_is_stated():
 @pytest.mark.parametrize("nearest", [150.0, 412.37])
 def test_floating_millimeters_are_an_error_about_units(nearest):
     depth = np.full((480, 640), nearest, np.float32)
-    depth[:100], depth[300:] = 3000, np.nan
+    depth[:100], depth[300:], depth[:5] = 3000, np.nan, 80 if nearest == 150 else nearest
     with pytest.raises(InputError, match="units millimeters"):
         Frame(depth=depth)
+
+
+def test_a_camera_matrix_is_not_intrinsics():
+    with pytest.raises(InputError, match=r"Intrinsics\(fx"):
+        Frame(COLOR, intrinsics=np.eye(3))
 
 
 def test_far_outdoor_depth_is_meters():

@@ -87,7 +87,9 @@ def _from_text(text: str) -> Any:
         return {row[0]: row[1:] for line in text.splitlines() if (row := line.replace(":", " ").split())}
     if 'Intrinsic of "' in text:  # from rs-enumerate-devices
         return {"realsense_listing": text}
-    if re.search(r"(?m)\A\s*[-+]?\d[-+\d.eE]*[ ,\t]|^(\[[\w /]+\]\s*$|\w+ *=|Fx,|# Camera list)", text):
+    if re.search(
+        r"(?m)\A\s*[-+]?\d[-+\d.eE]*[ ,\t]|^(\[[\w /]+\]\s*$|\w+ *=|.?Fx.?[,;\t]|# Camera list)", text
+    ):
         return _from_lines(text)
     # OpenCV's "%YAML:1.0" is not YAML. The base loader passes over its tags, and builds only text and lists.
     documents = yaml.load_all(re.sub(r"(?m)^%YAML.*", "", text), yaml.BaseLoader)
@@ -98,20 +100,19 @@ def _from_lines(text: str) -> dict[str, Any]:
     """Lines of key=value or key,value, and titles over rows of numbers. Each [section] is a mapping."""
     found: dict[str, Any] = {}
     section, title = found, "k"
-    for line in map(str.strip, text.lower().splitlines()):
-        if line.startswith("# camera list"):
-            return {"colmap": text}
+    if text.startswith("# Camera list"):
+        return {"colmap": text}
+    for line in text.lower().replace('"', "").splitlines():
+        line = re.sub(r"#.*|(^| ); *[a-z].*", "", line).strip(" \t,;")
         if line.startswith("["):
             section, title = {}, "k"
             found[line.strip("[]")] = section
         elif _NUMBER_ROW.fullmatch(line):
-            section[title] = [*section.get(title, ()), *re.split(r"[,;\s]+", line.rstrip(",;"))][
-                : _MAX_SIDE + 1
-            ]
-        elif pair := re.fullmatch(r"(\w[\w .]*?) *[=,] *(.*)", line):
+            section[title] = [*section.get(title, ()), *re.split(r"[,;\s]+", line)][: _MAX_SIDE + 1]
+        elif pair := re.fullmatch(r"(\w[\w .]*?) *[=,;\t] *(.*)", line):
             # ZED's tools write decimal commas in some languages.
             section[pair[1]] = re.sub(r"^(-?\d+),(\d+)$", r"\1.\2", re.sub(r"[\[\];]", " ", pair[2]))
-        elif line and not line.startswith(("#", ";")):
+        elif line:
             section[title := line.replace(" ", "_")] = []
     return found
 

@@ -69,7 +69,7 @@ def _inverse(pose: np.ndarray) -> np.ndarray:
 
 
 def _kalibr_camera(camera: Fields) -> Intrinsics:
-    if (model := camera.get("camera_model", "pinhole")) != "pinhole":
+    if not isinstance(model := camera.get("camera_model", "pinhole"), str) or plain_name(model) != "pinhole":
         raise InputError(
             f"The camera model {model if isinstance(model, str) else '(not a name)'} is not supported. "
             "Calibrate with pinhole-radtan or pinhole-equi."

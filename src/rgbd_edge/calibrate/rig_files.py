@@ -61,7 +61,7 @@ class _Camera(msgspec.Struct, omit_defaults=True):
     distortion: tuple[float, ...] = ()
     lens_model: str = "pinhole"
     off_center: bool = False
-    modes: tuple["_Camera", ...] = ()
+    modes: "tuple[_Camera, ...]" = ()
 
 
 class _Second(_Camera, kw_only=True, forbid_unknown_fields=True):
@@ -170,29 +170,33 @@ def _in_meters(rig: Rig, stated: str | None, unit_m: float | None) -> Rig:
 
 def _single_camera(fields: Fields) -> Rig:
     if camera := formats.one_camera(fields):
-        # Open3D's recordings state their unit. Elsewhere depth_scale has other meanings.
-        units = fields.get("depth_scale") if "intrinsic_matrix" in fields else None
-        return Rig(
-            camera,
-            depth_units_per_meter=round(units) if isinstance(units, float | int) and units > 1 else None,
-        )
+        return Rig(camera, depth_units_per_meter=_scale_as_units(fields))
     raise InputError(
         f"It states nothing that is read: no camera matrix under a known name. Give a {CAMERA_FILE} with fx, "
         "fy, cx and cy, or a file from OpenCV, ROS, Kalibr, Open3D, DepthAI, ZED, RealSense or KITTI."
     )
 
 
+def _scale_as_units(fields: Fields) -> float | None:
+    """depth_scale is meters a unit for RealSense, units a meter for Open3D, and in between for BOP."""
+    scale = fields.get("depth_scale")
+    if not isinstance(scale, int | float) or scale <= 0 or 0.01 < scale < 100:
+        return None
+    return float(f"{max(scale, 1 / scale):.6g}")
+
+
 def _own_rig(fields: Fields) -> Rig:
     extra = {key: fields[key] for key in fields.keys() - _File.__struct_fields__}
     for key, value in extra.items():
         close = get_close_matches(key, set(_File.__struct_fields__) - {"modes", *fields}, 1, 0.85)
-        # These mean millimeters, the default, in each of depth_scale's three conventions.
-        harmless = key == "depth_scale" and (value in (0.001, 1, 1000) or "depth_units_per_meter" in fields)
+        settled = value == 1 or _scale_as_units(fields) or "depth_units_per_meter" in fields
+        harmless = key == "depth_scale" and settled
         if not harmless and (close or _TELLING_KEYS.search(key)):
             meant = close or ["depth_units_per_meter" if "depth" in key or "scale" in key else '"second"']
             raise InputError(f"Its key {key} is not read. Remove it, or state it as {meant[0]}.")
     if extra and "fx" in fields:  # the lens and the size may be there under other tools' names
-        camera = formats.one_camera({key: fields[key] for key in fields.keys() - {"second", "frames"}})
+        lens = {"lens_model": "pinhole"} if "distortion" in fields else {}
+        camera = formats.one_camera(lens | {key: fields[key] for key in fields.keys() - {"second", "frames"}})
         fields = {**_to_fields(camera), **{key: fields[key] for key in fields.keys() - _CONVERTED}}
     try:
         file = msgspec.convert(fields, _File, strict=False)
@@ -204,7 +208,8 @@ def _own_rig(fields: Fields) -> Rig:
             raise InputError("It lacks fx, fy, cx and cy. Give them for each camera.")
         rig = checked_pair(rig.first, second, file.second.rotation or [0, 0, 0], file.second.translation_m)
     frames = {stem: Rig(_from_fields(own)) for stem, own in file.frames.items()}
-    return replace(rig, depth_units_per_meter=file.depth_units_per_meter, frames=frames)
+    units = file.depth_units_per_meter or _scale_as_units(fields)
+    return replace(rig, depth_units_per_meter=units, frames=frames)
 
 
 def _from_fields(camera: _Camera) -> Intrinsics | None:

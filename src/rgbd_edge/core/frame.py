@@ -23,7 +23,7 @@ _USUAL_SIZES_PX = (
     (1280, 800), (1280, 960), (1440, 1080), (1920, 1080), (1920, 1200), (2048, 1536), (2208, 1242),
     (2560, 1440), (3840, 2160), (4096, 3072),
 )  # fmt: skip
-_FAR_M, _TOO_FAR_M = 100, 200  # when nothing in view is nearer, the numbers are millimeters
+_NEAR_M, _FAR_M, _TOO_FAR_M = 20, 100, 200  # these tell outdoor depth from millimeters
 
 
 @dataclass(frozen=True)
@@ -197,6 +197,13 @@ class Frame:
 
     def __post_init__(self) -> None:
         color, depth = self.color, self.depth
+        for name, value in ("color", color), ("depth", depth):
+            if value is not None and not isinstance(value, np.ndarray):
+                raise InputError(
+                    f"`{name}` must be a NumPy array, not {type(value).__name__}. Use np.asarray."
+                )
+        if self.intrinsics is not None and not isinstance(self.intrinsics, Intrinsics):
+            raise InputError(f"Give Intrinsics(fx, fy, cx, cy), not {type(self.intrinsics).__name__}.")
         if color is None and depth is None:
             raise InputError("A frame needs color, depth or both.")
         if color is not None and (color.dtype != np.uint8 or color.shape[2:] != (3,) or not color.size):
@@ -222,7 +229,7 @@ class Frame:
             )
         if _looks_like_millimeters(depth):
             raise InputError(
-                f"Depth must be in meters, but nothing in this frame is nearer than {_FAR_M}. Are its units "
+                f"Depth must be in meters, but most of this frame is over {_FAR_M}. Are its units "
                 "millimeters? Divide by the units per meter first, as in depth / 1000."
             )
         object.__setattr__(self, "depth", depth.astype(np.float32, copy=False))
@@ -244,10 +251,11 @@ def _same_shape(size_px: tuple[int, int], other_px: tuple[int, int]) -> bool:
 def _looks_like_millimeters(depth: np.ndarray) -> bool:
     """Outdoors, something in view is near, and far readings are seldom whole numbers."""
     height, width = depth.shape
-    if 0 < depth.item(height * 3 // 4, width // 2) < _FAR_M:  # nearly every frame ends here
+    if 0 < depth.item(height * 3 // 4, width // 2) < _NEAR_M:  # nearly every frame ends here
         return False
     samples = depth[:: -(-height // 24), :: -(-width // 32)]
     known = samples[(samples > 0) & (samples < np.inf)]
-    if known.size < samples.size / 50 or known.min() < _FAR_M:
+    if known.size < samples.size / 50:
         return False
-    return bool(known.min() > _TOO_FAR_M or (known == known.round()).all())
+    nearest, near, middle = np.sort(known)[known.size // np.array([50, 10, 2])]
+    return bool(nearest > _TOO_FAR_M or (near > _NEAR_M and middle > _FAR_M and not (known % 1).any()))

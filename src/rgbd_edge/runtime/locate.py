@@ -13,7 +13,9 @@ MAX_BOXES = 2000  # every pair is compared
 
 # From a box's corners to x and y of its center, and of the middles of its left, right, top and bottom sides.
 _SHARES = np.array([(0.5, 0.5), (0, 0.5), (1, 0.5), (0.5, 0), (0.5, 1)])
-_TO_POINTS = np.concatenate([np.eye(2)[:, None] * part for part in (1 - _SHARES, _SHARES)]).reshape(4, -1)
+_TO_POINTS = np.concatenate(
+    [np.eye(2)[:, None] * part for part in (1 - _SHARES, _SHARES)], dtype=np.float32
+).reshape(4, -1)
 
 
 class Measurements(NamedTuple):
@@ -95,12 +97,12 @@ def measure_inside(frame: Frame, boxes: np.ndarray) -> Measurements:
     if frame.intrinsics is None:
         return _unknown(count)._replace(depth_shares=shares)
     # Boxes count from the image's edge, intrinsics from the center of its first pixel.
-    slopes = frame.intrinsics.rays((boxes @ _TO_POINTS - 0.5).reshape(-1, 2)).reshape(count, -1, 2)
-    positions, z_m = np.empty((count, 3), np.float32), z_m[:, None]
-    positions[:, :2] = slopes[:, 0] * z_m
-    positions[:, 2:] = z_m + 0 * positions[:, :1]  # a center outside the lens model has no depth either
-    spans = slopes[:, 2::2] - slopes[:, 1::2]
-    return Measurements(positions, np.hypot(spans[..., 0], spans[..., 1], dtype=np.float32) * z_m, shares)
+    slopes = frame.intrinsics.rays(np.dot(boxes - 0.5, _TO_POINTS).reshape(-1, 2))
+    # As complex numbers, a span's length is its absolute value.
+    points = slopes.astype(np.float32, copy=False).view(np.complex64).reshape(count, -1) * z_m[:, None]
+    positions = points.view(np.float32)[:, :3].copy()
+    positions[:, 2] = z_m + 0 * positions[:, 0]  # a center outside the lens model has no depth either
+    return Measurements(positions, np.abs(points[:, 2::2] - points[:, 1::2]), shares)
 
 
 def _unknown(count: int) -> Measurements:

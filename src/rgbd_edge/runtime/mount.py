@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.files import read_text
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.runtime.planes import MAX_PITCH_DEG, MAX_ROLL_DEG, Plane, level_planes
+from rgbd_edge.runtime.planes import MAX_PITCH_DEG, MAX_ROLL_DEG, Plane, find_floor
 
 AUTO = "auto"  # in place of a pose: take it from the floor
 ROBOT_FRAME = "base_link"
@@ -99,10 +99,10 @@ class Mount:
         ]
         if not any(frame.intrinsics for frame in measured):
             raise InputError(f"Finding the floor needs depth and intrinsics. Give `mount` as {_POSE}.")
-        floors = [planes[0] for planes in map(level_planes, measured) if planes]
+        floors = list(filter(None, map(find_floor, measured)))
         if 2 * len(floors) < len(measured):
             raise InputError(
-                f"No floor or table is in view. Point the camera at one, less than {MAX_PITCH_DEG} degrees "
+                f"No floor or table is in view, or too little. Point the camera at one, less than {MAX_PITCH_DEG} degrees "
                 f"down and rolled by less than {MAX_ROLL_DEG}, or give `mount` as {_POSE}."
             )
         height_m, *angles_deg = np.median(

@@ -1,7 +1,7 @@
 """Flat surfaces in depth, and which of them is the floor or the table."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -15,7 +15,7 @@ MAX_ROLL_DEG = 35
 _SAMPLES = 5000
 _TRIALS = 150
 _MAX_PLANES = 8
-_MIN_SHARE = 0.012  # of the image
+_MIN_SHARE, _FIRM_SHARE = 0.012, 0.03  # of the image
 _THICKNESS_M, _THICKNESS_PER_M = 0.002, 0.005
 _FACING = math.cos(math.radians(30))  # how well a sample's own slope must agree with a plane's
 _PARALLEL, _SQUARE = math.cos(math.radians(7)), math.sin(math.radians(7))
@@ -29,11 +29,13 @@ class Plane:
         normal: (3,) of length one, toward the camera's side.
         distance_m: From the camera, so that `points_m @ normal + distance_m` is a height above the plane.
         points_m: (k, 3) the samples that lie on it.
+        share: How much of the image it fills.
     """
 
     normal: np.ndarray
     distance_m: float
     points_m: np.ndarray
+    share: float
 
     @property
     def pitch_deg(self) -> float:
@@ -43,6 +45,17 @@ class Plane:
     @property
     def roll_deg(self) -> float:
         return math.degrees(math.atan2(-self.normal[0], -self.normal[1]))
+
+
+def find_floor(frame: Frame) -> Plane | None:
+    """The lowest level plane, if enough of it or of a parallel one is in view to fix its tilt."""
+    planes = level_planes(frame)
+    firm = next((one for one in planes if one.share >= _FIRM_SHARE), None)
+    if firm is None:
+        return None
+    return replace(
+        planes[0], normal=firm.normal, distance_m=-float(np.mean(planes[0].points_m @ firm.normal))
+    )
 
 
 def level_planes(frame: Frame, up: np.ndarray | None = None) -> list[Plane]:
@@ -75,7 +88,8 @@ def _support(plane: Plane, planes: list[Plane]) -> float:
 
 def _planes(frame: Frame) -> list[Plane]:
     """Take out the largest plane that a sample's own slope suggests, again and again."""
-    points_m, normals, least = _surface_samples(frame)
+    points_m, normals, count = _surface_samples(frame)
+    least = max(12, _MIN_SHARE * count)
     rng, planes = np.random.default_rng(0), []
     for _ in range(_MAX_PLANES):
         if len(points_m) < least:
@@ -94,7 +108,7 @@ def _planes(frame: Frame) -> list[Plane]:
                 break
             normal, distance_m = _fitted(points_m[on])
         if on.sum() >= least:
-            planes.append(Plane(normal, distance_m, points_m[on]))
+            planes.append(Plane(normal, distance_m, points_m[on], on.sum() / count))
         rest = (off > 2) | (normals @ normal < _FACING)
         points_m, normals = points_m[rest], normals[rest]
     return planes
@@ -108,8 +122,8 @@ def _fitted(points_m: np.ndarray) -> tuple[np.ndarray, float]:
     return -slope * distance_m, distance_m
 
 
-def _surface_samples(frame: Frame) -> tuple[np.ndarray, np.ndarray, float]:
-    """Points on a grid over the image, their normals, and how many of them make a plane."""
+def _surface_samples(frame: Frame) -> tuple[np.ndarray, np.ndarray, int]:
+    """Points on a grid over the image, their normals, and the size of the whole grid."""
     if frame.depth is None or frame.intrinsics is None:
         return np.empty((0, 3)), np.empty((0, 3)), 1
     step = max(1, round(math.sqrt(frame.depth.size / _SAMPLES)))
@@ -125,4 +139,4 @@ def _surface_samples(frame: Frame) -> tuple[np.ndarray, np.ndarray, float]:
         normals = np.cross(smooth[2:, 1:-1] - smooth[:-2, 1:-1], smooth[1:-1, 2:] - smooth[1:-1, :-2])
         normals /= np.linalg.norm(normals, axis=2, keepdims=True)
     usable = np.isfinite(normals[..., 0]) & (known[..., 0] > 0)
-    return points_m[usable], normals[usable], max(12, _MIN_SHARE * depth_m.size)
+    return points_m[usable], normals[usable], depth_m.size

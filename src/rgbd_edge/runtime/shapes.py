@@ -9,18 +9,19 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rgbd_edge.core.frame import Frame
+from rgbd_edge.core.frame import Frame, Intrinsics
 from rgbd_edge.runtime.locate import clipped_boxes, locate
 from rgbd_edge.runtime.masks import Samples, fine_samples
 from rgbd_edge.runtime.mount import Mount
 from rgbd_edge.runtime.planes import level_planes
 
+_SURE = 0.8
 _GAP_SIDES = 0.1  # a step in depth of this many box sides parts two surfaces
 _REACH_SIDES = 1.5  # nothing of an object lies further than this behind its position
 _NEAR_PART = 0.02  # a nearer surface with less of the mask than this is speckle
-_STRAY = 0.005  # the share of points at each extreme that is passed over
+_STRAY = 0.004  # the share of points at each extreme that is passed over
 _TOUCHING_M = 0.02
-_AREA = 0.5  # how much a small rectangle counts, against edges that lie close to the points
+_AREA = 0.2  # how much a small rectangle counts, against edges that lie close to the points
 _YAWS = np.radians(np.arange(0, 90, 1.5))
 _CORNERS = np.array([(x, y, z) for z in (-1, 1) for x, y in ((1, 1), (-1, 1), (-1, -1), (1, -1))]) / 2
 
@@ -116,13 +117,14 @@ class Shape:
     def points_m(self) -> np.ndarray:
         """(k, 3) float32, a point for each pixel of the mask at which the object's surface was measured."""
         frame, (window, part) = self._scene.frame, self._patch
-        if frame.depth is None or not len(self._cloud_m):
+        if frame.depth is None or frame.intrinsics is None or not len(self._cloud_m):
             return np.empty((0, 3), np.float32)
         depth_m, slack = frame.depth[window], 1.01
         nearest_m, farthest_m = self._cloud_m[:, 2].min() / slack, self._cloud_m[:, 2].max() * slack
         rows, columns = np.nonzero(part & (depth_m >= nearest_m) & (depth_m <= farthest_m))
         pixels = np.column_stack([columns + window[1].start, rows + window[0].start])
-        return self._scene.placed(self._lifted(pixels, depth_m[rows, columns]))
+        points_m = _lifted(frame.intrinsics, pixels, depth_m[rows, columns])
+        return self._scene.placed(points_m[np.isfinite(points_m[:, 0])])
 
     @cached_property
     def nearest_m(self) -> np.ndarray | None:
@@ -170,17 +172,16 @@ class Shape:
         samples = self._scene.samples.get(self._row)
         return samples.mask(self._scene.frame) if samples else (np.s_[0:0, 0:0], np.zeros((0, 0), bool))
 
-    def _lifted(self, pixels: np.ndarray, depth_m: np.ndarray) -> np.ndarray:
-        assert self._scene.frame.intrinsics
-        points_m = np.insert(self._scene.frame.intrinsics.rays(pixels), 2, 1, axis=1) * depth_m[:, None]
-        return points_m[np.isfinite(points_m[:, 0])]
+    @property
+    def _cloud_m(self) -> np.ndarray:
+        return self._surface[0]
 
     @cached_property
-    def _cloud_m(self) -> np.ndarray:
-        """Samples of the object's own surface, in the optical frame."""
+    def _surface(self) -> tuple[np.ndarray, np.ndarray]:
+        """Samples of the object's own surface, in the optical frame, and the probability of each."""
         z_m, camera = self._scene.depths_m[self._row], self._scene.frame.intrinsics
         if camera is None or np.isnan(z_m):
-            return np.empty((0, 3))
+            return np.empty((0, 3)), np.empty(0)
         samples = self._scene.samples[self._row]
         side_m = z_m * float(np.max(samples.box[2:] - samples.box[:2])) / camera.fx
         # One sample far from its neighbors is speckle, or a pixel that flies between two surfaces.
@@ -189,10 +190,12 @@ class Shape:
         own = (samples.probability > 0.5) & (depth_m > 0) & (depth_m < z_m + _REACH_SIDES * side_m)
         own = own & steady if (own & steady).any() else np.abs(depth_m - z_m) < z_m / 100
         rows, columns = np.nonzero(own)
-        depth_m = depth_m[rows, columns]
-        kept = _one_surface(depth_m, z_m, max(_GAP_SIDES * side_m, z_m / 50))
         pixels = np.floor(np.column_stack([samples.lines[0, columns], samples.lines[1, rows]]))
-        return self._lifted(pixels[kept], depth_m[kept])
+        points_m = _lifted(camera, pixels, depth_m[own])
+        kept = _one_surface(depth_m[own], z_m, max(_GAP_SIDES * side_m, z_m / 50)) & np.isfinite(
+            points_m[:, 0]
+        )
+        return points_m[kept], samples.probability[own][kept]
 
     @cached_property
     def _standing(self) -> tuple[Box3D, np.ndarray] | None:
@@ -201,7 +204,9 @@ class Shape:
         level, planes = self._scene.ground
         points_m = level.apply(self._cloud_m)
         low_m, top_m = np.quantile(points_m[:, 2], (_STRAY, 1 - _STRAY))
-        turn, middle_m, sides_m = _rectangle(points_m[:, :2])
+        # A box is sized by its outermost points, so one stray on a neighbor would cost much.
+        sure = self._surface[1] >= min(_SURE, np.median(self._surface[1]))
+        turn, middle_m, sides_m = _rectangle(points_m[sure, :2])
         face_m = points_m[points_m[:, 2] >= top_m - max(0.1 * (top_m - low_m), self._cloud_m[0, 2] / 200)]
         if len(face_m) > len(points_m) / 6:  # a flat top, whose highest points are only its noise
             top_m = np.median(face_m[:, 2])
@@ -232,9 +237,14 @@ def find_shapes(frame: Frame, boxes: ArrayLike, mount: Mount | None = None) -> l
     return [Shape(scene, row) for row in range(len(scene.boxes))]
 
 
+def _lifted(camera: Intrinsics, pixels: np.ndarray, depth_m: np.ndarray) -> np.ndarray:
+    return np.column_stack([camera.rays(pixels) * depth_m[:, None], depth_m])
+
+
 def _one_surface(depth_m: np.ndarray, z_m: float, gap_m: float) -> np.ndarray:
     """The samples that are joined in depth to `z_m`, and any real part that is nearer."""
-    ranked_m = np.sort(depth_m)
+    if not len(ranked_m := np.sort(depth_m)):
+        return np.zeros(0, bool)
     parts = np.split(ranked_m, 1 + np.flatnonzero(np.diff(ranked_m) > gap_m))
     own = next((part for part in parts if part[-1] >= z_m - gap_m), parts[-1])
     first = next(part for part in parts if part is own or len(part) >= _NEAR_PART * len(ranked_m))

@@ -1,9 +1,14 @@
 import numpy as np
 import pytest
 
-from rgbd_edge.capture.stereo.matching import QUALITIES, StereoDepth
+from rgbd_edge.calibrate.boards import Chessboard
+from rgbd_edge.calibrate.rectification import Rectification
+from rgbd_edge.capture.calibration import calibrate_camera
+from rgbd_edge.capture.stereo.matching import QUALITIES, StereoDepth, to_gray
+from rgbd_edge.capture.stereo.pairs import Pairs
 from rgbd_edge.core.errors import InputError
-from rgbd_edge.core.frame import Intrinsics
+from rgbd_edge.core.frame import Frame, Intrinsics
+from rgbd_edge.runtime.locate import locate
 
 RIG = Intrinsics(600, 600, 160, 48), 0.1, (320, 96)
 
@@ -36,6 +41,27 @@ def test_blank_or_endlessly_far_scenes_have_no_depth(stereo_wall):
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(InputError, match=message):
         StereoDepth(*RIG, *settings)
+
+
+def test_a_repeated_pattern_nearer_than_the_search_is_missing_and_not_far(real_data, tmp_path):
+    folder, board = real_data / "chessboard", Chessboard(9, 6, 0.025)
+    view = Rectification(calibrate_camera(folder, board, tmp_path).rig, (640, 480))
+    match, distances_m = StereoDepth(view.intrinsics, view.baseline_m, (640, 480)), []
+    for _, _, *pair in Pairs(str(folder), {}):
+        left, right = view.rectify(*pair)
+        if corners := board.find(to_gray(left)):
+            box = [*corners.points_px.min(axis=0), *corners.points_px.max(axis=0)]
+            distances_m.append(locate(Frame(left, match(left, right), view.intrinsics), [box])[0, 2])
+    assert (
+        len(distances_m) > 10 and not (np.array(distances_m) > 0.45).any()
+    )  # the board is at 0.27 to 0.40 m
+
+
+def test_a_burnt_out_patch_has_no_depth(stereo_wall):
+    left, right = (image.copy() for image in stereo_wall)
+    left[30:70, 150:220] = right[30:70, 130:200] = 255
+    depth_m = StereoDepth(*RIG, nearest_m=2)(left, right)
+    assert not depth_m[34:66, 154:216].any() and depth_m[:20, 100:300].all()
 
 
 def test_a_wall_nearer_than_the_search_is_missing_and_not_far(stereo_wall):

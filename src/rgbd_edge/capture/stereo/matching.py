@@ -17,6 +17,7 @@ _STEP = 16  # OpenCV searches in multiples of this, and answers in sixteenths of
 _MIN_DISPARITY_PX = 1.0  # below it, the error is as large as the distance
 _MIN_SIZE_PX = (64, 48)
 _BLOCK_PX = 5
+_BLOCK, _BURNT_OUT = np.ones((_BLOCK_PX, _BLOCK_PX), np.uint8), 253
 _COARSER = 4
 _LOOKOUT_REACH = 3  # the coarse search sees this many times nearer
 
@@ -84,6 +85,8 @@ class StereoDepth:
         pair = self._shrunk(left_rgb), self._shrunk(right_rgb)
         depth_m = self._depth_m.take(self._matcher.compute(*pair))
         self._blank_too_near(depth_m, pair)
+        # Where the image is burnt out, the matcher only spreads the distance of what lies around.
+        np.putmask(depth_m, cv2.erode(pair[0], _BLOCK) >= _BURNT_OUT, 0)
         if self._small_px == self.size_px:
             return depth_m
         return cv2.resize(depth_m, self.size_px, interpolation=cv2.INTER_NEAREST_EXACT)

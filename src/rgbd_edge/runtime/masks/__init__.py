@@ -14,6 +14,7 @@ from rgbd_edge.runtime.masks.crops import (
     CHANNELS,
     GRID,
     MARGINS,
+    MISSING,
     crop,
     known_depth,
     ranked,
@@ -29,7 +30,7 @@ BATCH = 128  # the crops that the graph holds; on a CPU its input `count` says h
 
 _MEASURED_PARTS = 8  # if less than one such part of a mask has depth, that is too likely its surroundings
 _NEAR_PARTS, _NEAR_RATIO = 7, 1.25  # what lies this far behind the nearest part of a mask does not count
-_THRESHOLDS, _MISSING = 0.5 + MARGINS, np.float32(np.inf)
+_THRESHOLDS = 0.5 + MARGINS
 _SURE = 0.8  # the probability that a pixel without depth needs
 _STEPS = 3  # a mask is this many times finer than a crop, from as many shifted crops each way
 
@@ -104,7 +105,7 @@ def _median_under_masks(
     depth_m: np.ndarray, probability: np.ndarray, known: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     own = probability > _THRESHOLDS
-    ranked_m, first, measured = ranked(np.where(own, depth_m, _MISSING))
+    ranked_m, first, measured = ranked(np.where(own, depth_m, MISSING))
     # In doubt between two surfaces, the nearer is the safe one.
     limit_m = ranked_m.take(first + measured // _NEAR_PARTS) * _NEAR_RATIO
     median_m = ranked_m.take(first + (ranked_m > limit_m[:, None]).argmax(axis=1) // 2)

@@ -11,10 +11,12 @@ from rgbd_edge.core.resize import MAX_DEPTH_M
 GRID, MARGIN = 16, 1  # in cells: the side of a crop, and how far it reaches past its box
 BOX_CELLS = GRID - 2 * MARGIN
 MARGINS = np.pad(np.zeros((BOX_CELLS, BOX_CELLS), np.float32), MARGIN, constant_values=np.inf)
+MISSING = np.array(np.inf, np.float32)
 CHANNELS = 8  # relief, its two slopes, validity, other boxes, and color
 
 CELLS = (np.arange(GRID, dtype=np.float32) + 0.5 - MARGIN) / BOX_CELLS  # 0 and 1 are the box's sides
 _TO_LINES = np.vstack([np.kron(np.eye(2), share) for share in (1 - CELLS, CELLS)]).astype(np.float32)
+_TO_POINTS = _TO_LINES[:, np.dstack(np.meshgrid(np.arange(GRID), GRID + np.arange(GRID))).ravel()].copy()
 _MIN_DEPTH_M = 1e-6
 _USUAL_FOCAL = 0.85  # in image widths, for a frame without intrinsics
 _MAX_NEIGHBORS = 8  # for each box, those that cover most of it; this bounds the cost of a crowd
@@ -43,14 +45,12 @@ class Crops(NamedTuple):
 
 def sample_lines(boxes: np.ndarray) -> np.ndarray:
     """(n, 2, GRID) the x of each crop's columns and the y of its rows, in frame pixels."""
-    return (boxes @ _TO_LINES).reshape(-1, 2, GRID)
+    return np.dot(boxes, _TO_LINES).reshape(-1, 2, GRID)
 
 
-def sample_points(lines: np.ndarray) -> np.ndarray:
-    """(n * GRID, GRID, 2) int16 x and y of each crop's pixels, as `cv2.remap` takes them."""
-    pixels = np.floor(lines).astype(np.int32)
-    # Two int16 side by side are one int32, which is built several times faster.
-    return ((pixels[:, 1, :, None] << 16) | (pixels[:, 0, None] & 0xFFFF)).view(np.int16).reshape(-1, GRID, 2)
+def sample_points(boxes: np.ndarray) -> np.ndarray:
+    """(n * GRID, GRID, 2) x and y of each crop's samples, as `cv2.remap` takes them and then rounds."""
+    return np.dot(boxes - 0.499, _TO_POINTS).reshape(-1, GRID, 2)
 
 
 def sample(image: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -58,6 +58,7 @@ def sample(image: np.ndarray, points: np.ndarray) -> np.ndarray:
     if image.flags.c_contiguous or (image[0].flags.c_contiguous and image.strides[0] > 0):
         found = cv2.remap(image, points, None, cv2.INTER_NEAREST)  # type: ignore[call-overload]
     else:  # OpenCV would copy the whole of a view such as bgr[..., ::-1]
+        points = np.rint(points).astype(np.intp)
         within = np.clip(points, 0, (image.shape[1] - 1, image.shape[0] - 1))
         found = image[within[..., 1], within[..., 0]]
         found[(within != points).any(axis=2)] = 0
@@ -66,13 +67,12 @@ def sample(image: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 def crop(frame: Frame, boxes: np.ndarray, all_boxes: np.ndarray) -> Crops:
     """Sample (n, 4) float32 boxes that have an area. `all_boxes` are the frame's, these among them."""
-    lines = sample_lines(boxes)
-    points, shape = sample_points(lines), (len(boxes), GRID, GRID)
+    points, shape = sample_points(boxes), (len(boxes), GRID, GRID)
     depth_m = np.zeros(shape, np.float32) if frame.depth is None else sample(frame.depth, points)
     depth_m = known_depth(depth_m)
     color = np.zeros((*shape, 3), np.uint8) if frame.color is None else sample(frame.color, points)
     sides_px = _sides_px(boxes)
-    others = _claims(boxes, sides_px, lines, all_boxes) if len(all_boxes) > 1 else np.zeros(shape, np.float32)
+    others = _claims(boxes, sides_px, all_boxes) if len(all_boxes) > 1 else np.zeros(shape, np.float32)
     focal_px = frame.intrinsics.fx if frame.intrinsics else _USUAL_FOCAL * frame.size_px[0]
     return Crops(depth_m, color, others, sides_px / float(focal_px))
 
@@ -82,8 +82,9 @@ def _sides_px(boxes: np.ndarray) -> np.ndarray:
     return np.sqrt((boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1]))
 
 
-def _claims(boxes: np.ndarray, sides_px: np.ndarray, lines: np.ndarray, all_boxes: np.ndarray) -> np.ndarray:
+def _claims(boxes: np.ndarray, sides_px: np.ndarray, all_boxes: np.ndarray) -> np.ndarray:
     """A small box claims its samples more than a large one does."""
+    lines = sample_lines(boxes)
     neighbors, their_px = all_boxes, sides_px if boxes is all_boxes else _sides_px(all_boxes)
     if len(all_boxes) > _MAX_NEIGHBORS:
         width, height = (
@@ -95,7 +96,7 @@ def _claims(boxes: np.ndarray, sides_px: np.ndarray, lines: np.ndarray, all_boxe
         most = np.argpartition(-shared, _MAX_NEIGHBORS)[:, :_MAX_NEIGHBORS]
         neighbors, their_px = all_boxes[most], their_px[most]
     boxes, sides_px = boxes[:, None], sides_px[:, None]
-    distinct = np.abs(neighbors - boxes) @ _PER_SAME_BOX > sides_px
+    distinct = np.abs(neighbors - boxes).dot(_PER_SAME_BOX) > sides_px
     weights = distinct * sides_px / (sides_px + their_px)
     lines = lines[:, None]
     covered = ((lines >= neighbors[..., :2, None]) & (lines < neighbors[..., 2:, None])).astype(np.float32)
@@ -139,4 +140,4 @@ def write_inputs(crops: Crops, inputs: np.ndarray) -> np.ndarray:
 
 def known_depth(depth_m: np.ndarray) -> np.ndarray:
     """Infinite where missing, so that it sorts last."""
-    return np.where((depth_m >= _MIN_DEPTH_M) & (depth_m <= MAX_DEPTH_M), depth_m, np.float32(np.inf))
+    return np.where((depth_m >= _MIN_DEPTH_M) & (depth_m <= MAX_DEPTH_M), depth_m, MISSING)

@@ -7,7 +7,7 @@ import numpy as np
 
 from rgbd_edge.capture.simulation import KINDS, Scene, render_scene
 from rgbd_edge.core.frame import Frame, Intrinsics
-from rgbd_edge.runtime.masks.crops import CELLS, GRID, Crops, crop, sample, sample_lines, sample_points
+from rgbd_edge.runtime.masks.crops import CELLS, GRID, Crops, crop, sample, sample_points
 
 Rng = np.random.Generator
 Examples = tuple[Crops, np.ndarray]  # with (n, GRID, GRID) bool masks
@@ -98,7 +98,7 @@ def _boxed(
         # A detector misses some objects, and sees some that are not there.
         known = boxes[rng.random(count) < rng.choice((1, 0.8, 0), p=(0.65, 0.25, 0.1))]
         false = (true + sides * rng.normal(0, 0.2, true.shape).clip(-0.4, 0.4))[rng.random(count) < 0.04]
-        masks = sample(ids, sample_points(sample_lines(boxes[taken]))) == numbers[taken, None, None]
+        masks = sample(ids, sample_points(boxes[taken])) == numbers[taken, None, None]
         yield crop(frame, boxes[taken], np.vstack([known, false, _NO_BOX]).astype(np.float32)), masks
 
 
