@@ -92,6 +92,11 @@ def test_an_undetected_thing_that_hides_a_part_is_not_clear_but_a_pole_is(detect
     assert states(detector, [replace(EMPTY, depth=depth) for depth in (shelf, pole)]) == "uc"
 
 
+def test_a_rim_without_depth_hides_nothing(detector):
+    depth = np.pad(EMPTY.depth[:, 10:-10], ((0, 0), (10, 10)))
+    assert states(detector, [replace(EMPTY, depth=depth)], "a=2,-1.5,2.8,1.5") == "c"
+
+
 def test_cameras_share_a_zone_that_neither_sees_whole(detector, caplog):
     def last_state(*mounts):
         cameras = [CameraConfig(Listed([EMPTY] * 3), mount=mount) for mount in mounts]

@@ -66,12 +66,13 @@ DEPTH_FOLDER_NAME = re.compile(
 
 def list_frames(folder: Path, max_skew_ms: float = DEFAULT_MAX_SKEW_MS) -> list[FrameFiles]:
     """Every image file once, in playing order. One without a partner is a frame of its own."""
-    folder = folder if recording_of(folder) == folder else folder.absolute()
     if is_bop_scene(folder):
         return list(list_bop_scene(folder).values())
     if is_tum(folder):
         return list_tum(folder, max_skew_ms)
-    color_folder, root = color_folder_of(folder) or folder, recording_of(folder)
+    root = recording_of(folder)
+    folder = folder if root == folder else folder.absolute()  # so that it lies below `root`
+    color_folder = color_folder_of(folder) or folder
     colors = [path for path in color_images(color_folder) if color_folder != folder or not _is_depth(path)]
     finder = DepthFinder(root if colors else folder, max_skew_ms)
     depths, found = finder.find(color_folder, colors)

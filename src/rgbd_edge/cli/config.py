@@ -96,7 +96,7 @@ def _values(context: Context, settings: dict[str, Any], known: dict[str, Any], w
         elif isinstance(value, str | int | float) and (switch or not isinstance(value, bool)):
             typed = [str(value)] if option.multiple else str(value)  # 1.5 frames must not become 1
         else:
-            wanted = "true or false" if switch else "a number, or quoted text as on the command line"
+            wanted = "true or false" if switch else "one number or quoted text, as on the command line"
             raise InputError(f"{where}: {key} must be {wanted}.")
         try:
             values[option.name] = option.process_value(context, typed)

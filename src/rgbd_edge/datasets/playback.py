@@ -56,9 +56,8 @@ class FolderSource(Source):
             return [path for dataset in _open_splits(name, options)[0] for path in paths_of(dataset)]
         path = Path(name).expanduser()
         # A TUM list may name files anywhere, and color/ or a picture has its depth and camera elsewhere.
-        listed = (
-            _listing(path, options) if path.is_file() or is_tum(path) or recording_of(path) != path else ()
-        )
+        reaches_out = path.is_file() or is_tum(path) or recording_of(path) != path
+        listed = _listing(path, options) if reaches_out else ()
         images = [image for files in listed for image in (files.color, files.depth) if image]
         cameras = {rig.path for files in listed for rig in files.rigs if rig.path}
         folders = {image.parent for image in images}

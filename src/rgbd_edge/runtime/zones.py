@@ -166,10 +166,11 @@ class _Sight:
         measured_m = depth_m[self._rows, self._columns]
         known = (measured_m > 0) & (measured_m < np.inf)
         hidden = ~known | (measured_m < self._depths_m - _HIDING_M)
-        if self.reaches and (
-            1 - known[self._low].mean() > _MAX_BLIND_SHARE or hidden[self._inner].mean() > _MAX_HIDDEN_SHARE
-        ):
-            return None
+        if self.reaches:
+            blind_share, hidden_share = 1 - known[self._low].mean(), hidden[self._inner].mean()
+            if blind_share > _MAX_BLIND_SHARE or hidden_share > _MAX_HIDDEN_SHARE:
+                return None
+            hidden &= known | self._inner  # color still sees the margin
         return self._zone._around(np.bincount(self._spots[~hidden], minlength=len(self.in_view)) > 0)
 
 

@@ -163,9 +163,8 @@ def _by_sensor(encodings: Mapping[str, str]) -> dict[str, list[str]]:
     offered: dict[str, list[str]] = {"color": [], "depth": []}
     for sensor, topics in (("color", color), ("depth", depth)):
         for base in sorted(set(map(_base, topics))):
-            offered[sensor] += [base + end for end in (*_READABLE[sensor], "/zstd") if base + end in topics][
-                :1
-            ]
+            transports = [base + end for end in (*_READABLE[sensor], "/zstd") if base + end in topics]
+            offered[sensor] += transports[:1]
     return offered
 
 

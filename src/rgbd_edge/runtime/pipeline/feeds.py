@@ -28,7 +28,7 @@ def named_cameras(
     sources: AnySource | CameraConfig | Sequence[AnySource | CameraConfig],
 ) -> dict[str, CameraConfig]:
     """A source that is given twice without a name gets a number."""
-    listed = sources if isinstance(sources, list | tuple) else [sources]
+    listed: Sequence[Any] = sources if isinstance(sources, list | tuple) else [sources]
     if not 0 < len(listed) <= MAX_CAMERAS:
         raise InputError(f"`source` must give 1 to {MAX_CAMERAS} sources, not {len(listed)}.")
     configs = [one if isinstance(one, CameraConfig) else CameraConfig(one) for one in listed]
@@ -68,7 +68,7 @@ class Feed:
         deliver: Callable[["Feed", Captured], bool],
     ) -> None:
         self.name, self.perceive, self.queue, self._source = perceive.name, perceive, queue, config.source
-        self.options = {
+        self.options: dict[str, Any] = {
             name: value
             for name, value in (*options.items(), *config.source_options.items())
             if value is not None

@@ -108,7 +108,7 @@ class Pipeline:
         self.zones = as_zones(zones)
         self.controls = Controls(detector.threshold if detector else 0.0)
         self._detector, self._limit, self._pace = detector, frames, view if pace is None else pace
-        self._protected = {"model": detector and detector.path, **(protect or {})}
+        self._protected = {"model": detector.path if detector else None, **(protect or {})}
         self._clips = local_path("clips", clips) if view and clips is not None else None
         self._turns: Turns[tuple[Feed, Captured]] = Turns()
         self._feeds: list[Feed] = []

@@ -79,10 +79,8 @@ class Site:
 
     def _display(self, result: Result) -> None:
         if not result.silent:
-            if result.source not in self._scenes:
-                self._scenes = self._scenes | {
-                    result.source: Scene(self._zones)
-                }  # other threads are reading the old
+            if result.source not in self._scenes:  # a new dict, since other threads are reading the old
+                self._scenes = self._scenes | {result.source: Scene(self._zones)}
             self._scenes[result.source].show(result)
             self.clips.add(result.frame, result.source)
 
