@@ -7,7 +7,6 @@ Tracks lie along the last axis of every array, where NumPy's loops are fastest.
 
 import itertools
 import math
-from numbers import Real
 
 import lap
 import numpy as np
@@ -53,7 +52,7 @@ class Tracker:
     """Follows the detections of one camera. A track ends after `max_gap_s` unseen; ids are never reused."""
 
     def __init__(self, max_gap_s: float = 1.0) -> None:
-        if not (isinstance(max_gap_s, Real) and 0 < max_gap_s < math.inf):
+        if not (isinstance(max_gap_s, int | float | np.number) and 0 < max_gap_s < math.inf):
             raise InputError(f"`max_gap_s` must be a number of seconds above 0, not {max_gap_s!r}.")
         self._max_gap_s = max_gap_s
         self._ids = itertools.count(1)

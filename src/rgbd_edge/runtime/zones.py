@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -106,7 +106,7 @@ class Zone:
 
 
 def as_zones(zones: Zone | str | Iterable[Zone | str] | None) -> tuple[Zone, ...]:
-    listed = [zones] if isinstance(zones, Zone | str | dict) else list(zones or ())
+    listed: list[Any] = [zones] if isinstance(zones, Zone | str | dict) else list(zones or ())
     if not all(isinstance(zone, Zone | str) for zone in listed):
         raise InputError("Each of `zones` must be Zone(name, corners), or text such as ahead=0.5,-0.4,2,0.4.")
     return tuple(Zone.parse(zone) if isinstance(zone, str) else zone for zone in listed)
@@ -178,7 +178,7 @@ class Opinion(NamedTuple):
     """One camera's word on a zone. "clear" holds only for the zone's spots that are `seen`."""
 
     state: ZoneState
-    seen: np.ndarray | None = None
+    seen: np.ndarray = np.zeros(0, bool)
 
 
 class ZoneWatch:

@@ -79,6 +79,9 @@ def json_lines(target: StrPath) -> AbstractContextManager[Sink]:
 def _appending(path: Path) -> Iterator[Sink]:
     from filelock import lock_descriptor
 
+    stream: FileIO | None = None
+    lead, made = b"", False
+
     def write(result: Result) -> None:
         nonlocal stream, lead
         with _naming(path):
@@ -86,7 +89,6 @@ def _appending(path: Path) -> Iterator[Sink]:
             _write_whole(stream, lead + (json_line(result) + "\n").encode())
         lead = b""
 
-    stream, lead, made = None, b"", False
     try:
         with _naming(path):
             if (is_new := not path.exists()) or path.is_file() or path.is_dir():
