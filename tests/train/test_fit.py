@@ -131,7 +131,7 @@ def test_a_dataset_without_depth_is_refused_for_a_fused_model(tmp_path):
         ({"size_px": 320}, "`size_px`"),
         ({"inputs": "rgb"}, "`inputs` must be one of"),
         ({"device": "gpu"}, "`device` must be one of"),
-        ({"model": "gated"}, "`model` must be one of compact, yolov2, combo-hod"),
+        ({"model": "gated"}, "`model` must be one of compact, yolov2, combo-hod, imported"),
         ({"model": "yolov2", "init": "starter"}, "needs a yolov2 model"),
         ({"model": "combo-hod", "init": "starter"}, "Leave out `init`"),
         ({"epochs": 3}, "no option `epochs`"),

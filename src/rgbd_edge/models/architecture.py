@@ -1,7 +1,7 @@
 """What training gives to an architecture, and what it gets from one."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -93,23 +93,28 @@ def paired_iou(first: Tensor, second: Tensor) -> Tensor:
     return shared / ((ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1).relu() * (by2 - by1).relu() - shared + 1e-9)
 
 
-def transfer_weights(source: Network, target: Network) -> None:
-    """Copy every tensor that has the same name and shape. Class rows follow their labels by name."""
+def transfer_weights(source: Network, target: Network, labels: Sequence[str] = ()) -> None:
+    """Copy every tensor that has the same name and shape. Class rows follow their labels by name.
+
+    `labels` are the target's classes as the source calls them, if it does so differently.
+    """
+    labels, shared = labels or target.spec.labels, target.rows_before_classes
     known, state = source.state_dict(), target.state_dict()
     copied = 0
     for name, tensor in state.items():
         if name not in known:
             continue
         if name.startswith(target.class_layers):
-            copied += _copy_class_rows(known[name], tensor, source.spec.labels, target)
+            copied += _copy_class_rows(known[name], tensor, source.spec.labels, labels, shared)
         elif known[name].shape == tensor.shape:
             tensor.copy_(known[name])
             copied += 1
     _logger.info("Took %d of %d tensors from the starting checkpoint.", copied, len(state))
 
 
-def _copy_class_rows(old: Tensor, new: Tensor, old_labels: tuple[str, ...], target: Network) -> bool:
-    shared, labels = target.rows_before_classes, target.spec.labels
+def _copy_class_rows(
+    old: Tensor, new: Tensor, old_labels: Sequence[str], labels: Sequence[str], shared: int
+) -> bool:
     old, new = old.unflatten(0, (-1, shared + len(old_labels))), new.unflatten(0, (-1, shared + len(labels)))
     if old[:, 0].shape != new[:, 0].shape:
         return False

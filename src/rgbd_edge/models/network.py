@@ -32,6 +32,10 @@ class Network(nn.Module):
         """Early color layers whose pretrained edges and blobs suit any task, so training may skip them."""
         return []
 
+    def unnormalized_layers(self) -> list[nn.Module]:
+        """Trained layers whose batch norm was folded in, so that each filter has a scale of its own."""
+        return []
+
     def forward(self, color: Tensor | None = None, depth: Tensor | None = None) -> tuple[Tensor, ...]:
         """`color` (N, H, W, 3) uint8 and `depth` (N, H, W) meters to `boxes`, `scores` and `class_ids`."""
         boxes, logits = self.dense(color, depth)

@@ -9,6 +9,8 @@ from rgbd_edge.models.compact import loss as compact_loss
 from rgbd_edge.models.compact import network as compact
 from rgbd_edge.models.compact import start as compact_start
 from rgbd_edge.models.gated.network import Gated
+from rgbd_edge.models.imported import network as imported
+from rgbd_edge.models.imported import start as imported_start
 from rgbd_edge.models.network import Network
 from rgbd_edge.models.yolov2 import loss as yolov2_loss
 from rgbd_edge.models.yolov2 import network as yolov2
@@ -39,6 +41,13 @@ ARCHITECTURES: dict[str, Architecture] = {
         combo_hod_start.start,
         start_options=("adapt_from", "adaptation"),
         dataset_options=("adapt_from",),
+    ),
+    imported.NAME: Architecture(
+        imported.Imported,
+        imported_start.start,
+        imported.loss,
+        options=("fuse_at", "depth_colors"),
+        levels=imported.LEVELS,
     ),
     "gated": Architecture(lambda spec: Gated(spec, build_network)),
 }

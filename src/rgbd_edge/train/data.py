@@ -1,7 +1,6 @@
 """The frames that a run trains and validates on."""
 
 import os
-import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +20,7 @@ from rgbd_edge.core.spec import Inputs
 from rgbd_edge.datasets.dataset import Dataset, require_sensors
 from rgbd_edge.datasets.formats import dataset_splits, open_dataset
 from rgbd_edge.datasets.simulated import SimulatedDataset
+from rgbd_edge.models import plain_name
 
 DatasetLike = StrPath | Dataset
 # The depth encoding reads slopes of log depth, in which a strong edge of 50 gray levels becomes a 5% step.
@@ -99,9 +99,9 @@ class Joined:
     def __init__(self, datasets: Sequence[Dataset]) -> None:
         self.labels = tuple(dict.fromkeys(label for dataset in datasets for label in dataset.labels))
         for first, second in combinations(datasets, 2):
-            spellings = {_plain_name(label): label for label in first.labels if label not in second.labels}
+            spellings = {plain_name(label): label for label in first.labels if label not in second.labels}
             for label in set(second.labels) - set(first.labels):
-                if other := spellings.get(_plain_name(label)):
+                if other := spellings.get(plain_name(label)):
                     raise InputError(
                         f"One dataset has the class {other!r} and another has {label!r}. "
                         "Classes are joined by name, so spell them alike, or tell them apart clearly."
@@ -123,10 +123,6 @@ class Joined:
 
 def joined(datasets: Sequence[Dataset]) -> Dataset:
     return datasets[0] if len(datasets) == 1 else Joined(datasets)
-
-
-def _plain_name(label: str) -> str:
-    return "".join(re.split(r"[\s_-]", label.casefold()))
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,8 @@ def fit(
         model: "compact", "yolov2" or "combo-hod". By default that of `init`, or else "compact".
         inputs: The sensors to use: "both", "color" or "depth".
         size_px: The input's width and height.
-        init: A checkpoint to start from, "starter" or "random". By default, ImageNet's weights.
+        init: A checkpoint to start from, "starter" or "random". By default, ImageNet's weights. Or the
+            FP32 .onnx file that `export_model` made of a color detector, which then gains a depth stream.
         minutes: The time budget. It is 15 if `steps` is not given either.
         steps: The step budget. On a CPU, such a run is repeatable bit for bit.
         batch_size: The pictures in a step, over all ranks.
@@ -74,7 +75,8 @@ def fit(
         depth_units_per_meter: The stored value of one meter, where the dataset does not state it.
         on_progress: Called after each step.
         **model_options: `fuse_at`, `width`, `fuse_activation` and `depth_colors` for compact and yolov2;
-            `gray`, `darknet` and `depth_from` for yolov2; `adapt_from` and `adaptation` for combo-hod.
+            `gray`, `darknet` and `depth_from` for yolov2; `adapt_from` and `adaptation` for combo-hod;
+            `fuse_at` and `depth_colors` for an imported detector.
 
     Raises:
         InputError: An argument or the data cannot be used, or training diverged.

@@ -31,7 +31,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     options: dict[str, Any] = {}  # the architecture's own
     inputs: Inputs | None = None
     size_px: tuple[int, int] | None = None
-    init: str | None = None  # a checkpoint, "starter" or RANDOM
+    init: str | None = None  # a checkpoint, an imported .onnx file, "starter" or RANDOM
     steps: int | None = None
     minutes: float | None = None
     batch_size: int = 16
@@ -57,7 +57,9 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
         require_number("learning_rate", recipe.learning_rate, 0)
         require_number("drop_depth", recipe.drop_depth, 0, 0.8)
         if not isinstance(recipe.init, str | None):
-            raise InputError(f"`init` must be a checkpoint, 'starter' or 'random', not {recipe.init!r}.")
+            raise InputError(
+                f"`init` must be a checkpoint, an .onnx file, 'starter' or 'random', not {recipe.init!r}."
+            )
         return recipe
 
     def replace(self, **changes: Any) -> "Recipe":
@@ -98,6 +100,7 @@ class FitResult:
         accuracy: On the validation frames, or None without any.
         threshold: The score from which the model's detections count, unless its user gives another.
         warnings: What is wrong with the run, in sentences. They are logged too.
+        licence_notice: For a model made from an imported detector, a sentence on the licence that it keeps.
     """
 
     path: Path
@@ -109,6 +112,7 @@ class FitResult:
     accuracy: "Accuracy | None"
     threshold: float | None = None
     warnings: tuple[str, ...] = ()
+    licence_notice: str | None = None
 
     def summary(self) -> str:
         text = f"{self.elapsed_s / 60:.1f} min"

@@ -24,7 +24,7 @@ from rgbd_edge.train.data import Joined, require_usable
 from rgbd_edge.train.outputs import CurveLog, resume_path, save_new
 from rgbd_edge.train.ranks import ALONE, Ranks, pick_device
 from rgbd_edge.train.recipe import RANDOM, FitResult, Recipe, differences
-from rgbd_edge.train.start import initial_network, requested
+from rgbd_edge.train.start import initial_network, licence_notice, requested
 from rgbd_edge.train.trainer import Trainer
 from rgbd_edge.train.validation import Found, detect, set_threshold
 
@@ -217,4 +217,5 @@ def _finish(
         )
     path = save_new(network, result.path)
     resume_path(result.path).unlink(missing_ok=True)
-    return replace(result, path=path, threshold=network.spec.threshold, warnings=tuple(warnings))
+    result = replace(result, path=path, threshold=network.spec.threshold, warnings=tuple(warnings))
+    return replace(result, licence_notice=licence_notice(network.spec))

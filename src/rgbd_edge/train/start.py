@@ -6,19 +6,38 @@ from pathlib import Path
 
 import msgspec
 
-from rgbd_edge.core.errors import InputError, require_choice
+from rgbd_edge.core.errors import InputError, brief, printable, require_choice
 from rgbd_edge.core.model_files import STARTER_CHECKPOINT, model_path
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.datasets.dataset import Dataset
 from rgbd_edge.models.architecture import Architecture, Start
 from rgbd_edge.models.checkpoint import load_checkpoint, read_spec
+from rgbd_edge.models.imported.network import NAME as IMPORTED
 from rgbd_edge.models.network import Network
 from rgbd_edge.models.registry import ARCHITECTURES, DEFAULT_ARCHITECTURE
+from rgbd_edge.train.onnx_start import load_onnx
 from rgbd_edge.train.recipe import RANDOM, Recipe
 
 
 def init_path(recipe: Recipe) -> Path | None:
     return None if recipe.init in (None, RANDOM) else model_path(str(recipe.init), STARTER_CHECKPOINT)
+
+
+def _is_onnx(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx"
+
+
+def licence_notice(spec: ModelSpec) -> str | None:
+    """For a model that was made from another project's weights."""
+    if spec.architecture != IMPORTED:
+        return None
+    stated = spec.options["licence"]
+    terms = (
+        f": {printable(brief(stated))}"
+        if stated
+        else ", which that file does not state. Look it up before you ship"
+    )
+    return f"This model is made from an imported detector, and keeps its licence{terms}."
 
 
 def requested(recipe: Recipe, labels: tuple[str, ...]) -> tuple[Architecture, ModelSpec]:
@@ -29,10 +48,12 @@ def requested(recipe: Recipe, labels: tuple[str, ...]) -> tuple[Architecture, Mo
     if path := init_path(recipe):
         if not ARCHITECTURES[name].loss:
             raise InputError(f"{name} is solved from the frames alone. Leave out `init`.")
-        base = read_spec(path)
+        base = load_onnx(path).spec.replace(inputs="both") if _is_onnx(path) else read_spec(path)
         wanted = [name] if recipe.architecture else [name for name, one in ARCHITECTURES.items() if one.loss]
         if (name := base.architecture) not in wanted:
             raise InputError(f"`init` needs a {' or '.join(wanted)} model, and {recipe.init} is {name}.")
+    elif name == IMPORTED:
+        raise InputError("Give `init` the .onnx file that rgbd-export made of the detector to start from.")
     architecture = ARCHITECTURES[name]
     for option in recipe.options:
         owners = [key for key, one in ARCHITECTURES.items() if option in one.options + one.start_options]
@@ -50,7 +71,9 @@ def requested(recipe: Recipe, labels: tuple[str, ...]) -> tuple[Architecture, Mo
 def initial_network(recipe: Recipe, training: Dataset, resume: bool = False) -> Network:
     """A run that resumes brings its own weights, and needs only the shape."""
     architecture, spec = requested(recipe, training.labels)
-    source = load_checkpoint(path) if not resume and (path := init_path(recipe)) else None
+    source = None
+    if not resume and (path := init_path(recipe)):
+        source = load_onnx(path) if _is_onnx(path) else load_checkpoint(path)
     pretrained = not resume and recipe.init != RANDOM
     options = {key: value for key, value in recipe.options.items() if key in architecture.start_options}
     mirror = recipe.mirrors(training.labels)

@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.models.architecture import Batch
@@ -18,6 +18,8 @@ _DECAY_SHARE = 0.7  # of the run, at its end, over which the learning rate falls
 _MAX_GRADIENT_NORM = 10.0
 _WEIGHT_DECAY = 0.05
 _MOMENTUM = 0.9
+_RELATIVE_SHARE = 0.5  # of the learning rate; on YOLOv8n's median filter, the default comes to 0.00013
+_BIAS_SCALE = 0.1
 
 
 class Trainer:
@@ -144,11 +146,30 @@ def _orthogonal(matrix: Tensor) -> Tensor:
     return matrix
 
 
-def _optimizers_for(network: nn.Module) -> list[torch.optim.Optimizer]:
+class RelativeAdam(torch.optim.Adam):
+    """Adam, with each filter's step in proportion to the size of its weights, as under batch norm.
+
+    Folded filters differ in size a thousandfold, so one rate would wreck some and leave others still.
+    """
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        weights = self.param_groups[0]["params"]
+        before = [one.clone() for one in weights]
+        super().step()
+        for new, old in zip(weights, before, strict=True):
+            size = old.square().mean(dim=(1, 2, 3), keepdim=True).sqrt() if old.ndim == 4 else _BIAS_SCALE
+            new.sub_(old).mul_(size * _RELATIVE_SHARE).add_(old)
+
+
+def _optimizers_for(network: Network) -> list[torch.optim.Optimizer]:
+    folded = {one for layer in network.unnormalized_layers() for one in layer.parameters()}
+    relative: list[Tensor] = []
     kernels: list[Tensor] = []
     others: list[Tensor] = []
     for parameter in network.parameters():
         if parameter.requires_grad:
             mixes_channels = parameter.ndim == 4 and parameter.shape[1] > 1
-            (kernels if mixes_channels else others).append(parameter)
-    return [KernelMuon(kernels), torch.optim.AdamW(others, weight_decay=0.0, foreach=True)]
+            (relative if parameter in folded else kernels if mixes_channels else others).append(parameter)
+    optimizers = [KernelMuon(kernels), torch.optim.AdamW(others, weight_decay=0.0, foreach=True)]
+    return [*optimizers, RelativeAdam(relative, foreach=True)] if relative else optimizers

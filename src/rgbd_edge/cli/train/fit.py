@@ -27,10 +27,15 @@ _files, _model, _training, _papers, _sweep, _gates = (
 )
 _DATASET = "A dataset folder, or simulated:N for N simulated scenes."
 _Units = Annotated[float | None, _files(metavar="N", help="The stored value of one meter: 1000 for mm.")]
-_Size = Annotated[str | None, _model("--size", metavar="WxH", help="[default: 320x256; yolov2: 416x416]")]
+_Size = Annotated[
+    str | None, _model("--size", metavar="WxH", help="[default: --init's, or 320x256; yolov2: 416x416]")
+]
 _Width = Annotated[float | None, _model(help="Scales channels; less is faster. [default: 1, or --init's]")]
 _Init = Annotated[
-    str | None, _model(help="Start from a checkpoint, 'starter' or 'random'. [default: ImageNet weights]")
+    str | None,
+    _model(
+        help="A checkpoint, an imported .onnx detector, 'starter' or 'random'. [default: ImageNet weights]"
+    ),
 ]
 _BatchSize = Annotated[int, _training(help="Pictures in a step.")]
 _LearningRate = Annotated[float, _training(help="At its peak.")]
@@ -50,7 +55,8 @@ def fit(
     width: _Width = None,
     blocks: Annotated[int | None, _model(help="Extra residual blocks in compact. [default: 0]")] = None,
     fuse_at: Annotated[
-        int | None, _model(help="Where to fuse: 0-4 in compact, 0-27 in yolov2. [default: 3, 14]")
+        int | None,
+        _model(help="Where to fuse: 0-4 in compact, 0-27 in yolov2, 2-5 if imported. [default: 3, 14, 3]"),
     ] = None,
     fuse_activation: Annotated[
         bool | None, _model("--fuse-activation", help="Put an activation after the fuse layer.")
@@ -75,7 +81,7 @@ def fit(
         _training(help="Show mirrored pictures. [default: unless a class is named left or right]"),
     ] = None,
     freeze: Annotated[
-        bool, _training(help="Keep compact's first two color stages as they start, which is faster.")
+        bool, _training(help="Keep the color layers up to stride 4 as they start, which is faster.")
     ] = True,
     seed: Annotated[int, _training(help="Of the first weights and the augmentation.")] = 0,
     device: _Device = "auto",
@@ -101,6 +107,8 @@ def fit(
         result = fitting.fit(**_arguments(context), on_progress=line if leads else None)
     if leads:
         print(f"{result.path}: {result.summary()}")
+        if result.licence_notice:
+            print(result.licence_notice)
 
 
 def sweep(
@@ -112,7 +120,9 @@ def sweep(
     levels: Annotated[str | None, _sweep(metavar="0,8,14", help="Where to fuse. [default: all]")] = None,
     variants: Annotated[str, _sweep(help="Any of plain,fuse-activation,depth-colors.")] = "plain",
     seeds: Annotated[int, _sweep(help="Runs of each level and baseline.")] = 3,
-    model: Annotated[Literal["compact", "yolov2"], _model(help="The architecture.")] = "compact",
+    model: Annotated[
+        Literal["compact", "yolov2"] | None, _model(help="[default: that of --init, or compact]")
+    ] = None,
     init: _Init = None,
     size_px: _Size = None,
     width: _Width = None,

@@ -1,5 +1,6 @@
 """The loss of the anchor-free head: task-aligned assignment (Feng et al., 2021), quality focal loss, GIoU."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -18,10 +19,13 @@ def loss(network: Compact, features: list[Tensor], batch: Batch) -> Loss:
     return dense_loss(boxes, logits, batch)
 
 
-def dense_loss(boxes: Tensor, logits: Tensor, batch: Batch) -> Loss:
-    """Of `Network.dense`'s outputs. A cell's score learns the overlap of its box, so scores rank boxes."""
+def dense_loss(boxes: Tensor, logits: Tensor, batch: Batch, centers_px: np.ndarray | None = None) -> Loss:
+    """Of `Network.dense`'s outputs. A cell's score learns the overlap of its box, so scores rank boxes.
+
+    `centers_px` are those of the cells, if they are not laid out as in `compact`.
+    """
     with torch.no_grad():
-        inside = _cells_inside(batch)
+        inside = _cells_inside(batch, cell_grid(batch.size_px)[0] if centers_px is None else centers_px)
         owner, quality = _assign(boxes, logits, batch, inside & batch.counted[..., None])
         targets = torch.zeros_like(logits).scatter_(
             2, batch.class_ids.gather(1, owner)[..., None], quality[..., None]
@@ -36,12 +40,11 @@ def dense_loss(boxes: Tensor, logits: Tensor, batch: Batch) -> Loss:
     return {"classes": class_loss / objects, "boxes": _BOX_WEIGHT * box_loss / objects}
 
 
-def _cells_inside(batch: Batch) -> Tensor:
+def _cells_inside(batch: Batch, centers_px: np.ndarray) -> Tensor:
     """(N, objects, cells). Boxes count as at least one cell wide, so the smallest object has one."""
-    centers_px = batch.boxes.new_tensor(cell_grid(batch.size_px)[0])
     low, high = batch.boxes[:, :, None, :2], batch.boxes[:, :, None, 2:]
     reach_px = ((high - low) / 2).clamp(min=STRIDES_PX[0] / 2)
-    return ((centers_px - (low + high) / 2).abs() <= reach_px).all(dim=3)
+    return ((batch.boxes.new_tensor(centers_px) - (low + high) / 2).abs() <= reach_px).all(dim=3)
 
 
 def _assign(boxes: Tensor, logits: Tensor, batch: Batch, eligible: Tensor) -> tuple[Tensor, Tensor]:

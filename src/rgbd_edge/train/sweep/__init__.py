@@ -25,7 +25,7 @@ def sweep(
     output: StrPath,
     *,
     validation: StrPath | Dataset | None = None,
-    model: str = "compact",
+    model: str | None = None,
     levels: Sequence[int] | None = None,
     variants: Sequence[str] = (PLAIN,),
     seeds: int = 3,
@@ -45,7 +45,7 @@ def sweep(
         dataset: A dataset's folder or name, whose `train` split is used, or an opened split.
         output: The folder for the runs, sweep.json and sweep.png.
         validation: The frames on which runs are scored. By default, the `val` split of `dataset`.
-        model: "compact" or "yolov2".
+        model: "compact" or "yolov2". By default that of `init`, such as an imported one, or else "compact".
         levels: Where to fuse. By default, at every level.
         variants: Any of "plain", "fuse-activation" and "depth-colors". Each is tried at every level.
         seeds: How many runs each model gets.
@@ -77,13 +77,15 @@ def sweep(
     require_number("stream_steps", stream_steps, 0, whole=True)
     require_choice("device", device, get_args(Device))
     require_torch("A sweep")
-    from rgbd_edge.train.start import init_path
+    from rgbd_edge.train.start import init_path, licence_notice, requested
     from rgbd_edge.train.sweep.runner import build_report, run_sweep
 
     training = open_split(dataset, "train", depth_units_per_meter)
     if not (splits := open_validation([dataset], validation, depth_units_per_meter)):
         raise InputError("A sweep scores its runs on a val split, and there is none. Set some frames apart.")
     (validation,) = splits
+    _, spec = requested(recipe, training.labels)
+    recipe = recipe.replace(architecture=spec.architecture)
     check_outputs(
         {"output": folder.path},
         {"dataset": paths_of(training) + paths_of(validation), "init": init_path(recipe)},
@@ -101,4 +103,6 @@ def sweep(
     write_json(folder.report_path, result)
     save_plot(result, folder.plot_path)
     _logger.info("Wrote %s and %s.", folder.report_path, folder.plot_path)
+    if notice := licence_notice(spec):
+        _logger.info(notice)
     return result

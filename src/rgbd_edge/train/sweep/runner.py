@@ -128,7 +128,9 @@ def _candidates(
     if not (known := architecture.levels):
         raise InputError(f"{spec.architecture} has no fusion levels to compare. Choose another `model`.")
     if wrong := [level for level in levels or () if level not in known]:
-        raise InputError(f"{spec.architecture} fuses at a level from 0 to {known[-1]}, not {wrong[0]}.")
+        raise InputError(
+            f"{spec.architecture} fuses at a level from {known[0]} to {known[-1]}, not {wrong[0]}."
+        )
     levels = sorted(set(levels or known))
     for variant in variants:
         options = spec.options | VARIANTS[variant] | {"fuse_at": levels[0]}
