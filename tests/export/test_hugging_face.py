@@ -20,6 +20,7 @@ from rgbd_edge.export.importers.base import compare_with_original
 from rgbd_edge.export.importers.hugging_face import HuggingFaceDetector
 from rgbd_edge.export.precision.fp16 import to_fp16, unsafe_nodes
 from rgbd_edge.export.precision.int8 import lay_out, quantize
+from rgbd_edge.export.precision.targets import TARGETS
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from rgbd_edge.runtime.backends.pytorch import TorchBackend
 from rgbd_edge.runtime.backends.tensorrt.builder import build_plan
@@ -94,6 +95,7 @@ def test_it_is_exported_with_parity_and_builds_at_lower_precision(kind, tmp_path
     model = onnx.load(output)
     computed = GraphIndex(model).downstream(["color"])
     assert [node.name for node in model.graph.node if node.name not in computed] == [], "constants are folded"
+    assert TARGETS["tensorrt"].unsupported(GraphIndex(model)) == []
     ranges = dict.fromkeys(lay_out(GraphIndex(model), "tensorrt").tensors, (0.0, 4.0))
     unsafe = unsafe_nodes(
         model, [frame_inputs(NOISE[0], done.spec)[0]]

@@ -98,6 +98,14 @@ def test_the_example_exports_by_its_name_and_builds_at_each_precision(tmp_path):
         assert builds(result.path)
 
 
+def test_floor_division_leaves_no_equal_on_booleans(tmp_path):
+    module = Red(lambda x: ((x * 255).round().long() - 9) // 4 / 64)
+    graph = GraphIndex(onnx.load(export_model(module, tmp_path / "a.onnx", target="tensorrt", **SMALL).path))
+    firsts = {(node.op_type, graph.types[node.input[0]]) for node in graph.nodes}
+    assert ("Xor", onnx.TensorProto.BOOL) in firsts
+    assert ("Equal", onnx.TensorProto.BOOL) not in firsts
+
+
 def test_a_module_that_traces_differently_from_how_it_runs_leaves_no_file(tmp_path):
     module = Red(lambda x: x.flip(1) if torch.compiler.is_exporting() else x)
     with pytest.raises(ParityError, match="differs from PyTorch"):
@@ -156,6 +164,7 @@ def test_a_module_that_breaks_the_contract_is_told_how(tmp_path, module, options
     [
         (lambda self, rgb, meters: Red.forward(self, rgb, meters[:, 0]), "both"),
         (lambda self, depth, color: Red.forward(self, color, depth), "both"),
+        (lambda self, rgb=None, depth=None: Red.forward(self, rgb, depth[:, 0]), "both"),
         (lambda self, x, augment=False: Red.forward(self, x, None), "color"),
         (
             lambda self, color: dict(zip(("boxes", "scores"), Red.forward(self, color, None), strict=True)),

@@ -15,6 +15,7 @@ from rgbd_edge.datasets.simulated import SimulatedDataset
 from rgbd_edge.export.graph import GraphIndex
 from rgbd_edge.export.precision.fp16 import to_fp16
 from rgbd_edge.export.precision.int8 import lay_out, quantize
+from rgbd_edge.export.precision.targets import TARGETS
 from rgbd_edge.export.tracing import trace
 from rgbd_edge.models.checkpoint import load_checkpoint, save_checkpoint
 from rgbd_edge.models.gated.network import ExpertSpec, GatedOptions
@@ -86,6 +87,9 @@ def test_it_builds_with_the_gates_in_fp32(exported, precision):
         node for node in GraphIndex(exported[1]).nodes if not node.name.startswith(("color/", "depth/"))
     ]
     assert len(gating) > 100
+    assert TARGETS["tensorrt"].unsupported(index) == []
+    equals = [node for node in index.nodes if node.op_type == "Equal"]
+    assert onnx.TensorProto.BOOL not in {index.types[node.input[0]] for node in equals}
     assert onnx.TensorProto.FLOAT16 not in {index.types[node.output[0]] for node in gating}
     assert {name for name, kind in index.types.items() if kind == onnx.TensorProto.UINT8} == {"color"}
     assert len(build_plan(pytest.importorskip("tensorrt_rtx"), graph.SerializeToString())) > 10_000

@@ -57,7 +57,8 @@ def test_it_holds_nothing_that_only_that_builder_accepts(graphs, precision):
     index = GraphIndex(graphs[precision])
     assert TensorProto.DOUBLE not in index.types.values()
     assert TARGETS["tensorrt"].unsupported(index) == []
-    assert "Mod" not in {node.op_type for node in index.nodes}
+    firsts = {(node.op_type, index.types.get(node.input[0])) for node in index.nodes if node.input}
+    assert not firsts & {("Mod", TensorProto.INT64), ("Equal", TensorProto.BOOL)}
     assert {name for name, kind in index.types.items() if kind == TensorProto.UINT8} <= {"color"}
     for node in index.readers["color"]:
         assert (node.op_type, attribute(node, "to")) in [

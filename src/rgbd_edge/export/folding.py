@@ -73,6 +73,17 @@ def cast_color_first(model: onnx.ModelProto) -> onnx.ModelProto:
     return builder.finish()
 
 
+def replace_boolean_equal(model: onnx.ModelProto) -> None:
+    """TensorRT 10.3 has no Equal on booleans, which is what "//" on integers traces to. Works in place."""
+    graph = GraphIndex(model)
+    for position, node in reversed(list(enumerate(graph.nodes))):
+        if node.op_type == "Equal" and graph.types.get(node.input[0]) == TensorProto.BOOL:
+            differs = f"{node.output[0]}/differs"
+            either = onnx.helper.make_node("Xor", node.input, [differs], f"{node.name}/differs")
+            node.op_type, node.input[:] = "Not", [differs]
+            model.graph.node.insert(position, either)
+
+
 def fold_linear_layers(model: onnx.ModelProto) -> onnx.ModelProto:
     """The same function in fewer multiplications, or `model` itself. The neighbors keep their names."""
     while True:

@@ -21,7 +21,12 @@ from rgbd_edge.core.errors import ModelError, brief
 from rgbd_edge.core.onnx_file import OPSET, replace_metadata, spec_of
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.core.system import import_sdk
-from rgbd_edge.export.folding import cast_color_first, fold_constants, fold_linear_layers
+from rgbd_edge.export.folding import (
+    cast_color_first,
+    fold_constants,
+    fold_linear_layers,
+    replace_boolean_equal,
+)
 from rgbd_edge.export.graph import GraphIndex, decoding_nodes
 from rgbd_edge.models.gated.network import Gated, OnnxNetwork
 from rgbd_edge.models.network import Network
@@ -61,6 +66,7 @@ def trace_foreign(network: Network) -> onnx.ModelProto:
         if node.op_type in ("If", "Loop", "Scan"):
             raise ModelError(f"The model branches or loops at {node.name}. Use torch.where there.")
     model = fold_linear_layers(fold_constants(cast_color_first(model), Path("the traced model")))
+    replace_boolean_equal(model)
     graph = GraphIndex(model)
     read = [port for port in model.graph.input if graph.readers[port.name]]
     if not read:

@@ -66,9 +66,10 @@ def _arguments(module: nn.Module) -> dict[str, Parameter]:
         parameters = [Parameter(name, Parameter.POSITIONAL_ONLY) for name in ("color", "depth")]
     named = {one.name: one for one in parameters if one.name in ("color", "depth")}
     others = [one for one in parameters if one.name not in named and one.kind <= one.POSITIONAL_OR_KEYWORD]
-    required = [one for one in others if one.default is one.empty]
+    # Past the first, an argument with a default is an option, as in forward(images, augment=False).
+    images = [one for one in others if one.default is one.empty or one is parameters[0]]
     free = [sensor for sensor in ("color", "depth") if sensor not in named]
-    return named | dict(zip(free, required or ([] if named else others[:1]), strict=False))
+    return named | dict(zip(free, images, strict=False))
 
 
 class UserNetwork(Network):

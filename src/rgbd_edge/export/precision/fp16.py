@@ -9,6 +9,7 @@ from onnx import TensorProto
 
 from rgbd_edge.core.backend import Tensors
 from rgbd_edge.core.onnx_file import cast_to_fp32, replace_metadata, spec_of
+from rgbd_edge.export.folding import replace_boolean_equal
 from rgbd_edge.export.graph import GraphBuilder, GraphIndex, attribute
 from rgbd_edge.export.precision.ranges import activations, collect_extremes
 
@@ -69,9 +70,8 @@ def to_fp16(model: onnx.ModelProto, fp32_nodes: Collection[str] = ()) -> onnx.Mo
                 next(one for one in copy.attribute if one.name == "to").i = HALF
     precision = "int8" if spec.precision == "int8" else "fp16"
     names = tuple(node.name for node in graph.nodes if node.name in kept)
-    return replace_metadata(
-        builder.finish(), spec.replace(precision=precision, target="tensorrt", fp32_nodes=names)
-    )
+    replace_boolean_equal(lowered := builder.finish())  # earlier exports of several classes have it
+    return replace_metadata(lowered, spec.replace(precision=precision, target="tensorrt", fp32_nodes=names))
 
 
 def emulated(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -90,7 +90,6 @@ def _not_in_tensorrt(graph: GraphIndex) -> list[str]:
             ", whose size depends on the data,": op in _SIZED_BY_DATA,
             " on uint8": TensorProto.UINT8 in types and attribute(node, "to") != TensorProto.FLOAT,
             " on float64": TensorProto.DOUBLE in types,
-            " on booleans": op == "Equal" and TensorProto.BOOL in types,
             " with antialiasing": op == "Resize" and attribute(node, "antialias"),
             " with a reduction": op == "ScatterND" and attribute(node, "reduction", b"none") != b"none",
             " with dilation": op == "MaxPool" and max(attribute(node, "dilations", [1])) > 1,
