@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any, cast
 
 from rgbd_edge.bench.measure import Bench, line_up
 from rgbd_edge.bench.protocols import COCO, PROTOCOLS
@@ -24,9 +24,6 @@ from rgbd_edge.datasets.formats import open_dataset
 from rgbd_edge.runtime.backends import AUTO
 from rgbd_edge.runtime.board import default_threads
 from rgbd_edge.sources import SIMULATED, source_paths
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 DEFAULT_FRAMES, DEFAULT_SECONDS, DEFAULT_RATE_HZ = 100, 2.0, 30.0
 _DEFAULT_SPLIT = "test"
@@ -58,7 +55,7 @@ def benchmark(
     html: StrPath | None = None,
     plot: StrPath | None = None,
     on_progress: OnProgress | None = None,
-    **source_options: "Unpack[SourceOptions]",
+    **source_options: Any,  # SourceOptions, but for `split` and `rate_hz`, which are the bench's own
 ) -> Report:
     """Measure the latency, memory, accuracy and parity of models, or score saved detections.
 
@@ -146,7 +143,7 @@ def benchmark(
     else:
         report, compared = Bench(
             source=source,
-            source_options=source_options,
+            source_options=cast(SourceOptions, source_options),
             dataset=dataset,
             classes=wanted,
             threshold=threshold,

@@ -184,11 +184,13 @@ class Bench:
                     one.backend,
                     detector.spec.precision,
                     detector.spec.size_px,
-                    *times,
+                    latency,
+                    startup,
+                    run,
                     inputs=detector.spec.inputs,
                     threshold=detector.threshold,
                 )
-                for one, detector, *times in zip(
+                for one, detector, latency, startup, run in zip(
                     contenders, detectors, latencies, startups, runs, strict=True
                 )
             ],

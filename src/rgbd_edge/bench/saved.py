@@ -235,7 +235,7 @@ def _coco_results(path: Path, dataset: Dataset, location: str, split: str) -> li
 
 def _read_kitti_results(
     folder: Path, location: str, split: str | None
-) -> tuple[list[Detections], list[Truth], tuple[str, ...], list[str | None]]:
+) -> tuple[list[Detections], Sequence[Truth], tuple[str, ...], list[str | None]]:
     """KITTI's labels need no images."""
     label_folder = kitti.label_folder(location)
     label_files = kitti.text_files(label_folder)

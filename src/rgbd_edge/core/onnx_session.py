@@ -26,6 +26,8 @@ _SETTINGS = {
     # A long spin doubles the latency once other programs want the cores. Older versions ignore this key.
     "session.intra_op.spin_duration_us": "50",
 }
+# JetPack 6's 1.18 can give two live tensors one buffer, and is then wrong from the second run on.
+_PLANS_MEMORY_SAFELY = tuple(map(int, ort.__version__.split(".")[:2])) >= (1, 20)
 # This rewrite quantizes what an export left in float, and with FP16 scales it ruins the biases.
 _UNWANTED_REWRITES = ["WeightBiasQuantization"]
 
@@ -51,6 +53,7 @@ def open_session(
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads or usable_cores()
     options.log_severity_level = _FATAL_ONLY
+    options.enable_mem_pattern = options.enable_mem_reuse = _PLANS_MEMORY_SAFELY
     if basic:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
     if save_to:
@@ -69,5 +72,5 @@ def open_session(
         raise ModelError(
             f"ONNX Runtime {ort.__version__} cannot load {path} "
             f"({brief(str(error).rpartition('failed:')[2])}). "
-            "Upgrade onnxruntime, or export the model again with rgbd-export."
+            "Upgrade onnxruntime, or export the model again with rgbd-export where a newer one is installed."
         ) from error

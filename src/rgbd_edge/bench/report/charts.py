@@ -58,7 +58,7 @@ def save_charts(charts: Sequence[Chart], title: str, path: Path) -> None:
     rows, names = math.ceil(len(charts) / columns), {one.name for chart in charts for one in chart.series}
     width = max(3.0, min(6, 9 / columns))
     with _figure(width * columns, max(3.4, 2.4 * rows) + 0.25 * len(names)) as figure:
-        keys = {}
+        keys: dict[str, Any] = {}
         for index, chart in enumerate(charts, 1):
             keys |= _draw(figure.add_subplot(rows, columns, index, title=printable(chart.title)), chart)
         figure.suptitle(printable(title))

@@ -132,7 +132,16 @@ def timelines(report: Report) -> Iterator[Element]:
         series = [Series(names[number], [*line], [*line.values()], number) for number, line in lines.items()]
         top = 1.1 * max(max(one.ys) for one in series) or 1
         yield drawn(
-            Chart(title, series, {"xlabel": "seconds", "ylabel": unit, "xlim": (0, None), "ylim": (0, top)})
+            Chart(
+                title,
+                series,
+                {
+                    "xlabel": "seconds",
+                    "ylabel": unit,
+                    "xlim": (0, 1.05 * max(max(one.xs) for one in series)),
+                    "ylim": (0, top),
+                },
+            )
         )
 
 
@@ -197,7 +206,7 @@ def confusion(key: Element, outcome: AtThreshold) -> Element:
             count = counts.get((labelled, found), 0)
             yield _heat(str(count), count / whole, right=labelled == found) if count else ""
 
-    head = ["labelled ↓ found →", *(tag("span", label or "missed") for label in labels)]
+    head: list[Content] = ["labelled ↓ found →", *(tag("span", label or "missed") for label in labels)]
     part = (
         f", the {len(shown)} most mistaken of {len(mistakes)} classes" if len(shown) < len(mistakes) else ""
     )
@@ -233,10 +242,11 @@ def mistakes(outcome: AtThreshold, dataset: Dataset) -> Iterator[Element]:
 
 def differences(parity: Parity, frames: Sequence[Frame]) -> Iterator[Element]:
     for worst in parity.worst_frames:
-        boxes = [(one.box, "missed", f"{one.score:.2f}") for one in worst.reference]
-        boxes += [(one.box, "right", f"{one.label} {one.score:.2f}") for one in worst.model]
+        boxes = [(one.box, "right", f"{one.label} {one.score:.2f}") for one in worst.model]
+        boxes += [(one.box, "missed", f"{one.score:.2f}") for one in worst.reference]
+        title = f"{worst.name}: {worst.agreement}{'' if boxes else ', all below the threshold'}"
         legend = {"missed": "reference", "right": "model"}
-        yield _picture(f"{worst.name}: {worst.agreement}", frames[worst.index], boxes, legend)
+        yield _picture(title, frames[worst.index], boxes, legend)
 
 
 def _picture(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from rgbd_edge.bench.accuracy import Accuracy
 from rgbd_edge.bench.protocols import PROTOCOLS
 from rgbd_edge.bench.report.schema import Check, Report
 from rgbd_edge.bench.speed import DETECT, Timing
@@ -65,14 +66,15 @@ def check_limits(report: Report, limits: Limits) -> list[Check]:
 
 def _entries(report: Report) -> list[_Entry]:
     key = PROTOCOLS[report.protocol].headline if report.protocol in PROTOCOLS else ""
-    parts = [
-        (one.model, one.backend, one.latency.stages[DETECT], one.parity, one.result) for one in report.models
+
+    def scored(result: Accuracy | None) -> tuple[bool, float | None]:
+        return result is not None, result.figures.get(key) if result else None
+
+    entries = [
+        _Entry(one.model, one.backend, one.latency.stages[DETECT], one.parity, *scored(one.result))
+        for one in report.models
     ]
-    return [
-        _Entry(model, backend, detect, parity, bool(result), result.figures.get(key) if result else None)
-        for model, backend, detect, parity, result in parts
-        or [(report.detections or "", "", None, None, report.result)]
-    ]
+    return entries or [_Entry(report.detections or "", "", None, None, *scored(report.result))]
 
 
 def _absolute(entry: _Entry, title: str, limits: Limits) -> Iterator[tuple[str, bool]]:

@@ -109,7 +109,7 @@ def _sensors(report: Report) -> Iterator[str]:
         if abs(points) < _NOTICEABLE_POINTS:
             yield f"Depth adds nothing measurable to {name} on these frames."
         else:
-            yield f"Depth {'adds' if points > 0 else 'costs'} {abs(points):.1f} AP points for {name}."
+            yield f"Without depth, {name} {'loses' if points > 0 else 'gains'} {abs(points):.1f} AP points."
         yield (
             f"Its AP is {accuracy.ap_without_depth:.3f} with depth blanked, "
             f"and {accuracy.ap_without_color:.3f} with color blanked."
