@@ -1,10 +1,11 @@
 PYTHON ?= python3
 OLDEST_PYTHON ?= python3.10
+ARM_PYTHON ?= .venv-arm64/bin/python3.10
 BIN := .venv/bin
 IN_PARALLEL := -n auto --maxprocesses 4 --dist loadfile
 STARTER := src/rgbd_edge/starter
 
-.PHONY: demo test test-oldest test-ros2 test-gpu lint docs bench starter
+.PHONY: demo test test-oldest test-ros2 test-arm test-gpu lint docs bench starter
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -41,6 +42,10 @@ test-oldest: .venv-oldest/installed
 # The real rclpy, in a network of its own.
 test-ros2: .venv-ros2/installed
 	OMP_NUM_THREADS=1 tests/ros2/isolated .venv-ros2/bin/python -m pytest tests/ros2 -rs
+
+# JetPack 6's wheels under QEMU. The host is Python 3.10 too, so that pip compiles bytecode that the board can use.
+test-arm: .venv-oldest/installed
+	ARM_PYTHON=$(ARM_PYTHON) OMP_NUM_THREADS=1 .venv-oldest/bin/pytest tests/test_board_install.py -m install -k emulated
 
 # Installs nothing, so that a board keeps JetPack's packages. The environment needs pytest and hypothesis.
 test-gpu:

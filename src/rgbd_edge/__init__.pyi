@@ -2,6 +2,8 @@ from .bench.accuracy import Accuracy as Accuracy
 from .bench.accuracy import evaluate as evaluate
 from .bench.benchmark import benchmark as benchmark
 from .bench.report.schema import Report as Report
+from .board_check import BoardReport as BoardReport
+from .board_check import check_board as check_board
 from .calibrate.boards import Charuco as Charuco
 from .calibrate.boards import Chessboard as Chessboard
 from .calibrate.fitting import Calibration as Calibration
