@@ -10,7 +10,7 @@ from rgbd_edge import Detector, Frame
 from rgbd_edge.core.errors import ParityError, RgbdError
 from rgbd_edge.core.onnx_file import replace_metadata, spec_of
 from rgbd_edge.export.exporter import export_model
-from rgbd_edge.export.importers import ultralytics
+from rgbd_edge.export.importers import foreign
 from rgbd_edge.runtime.backends.tensorrt.builder import build_plan
 
 # Each 16 px cell of a 96x64 input scores its mean red and green, and predicts itself as the box.
@@ -98,12 +98,12 @@ def test_it_is_lowered_and_builds_on_tensorrt(tmp_path):
 
 
 def test_a_graph_that_resizes_another_way_is_not_written(tmp_path, monkeypatch):
-    def stretching(file):
-        graph = wrap(file)
+    def stretching(*parts):
+        graph = wrap(*parts)
         return replace_metadata(graph, spec_of(graph).replace(resize="stretch"))
 
-    wrap = ultralytics.wrap
-    monkeypatch.setattr(ultralytics, "wrap", stretching)
+    wrap = foreign.wrap
+    monkeypatch.setattr(foreign, "wrap", stretching)
     with pytest.raises(ParityError, match=r"differs from yolo\.onnx"):
         export_model(write_yolo(tmp_path / "yolo.onnx"), tmp_path / "out.onnx")
     assert not (tmp_path / "out.onnx").exists()
@@ -117,10 +117,10 @@ def test_a_graph_that_resizes_another_way_is_not_written(tmp_path, monkeypatch):
         ({"names": "{1: 'a', 2: 'b'}"}, None, "count from 0"),
         ({"names": "['a']"}, None, "not a detector's output"),
         ({"shape": "2, 3, 64, 96"}, None, "batch=1"),
-        ({"shape": "1, 4, 64, 96"}, None, "3-channel"),
+        ({"shape": "1, 4, 64, 96"}, None, "Add `depth_range_m`"),
         ({"shape": "n, 3, h, w", "imgsz": "None"}, None, "Add `size_px`"),
         ({"shape": "n, 3, h, w"}, (50, 50), "multiples of its stride"),
-        ({}, (640, 640), "fixed at 96x64"),
+        ({"shape": "1, 5, 64, 96"}, None, "has 5 channels"),
         ({"kind": "nms on corners", "args": "{'agnostic_nms': True}"}, None, "agnostic_nms"),
     ],
 )

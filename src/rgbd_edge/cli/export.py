@@ -29,7 +29,7 @@ def export(
         str,
         Argument(
             help="A checkpoint, an FP32 export, FILE.py:FUNCTION that returns a PyTorch module, an "
-            "Ultralytics .onnx file, a Hugging Face detector's folder or OWNER/NAME, a Lightnet .pt file, "
+            ".onnx file from elsewhere, a Hugging Face detector's folder or OWNER/NAME, a Lightnet .pt file, "
             "or 'starter'."
         ),
     ] = STARTER,
@@ -49,9 +49,21 @@ def export(
         bool, _result("--engine", help="Build and check the TensorRT engine, on this GPU.")
     ] = False,
     data: Annotated[str | None, _check(help="A dataset or a recording, to calibrate and check on.")] = None,
+    detections: Annotated[
+        Path | None,
+        _check(help="A JSON file of what an imported .onnx file finds in a few frames of --data."),
+    ] = None,
     max_ap_drop_points: Annotated[
         float | None,
         _check("--max-ap-drop", help="The AP points that may be lost. [default: 0.5 for fp16, 1 for int8]"),
+    ] = None,
+    family: Annotated[
+        str | None,
+        _imported(
+            metavar="NAME|FILE",
+            help="How an .onnx file is fed and read: yolov5, yolov7, yolox, nanodet, nanodet-plus, detr, "
+            "ultralytics, or a TOML file that describes it.",
+        ),
     ] = None,
     labels: Annotated[str | None, _imported(metavar="A,B|coco|FILE", help="The classes, in order.")] = None,
     inputs: Annotated[Inputs | None, _imported(help="A module's sensors, if not all that it reads.")] = None,
@@ -90,6 +102,8 @@ def _print_export(result: "ExportResult") -> None:
     print(f"{printable(str(result.path))}: {kind}, {size_mb:.1f} MB")
     if parity := result.parity:
         print(f"fp32 against {parity.reference} on {parity.frames} frames: {parity}")
+    if result.evidence and result.evidence.found:
+        print(f"From picture to boxes: {result.evidence.found}")
     if lowered is None:
         return
     parity = lowered.parity

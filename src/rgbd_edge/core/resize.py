@@ -8,9 +8,10 @@ import numpy as np
 
 from rgbd_edge.core.backend import Tensors, blank_inputs
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.core.spec import ModelSpec
+from rgbd_edge.core.spec import DepthScale, ModelSpec
 
 MAX_DEPTH_M = 1000.0  # anything farther, infinity included, counts as missing
+MIN_DEPTH_M = 0.001  # keeps inverse depth finite
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,13 +34,13 @@ class Placement:
 
 @lru_cache(maxsize=64)
 def place(frame_size_px: tuple[int, int], input_size_px: tuple[int, int], resize: str) -> Placement:
-    """Center the frame with its aspect ratio kept ("letterbox"), or fill the input ("stretch")."""
+    """Keep the frame's shape, in the center ("letterbox") or at the top left ("corner"), or "stretch" it."""
     (frame_width, frame_height), (input_width, input_height) = frame_size_px, input_size_px
     width, height = input_size_px
-    if resize == "letterbox":
+    if resize != "stretch":
         scale = min(input_width / frame_width, input_height / frame_height)
         width, height = (max(1, int(side * scale + 0.5)) for side in frame_size_px)
-    left, top = (input_width - width) // 2, (input_height - height) // 2
+    left, top = (0, 0) if resize == "corner" else ((input_width - width) // 2, (input_height - height) // 2)
     return Placement(
         rows=slice(top, top + height),
         columns=slice(left, left + width),
@@ -61,8 +62,24 @@ def resize_depth(depth_m: np.ndarray, out: np.ndarray) -> None:
     cv2.threshold(out, 0, 0, cv2.THRESH_TOZERO, dst=out)
 
 
+def depth_levels(depth_m: np.ndarray, scale: DepthScale) -> np.ndarray:
+    """Depth as an 8-bit image, rounded and clipped. Missing depth is 0."""
+    gain, offset = scale.gain_and_offset
+    known = cv2.inRange(depth_m, MIN_DEPTH_M, MAX_DEPTH_M)  # type: ignore[call-overload]
+    values = cv2.divide(1.0, depth_m) if scale.inverse else depth_m
+    return cv2.addWeighted(values, 255 * gain, values, 0, 255 * offset, dtype=cv2.CV_8U) & known
+
+
+@lru_cache(maxsize=16)
+def _meters_by_level(scale: DepthScale) -> np.ndarray:
+    """The graph takes meters like any other, and turns these back into the same levels."""
+    gain, offset = scale.gain_and_offset
+    values = (np.linspace(0, 1, 256)[1:] - offset) / gain
+    return np.r_[0, (1 / values if scale.inverse else values).clip(min=MIN_DEPTH_M)].astype(np.float32)
+
+
 class InputWriter:
-    """Writes frames into a set of input buffers, with no allocation per frame."""
+    """Writes frames into a set of input buffers, with no allocation per frame but for a depth image."""
 
     def __init__(self, spec: ModelSpec, inputs: Tensors) -> None:
         self._spec = spec
@@ -82,12 +99,25 @@ class InputWriter:
                 window.fill(0)
             else:
                 cv2.resize(frame.color, window.shape[1::-1], dst=window, interpolation=cv2.INTER_LINEAR)
-        if self._depth is not None:
+        if self._depth is not None and self._spec.depth_image:
+            self._write_depth_image(frame, self._depth, self._spec.depth_image, placement)
+        elif self._depth is not None:
             if repad or frame.depth is None:
                 self._depth.fill(0)
             if frame.depth is not None:
                 resize_depth(frame.depth, self._depth[placement.rows, placement.columns])
         return placement
+
+    def _write_depth_image(
+        self, frame: Frame, out: np.ndarray, scale: DepthScale, placement: Placement
+    ) -> None:
+        levels = np.full(out.shape, self._spec.pad_value, np.uint8)
+        window = levels[placement.rows, placement.columns]
+        if frame.depth is None:
+            window.fill(0)
+        else:
+            cv2.resize(depth_levels(frame.depth, scale), window.shape[::-1], dst=window)
+        cv2.LUT(levels, _meters_by_level(scale), dst=out)
 
 
 def frame_inputs(frame: Frame, spec: ModelSpec) -> tuple[dict[str, np.ndarray], Placement]:

@@ -7,26 +7,44 @@ import msgspec
 
 from rgbd_edge.core.errors import InputError, ModelError, require_number
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest that can be read. A file states the oldest that reads it rightly.
 METADATA_KEY = "rgbd_edge"  # in the safetensors header and the ONNX metadata alike
 MAX_SIDE_PX = 4096
 DEFAULT_SIZE_PX = (320, 256)
 DEFAULT_CANDIDATES = 768  # up to 12 cells score on one object, and a tray holds 64 parts
 MAX_CANDIDATES = 3840  # the largest TopK that TensorRT builds
 UNUSED_LABEL = "N/A"  # fills the gaps between COCO's ids, and always scores 0
+COCO_GAPS = (0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83)  # of its 91 ids, those that name no class
 
 Inputs = Literal["both", "color", "depth"]
 Precision = Literal["fp32", "fp16", "int8"]
 ChannelOrder = Literal["rgb", "bgr"]
-Resize = Literal["letterbox", "stretch"]
+Resize = Literal["letterbox", "corner", "stretch"]
 Target = Literal["cpu", "tensorrt"]
 _Side = Annotated[int, msgspec.Meta(gt=0, le=MAX_SIDE_PX)]
+
+
+class DepthScale(msgspec.Struct, frozen=True):
+    """Depth as a share from 0 to 1, by the meters at each end. It is linear in meters or in their inverse."""
+
+    zero_m: Annotated[float, msgspec.Meta(ge=0)]
+    one_m: Annotated[float, msgspec.Meta(ge=0)]
+    inverse: bool = False
+
+    def __post_init__(self) -> None:
+        if self.zero_m == self.one_m or (self.inverse and not self.zero_m * self.one_m):
+            raise ValueError("the range of depth is empty or has no inverse")
+
+    @property
+    def gain_and_offset(self) -> tuple[float, float]:
+        zero, one = (1 / end_m if self.inverse else end_m for end_m in (self.zero_m, self.one_m))
+        return 1 / (one - zero), -zero / (one - zero)
 
 
 class ModelSpec(msgspec.Struct, frozen=True, kw_only=True):
     """All that is needed to rebuild a network, feed it and read its outputs. Stored as JSON."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     architecture: str
     options: dict[str, Any] = {}  # the architecture's own, such as `fuse_at`
     labels: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
@@ -35,6 +53,7 @@ class ModelSpec(msgspec.Struct, frozen=True, kw_only=True):
     resize: Resize = "letterbox"
     pad_value: Annotated[int, msgspec.Meta(ge=0, le=255)] = 0  # of color; depth is padded as missing
     depth_encoding: str = "log-slope"
+    depth_image: DepthScale | None = None  # if set, depth is resized and padded as a gray 8-bit image
     max_candidates: Annotated[int, msgspec.Meta(gt=0)] = DEFAULT_CANDIDATES  # K, the rows of each output
     nms_iou: float | None = 0.6  # None for a model that selects its own boxes
     threshold: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.4  # the score from which a detection counts
@@ -60,7 +79,10 @@ class ModelSpec(msgspec.Struct, frozen=True, kw_only=True):
         return self.replace(size_px=size_px, max_candidates=min(candidates, MAX_CANDIDATES))
 
     def to_metadata(self) -> dict[str, str]:
-        return {METADATA_KEY: msgspec.json.encode(self).decode()}
+        # A reader of version 1 passes over fields that it does not know, and would feed such a model wrongly.
+        needed = 2 if self.resize == "corner" or self.depth_image else 1
+        stored = self.replace(format_version=max(self.format_version, needed))
+        return {METADATA_KEY: msgspec.json.encode(stored).decode()}
 
     @classmethod
     def from_metadata(cls, metadata: dict[str, str] | None, path: Path) -> "ModelSpec":
@@ -69,7 +91,8 @@ class ModelSpec(msgspec.Struct, frozen=True, kw_only=True):
         if text is None:
             raise ModelError(
                 f"{path} is not an rgbd-edge model: it does not describe its inputs and labels. "
-                "Use a file written by rgbd-train or rgbd-export."
+                "Use a file written by rgbd-train or rgbd-export, which also imports other ONNX detectors: "
+                "rgbd-export THEIRS.onnx -o OURS.onnx"
             )
         try:
             version = msgspec.json.decode(text, type=_Versioned).format_version

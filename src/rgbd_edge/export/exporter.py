@@ -28,7 +28,8 @@ from rgbd_edge.core.spec import METADATA_KEY, ChannelOrder, Inputs, ModelSpec, P
 from rgbd_edge.core.system import has_torch
 from rgbd_edge.export.graph import GraphIndex
 from rgbd_edge.export.importers import find_model, open_model
-from rgbd_edge.export.importers.base import ImportOptions, labels_file, read_labels
+from rgbd_edge.export.importers.base import Evidence, ImportOptions, labels_file, read_labels
+from rgbd_edge.export.importers.foreign.description import family_file
 from rgbd_edge.export.precision.guard import Lowered, lower
 from rgbd_edge.export.precision.targets import TARGETS
 from rgbd_edge.export.samples import MAX_FRAMES, read_samples
@@ -58,6 +59,7 @@ class ExportResult:
         lowered: What the accuracy guard found, for FP16 and INT8.
         engine_path: The TensorRT engine in this machine's cache, if one was asked for.
         engine_parity: That engine against the ONNX file.
+        evidence: For an ONNX file from elsewhere, what bears out its description and what was not checked.
     """
 
     path: Path
@@ -66,6 +68,7 @@ class ExportResult:
     lowered: Lowered | None = None
     engine_path: Path | None = None
     engine_parity: Parity | None = None
+    evidence: Evidence | None = None
 
 
 def export_model(
@@ -79,6 +82,8 @@ def export_model(
     max_ap_drop_points: float | None = None,
     max_candidates: int | None = None,
     engine: bool = False,
+    family: StrPath | None = None,
+    detections: StrPath | None = None,
     labels: Sequence[str] | StrPath | None = None,
     inputs: Inputs | None = None,
     resize: Resize | None = None,
@@ -95,7 +100,7 @@ def export_model(
 
     Args:
         model: A checkpoint, an FP32 export, "starter", or a detector from elsewhere: a `torch.nn.Module`,
-            a function that returns one as "FILE.py:FUNCTION", an Ultralytics .onnx file, a Hugging Face
+            a function that returns one as "FILE.py:FUNCTION", an .onnx file, a Hugging Face
             folder or OWNER/NAME, or a Lightnet .pt file. A module's `forward(color, depth)` takes uint8
             (N, H, W, 3) RGB and float32 (N, H, W) meters, or one of them. It returns boxes (N, cells, 4) as
             corners in input pixels, and scores (N, cells, classes) from 0 to 1.
@@ -108,10 +113,15 @@ def export_model(
             Infinity asks for no measurement of AP.
         max_candidates: K, how many of its best candidates the graph hands on. An object takes about 10.
         engine: Also build and check the TensorRT engine, on this machine's GPU.
+        family: How an ONNX file from elsewhere is fed and read: "yolov5", "yolov7", "yolox", "nanodet",
+            "nanodet-plus", "detr", "ultralytics", or a TOML file that describes it.
+        detections: A JSON file with what that model finds in a few frames of `data`, by your own code.
+            The description is held to it, or else to the labels of `data`.
         labels: The classes in their training order, for a model that does not name them. Also "coco",
             or a file with a name on each line.
         inputs: For a module, "both", "color" or "depth". The default is the sensors that it reads.
-        resize: "letterbox" or "stretch", as in training. For a module, the default is "letterbox".
+        resize: "letterbox", "corner" (padded right and below) or "stretch", as in training. For a module,
+            the default is "letterbox".
         pad_value: The gray of a letterbox's margins, from 0 to 255. For a module, the default is 0.
         nms_iou: The overlap above which a weaker box is suppressed. For a module, the default is 0.6.
         depth_range_m: The meters that training mapped to 0 and 1, for a model that does not record them.
@@ -140,6 +150,8 @@ def export_model(
         resize=resize,
         pad_value=pad_value,
         nms_iou=nms_iou,
+        family=family,
+        detections=detections,
     )
     if output is None:
         if (
@@ -168,7 +180,8 @@ def export_model(
     # For a lower precision, the starter's FP32 file spares the tracing, and a board has no torch anyway.
     traced = size_px or max_candidates or (precision == "fp32" and has_torch() and find_spec("onnxscript"))
     path = find_model(model, STARTER_CHECKPOINT if traced else STARTER_FP32)
-    _check_output(output, {"model": path, "labels": labels_file(labels)})
+    read = {"labels": labels_file(labels), "family": family_file(family), "detections": detections}
+    _check_output(output, {"model": path} | read)
     imported = open_model(model, path, options)
     count = 2 * _FP32_FRAMES if precision == "fp32" else MAX_FRAMES
     simulated = "simulated:stills" if {"object", "person"} <= set(imported.spec.labels) else "simulated"
@@ -181,6 +194,10 @@ def export_model(
             OnnxRuntimeBackend(graph.SerializeToString()), samples.held_out[:_FP32_FRAMES]
         )
         parity.require(f"The fp32 graph differs from {parity.reference}", f"{output} was not written.")
+    evidence = imported.check_description(data, source_options) if imported.check_description else None
+    if evidence and evidence.unchecked:
+        remedy = "more frames" if evidence.found else "labelled frames as `data`, or your own `detections`"
+        logger.warning("Not checked: %s. That takes %s.", ", ".join(evidence.unchecked), remedy)
     if precision != "fp32":
         lowered = lower(
             graph, precision, target, samples, max_ap_drop_points, on_progress, own_data=bool(data)
@@ -189,7 +206,7 @@ def export_model(
     onnx.checker.check_model(graph, full_check=True)
     write_atomic(output, graph.SerializeToString())
     result = _build_engine(output, data, source_options) if engine else ExportResult(output, spec_of(graph))
-    return replace(result, parity=parity, lowered=lowered)
+    return replace(result, parity=parity, lowered=lowered, evidence=evidence)
 
 
 def _check_output(output: Path, inputs: Mapping[str, Paths]) -> None:

@@ -12,7 +12,7 @@ from rgbd_edge.core.onnx_file import is_quantized, read_onnx, spec_of
 from rgbd_edge.core.spec import METADATA_KEY
 from rgbd_edge.core.system import import_sdk, require_torch
 from rgbd_edge.export.importers.base import ImportedModel, ImportOptions
-from rgbd_edge.export.importers.ultralytics import is_ultralytics, open_ultralytics
+from rgbd_edge.export.importers.foreign import open_foreign
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
 logger = logging.getLogger(__name__)
@@ -55,13 +55,14 @@ def open_model(model: object, path: Path | None, options: ImportOptions) -> Impo
 
 def _open_onnx(path: Path, options: ImportOptions) -> ImportedModel:
     graph = read_onnx(path)
-    if is_quantized(graph) and METADATA_KEY not in {entry.key for entry in graph.metadata_props}:
+    is_foreign = METADATA_KEY not in {entry.key for entry in graph.metadata_props}
+    if is_foreign and is_quantized(graph):
         raise ModelError(
             f"{path} is quantized already. Give the FP32 or FP16 file that it was made from, "
             "and set `precision` to int8 here."
         )
-    if is_ultralytics(graph):
-        return open_ultralytics(graph, path, options)
+    if is_foreign:
+        return open_foreign(graph, path, options)
     spec = spec_of(graph, path)
     options.refuse_all_but("size_px", "max_candidates", model=path)
     if spec.precision != "fp32" or is_quantized(graph):

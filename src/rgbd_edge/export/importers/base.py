@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 import onnx
 
+from rgbd_edge.capture.options import SourceOptions
 from rgbd_edge.core.backend import Backend, Tensors
 from rgbd_edge.core.candidates import compare_outputs
 from rgbd_edge.core.errors import InputError, require_choice, require_number
@@ -78,6 +79,8 @@ class ImportOptions:
     resize: Resize | None = None
     pad_value: int | None = None
     nms_iou: float | None = None
+    family: StrPath | None = None
+    detections: StrPath | None = None
 
     def __post_init__(self) -> None:
         require_size_px(self.size_px)
@@ -113,17 +116,32 @@ class ImportOptions:
 
 
 @dataclass(frozen=True)
+class Evidence:
+    """What bears out the description of an ONNX file from elsewhere.
+
+    Attributes:
+        found: How it did from picture to boxes, in words. None without detections or labelled frames.
+        unchecked: What could be wrong without any check having failed, such as "the channel order".
+    """
+
+    found: str | None
+    unchecked: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class ImportedModel:
     """A model on its way to an FP32 graph.
 
     Attributes:
         build_graph: Tracing is slow, so it waits until the data has been read.
         compare: Holds a back end that runs the graph to the original. Our own FP32 files need none.
+        check_description: Holds what the user says of the model to `data`, read with these options.
     """
 
     spec: ModelSpec
     build_graph: Callable[[], onnx.ModelProto]
     compare: Callable[[Backend, Sequence[Frame]], Parity] | None = None
+    check_description: Callable[[StrPath | None, SourceOptions], Evidence] | None = None
 
 
 def compare_with_original(
@@ -145,9 +163,12 @@ def _reshaped(frames: Sequence[Frame], spec: ModelSpec) -> Iterator[Frame]:
 
     Doubling a side mixes neighbors 3 to 1, which is exact for multiples of 4. So the limits can stay tight.
     """
-    scale = 2 if spec.resize == "letterbox" else 1  # or padding alone would fit these frames
+    scale = 1 if spec.resize == "stretch" else 2  # or padding alone would fit these frames
     for (shape, divisors), frame in zip(_SHAPES.items(), cycle(frames)):
-        assert frame.color is not None
         width, height = (np.multiply(spec.size_px, scale) // divisors).tolist()
-        color = cv2.resize(frame.color, (width, height), interpolation=cv2.INTER_AREA)
-        yield Frame(color // 4 * 4, None, name=f"{frame.name}, {shape}")
+        color, depth_m = frame.color, frame.depth if spec.uses_depth else None
+        if color is not None:
+            color = cv2.resize(color, (width, height), interpolation=cv2.INTER_AREA) // 4 * 4
+        if depth_m is not None:
+            depth_m = cv2.resize(depth_m, (width, height), interpolation=cv2.INTER_NEAREST)
+        yield Frame(color, depth_m, name=f"{frame.name}, {shape}")
