@@ -157,7 +157,6 @@ def test_too_many_boxes_are_refused():
         locate(Frame(depth=scene()), [BOX] * (MAX_BOXES + 1))
 
 
-@pytest.mark.xfail(reason="until the full training")
 def test_furniture_behind_a_leaning_person_does_not_pull_them_back():
     depth = scene()
     depth[100:400, 200:300] = np.linspace(1.9, 2.1, 300)[:, None]

@@ -234,7 +234,9 @@ def _to_fields(camera: Intrinsics | None) -> dict[str, Any]:
     fields: dict[str, Any] = dict(zip(("width", "height"), camera.size_px or (), strict=False))
     fields |= {key: float(getattr(camera, key)) for key in ("fx", "fy", "cx", "cy")}
     fields |= {"distortion": camera.distortion, "lens_model": camera.model, "off_center": camera.off_center}
-    return fields | {"modes": tuple(_Camera(**_to_fields(mode)) for mode in camera.modes)}
+    if camera.modes:
+        fields["modes"] = [_Camera(**_to_fields(mode)) for mode in camera.modes]
+    return fields
 
 
 def _all_or_none(camera: _Camera, *keys: str) -> Any:

@@ -102,8 +102,8 @@ class Mount:
         floors = list(filter(None, map(find_floor, measured)))
         if 2 * len(floors) < len(measured):
             raise InputError(
-                f"No floor or table is in view, or too little. Point the camera at one, less than {MAX_PITCH_DEG} degrees "
-                f"down and rolled by less than {MAX_ROLL_DEG}, or give `mount` as {_POSE}."
+                "No floor or table is in view, or too little. Point the camera at one, less than "
+                f"{MAX_PITCH_DEG} degrees down and rolled by under {MAX_ROLL_DEG}, or give `mount` as {_POSE}."
             )
         height_m, *angles_deg = np.median(
             [(one.distance_m, one.roll_deg, one.pitch_deg) for one in floors], axis=0

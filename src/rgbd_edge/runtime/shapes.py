@@ -188,7 +188,11 @@ class Shape:
         depth_m = np.nan_to_num(samples.depth_m, posinf=0)
         steady = np.abs(cv2.medianBlur(depth_m, 3) - depth_m) < max(side_m / 10, z_m / 50)
         own = (samples.probability > 0.5) & (depth_m > 0) & (depth_m < z_m + _REACH_SIDES * side_m)
-        own = own & steady if (own & steady).any() else np.abs(depth_m - z_m) < z_m / 100
+        own &= steady
+        if not (
+            own & (np.abs(depth_m - z_m) < side_m)
+        ).any():  # the mask is in doubt, but the position is known
+            own = np.abs(depth_m - z_m) < z_m / 100
         rows, columns = np.nonzero(own)
         pixels = np.floor(np.column_stack([samples.lines[0, columns], samples.lines[1, rows]]))
         points_m = _lifted(camera, pixels, depth_m[own])
