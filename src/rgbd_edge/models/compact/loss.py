@@ -12,21 +12,37 @@ from rgbd_edge.models.compact.network import STRIDES_PX, Compact, cell_grid
 _CELLS_PER_OBJECT = 8
 _OVERLAP_POWER = 6
 _BOX_WEIGHT = 2.5
+_SMALL_PX = 56  # the longest side of a box that stride 8 may answer for, under `assign_by_size`
 
 
 def loss(network: Compact, features: list[Tensor], batch: Batch) -> Loss:
     boxes, logits = network.decode(features)
-    return dense_loss(boxes, logits, batch)
+    suited = _suited_cells(batch) if network.spec.options["assign_by_size"] else None
+    return dense_loss(boxes, logits, batch, suited=suited)
 
 
-def dense_loss(boxes: Tensor, logits: Tensor, batch: Batch, centers_px: np.ndarray | None = None) -> Loss:
+def _suited_cells(batch: Batch) -> Tensor:
+    """(N, objects, cells). Left alone, stride 8 takes whole people, which its narrow head judges badly."""
+    coarse = batch.boxes.new_tensor(cell_grid(batch.size_px)[1][:, 0]) > STRIDES_PX[0]
+    return coarse | ((batch.boxes[..., 2:] - batch.boxes[..., :2]).amax(dim=2, keepdim=True) <= _SMALL_PX)
+
+
+def dense_loss(
+    boxes: Tensor,
+    logits: Tensor,
+    batch: Batch,
+    centers_px: np.ndarray | None = None,
+    suited: Tensor | None = None,
+) -> Loss:
     """Of `Network.dense`'s outputs. A cell's score learns the overlap of its box, so scores rank boxes.
 
-    `centers_px` are those of the cells, if they are not laid out as in `compact`.
+    `centers_px` are those of the cells, if they are not laid out as in `compact`. `suited` limits the cells
+    that may answer for each object.
     """
     with torch.no_grad():
         inside = _cells_inside(batch, cell_grid(batch.size_px)[0] if centers_px is None else centers_px)
-        owner, quality = _assign(boxes, logits, batch, inside & batch.counted[..., None])
+        eligible = inside & batch.counted[..., None]
+        owner, quality = _assign(boxes, logits, batch, eligible if suited is None else eligible & suited)
         targets = torch.zeros_like(logits).scatter_(
             2, batch.class_ids.gather(1, owner)[..., None], quality[..., None]
         )

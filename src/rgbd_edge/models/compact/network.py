@@ -41,6 +41,7 @@ class Options(msgspec.Struct, forbid_unknown_fields=True):
     fuse_activation: bool = False
     depth_colors: bool = False
     blocks: int = 0  # residual blocks in the pyramid, at each of the strides 16 and 32
+    assign_by_size: bool = False  # in training, stride 8 answers only for small boxes
 
 
 class Compact(Network):
