@@ -103,7 +103,8 @@ class Mount:
         if 2 * len(floors) < len(measured):
             raise InputError(
                 "No floor or table is in view, or too little. Point the camera at one, less than "
-                f"{MAX_PITCH_DEG} degrees down and rolled by under {MAX_ROLL_DEG}, or give `mount` as {_POSE}."
+                f"{MAX_PITCH_DEG} degrees down and rolled by under {MAX_ROLL_DEG}, "
+                f"or give `mount` as {_POSE}."
             )
         height_m, *angles_deg = np.median(
             [(one.distance_m, one.roll_deg, one.pitch_deg) for one in floors], axis=0

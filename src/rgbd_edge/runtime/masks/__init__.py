@@ -30,7 +30,7 @@ BATCH = 128  # the crops that the graph holds; on a CPU its input `count` says h
 
 _MEASURED_PARTS = 8  # if less than one such part of a mask has depth, that is too likely its surroundings
 _NEAR_PARTS, _NEAR_RATIO = 4, 1.35  # what lies this far behind the nearest part of a mask does not count
-_THRESHOLDS = 0.35 + MARGINS  # under a half, so that a doubted near part still counts
+_THRESHOLDS = 0.45 + MARGINS  # under a half, so that a doubted near part still counts
 _SURE = 0.8  # the probability that a pixel without depth needs
 _STEPS = 3  # a mask is this many times finer than a crop, from as many shifted crops each way
 

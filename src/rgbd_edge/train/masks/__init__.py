@@ -74,10 +74,10 @@ def write_masks(network: MaskNetwork, path: Path) -> None:
     for part in (*traced.node, *traced.input, *traced.value_info, *traced.initializer):
         del part.metadata_props[:]  # they hold source paths
     limits = [
-        numpy_helper.from_array(np.array([value]), name) for name, value in (("first", 0), ("count", BATCH))
+        numpy_helper.from_array(np.array([value]), name) for name, value in (("zero", 0), ("count", BATCH))
     ]
     graph = helper.make_graph(
-        [helper.make_node("Slice", ["crops", "first", "count"], ["used"]), *traced.node],
+        [helper.make_node("Slice", ["crops", "zero", "count", "zero"], ["used"]), *traced.node],
         "masks",
         [
             helper.make_tensor_value_info("crops", TensorProto.FLOAT, (BATCH, *example.shape[1:])),
