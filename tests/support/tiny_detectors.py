@@ -49,6 +49,9 @@ def _pyramid(g, family, extra):
     x = g("Mul", x, 1 / 255)
     if family == "yolox":  # BGR, and its stem, which stacks every second pixel
         x = g("Sub", g("Gather", x, [2, 1, 0], axis=1), np.reshape([0.4, 0.5, 0.6], (3, 1, 1)))
+        x = g.block(g("Gather", g("SpaceToDepth", x, blocksize=2), np.arange(12)[::-1], axis=1), 12)
+    elif family == "yolov5":  # the same, as slices
+        x = g("Slice", x, [-1], [-(2**62)], [1], [-1])
         parts = [g("Slice", x, start, [HEIGHT, 2**62], [2, 3], [2, 2]) for start in np.ndindex(2, 2)]
         x = g.block(g("Concat", *parts, axis=1), 12)
     else:

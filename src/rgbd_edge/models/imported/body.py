@@ -44,6 +44,11 @@ def _slice(values: Tensor, bounds: Sequence[Sequence[int | None]]) -> Tensor:
     return values[tuple(slice(*one) for one in bounds)]
 
 
+def _space_to_depth(values: Tensor, side: int) -> Tensor:
+    """In ONNX's order of channels, which is not that of `pixel_unshuffle`."""
+    return torch.cat([values[..., y::side, x::side] for y in range(side) for x in range(side)], dim=1)
+
+
 # By ONNX's names, where it has one.
 _OPERATORS: dict[str, Callable[..., nn.Module]] = {
     "Conv": nn.Conv2d,
@@ -71,6 +76,7 @@ _OPERATORS: dict[str, Callable[..., nn.Module]] = {
     "Concat": partial(_Function, lambda *parts, axis: torch.cat(parts, axis)),
     "Gather": partial(_Function, lambda values, indices, axis: values.index_select(axis, indices)),
     "Slice": partial(_Function, _slice),
+    "SpaceToDepth": partial(_Function, _space_to_depth),
 }
 
 

@@ -9,7 +9,7 @@ import onnx
 import torch
 
 from rgbd_edge.core.backend import OUTPUT_NAMES
-from rgbd_edge.core.errors import ModelError
+from rgbd_edge.core.errors import ModelError, brief
 from rgbd_edge.core.onnx_file import is_quantized, read_onnx, spec_of
 from rgbd_edge.core.onnx_session import open_session
 from rgbd_edge.core.spec import METADATA_KEY, ModelSpec
@@ -39,10 +39,10 @@ def _load(path: Path, version: object) -> Imported:
             ours = network.head(network.features(torch.from_numpy(noise), None))
         if not agrees(session.run(OUTPUT_NAMES, {"color": noise}), ours, spec):
             raise Untrainable("rebuilt in PyTorch, it does not give the file's detections")
-    except Untrainable as error:
+    except (Untrainable, RuntimeError, IndexError) as error:  # PyTorch's, at a rare use of a known operator
         raise ModelError(
-            f"{path} cannot be trained: {error}. `init` takes a convolutional detector whose head is that of "
-            "YOLOv8, YOLOX or YOLOv5. To join any other with a depth model, use rgbd-train gates."
+            f"{path} cannot be trained: {brief(error)}. `init` takes a convolutional detector with the head "
+            "of YOLOv8, YOLOX or YOLOv5. To join any other with a depth model, use rgbd-train gates."
         ) from error
     return network
 

@@ -220,6 +220,7 @@ _SETTINGS: dict[str, Callable[[GraphIndex, NodeProto], Settings]] = {
         "min_val": _fixed(graph, node, 1, -3e38),
         "max_val": _fixed(graph, node, 2, 3e38),
     },
+    "SpaceToDepth": lambda graph, node: {"side": attribute(node, "blocksize")},
     "Transpose": lambda graph, node: {"dims": attribute(node, "perm")},
     "Concat": lambda graph, node: {"axis": attribute(node, "axis")},
     "Gather": lambda graph, node: {"axis": attribute(node, "axis", 0)},

@@ -133,7 +133,7 @@ def _candidates(
         )
     levels = sorted(set(levels or known))
     for variant in variants:
-        options = spec.options | VARIANTS[variant] | {"fuse_at": levels[0]}
+        options = spec.options | VARIANTS[variant] | {"fuse_at": levels[-1]}
         with checking_options(spec):
             architecture.build(spec.replace(options=options, inputs="both"))
     fused = [Candidate("both", level, variant) for variant in dict.fromkeys(variants) for level in levels]
