@@ -111,7 +111,11 @@ class Shape:
             return []
         borders = cv2.findContours(part.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
         polygons = (cv2.approxPolyDP(border, 1, True)[:, 0] for border in borders)
-        return [polygon + np.int32([columns.start, rows.start]) for polygon in polygons if len(polygon) > 2]
+        return [
+            polygon + np.array([columns.start, rows.start], np.int32)
+            for polygon in polygons
+            if len(polygon) > 2
+        ]
 
     @cached_property
     def points_m(self) -> np.ndarray:
@@ -148,7 +152,7 @@ class Shape:
     @property
     def height_m(self) -> float | None:
         """How far the object's top is above that plane."""
-        return self.box and float(self.box.size_m[2])
+        return float(self.box.size_m[2]) if self.box else None
 
     @property
     def top_m(self) -> np.ndarray | None:

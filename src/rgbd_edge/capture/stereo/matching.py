@@ -103,7 +103,7 @@ class StereoDepth:
         if not too_near.any():
             return
         # Within a near thing, a repeated pattern can fool both searches, so all of its outline is blanked.
-        mask = too_near.astype(np.uint8)
+        mask: np.ndarray = too_near.astype(np.uint8)
         for border in cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
             cv2.fillConvexPoly(mask, cv2.convexHull(border), 1)
         mask = cv2.dilate(mask, np.ones((3, 3), np.uint8))

@@ -117,7 +117,7 @@ def fine_samples(frame: Frame, boxes: np.ndarray) -> list[Samples]:
     """Run the network on crops that are shifted by parts of a cell, and interleave its answers."""
     steps = ((np.arange(_STEPS) + 0.5) / _STEPS - 0.5) / BOX_CELLS
     shifts = np.tile(np.dstack(np.meshgrid(steps, steps)).reshape(-1, 2), 2)
-    found, per_call = [], BATCH // _STEPS**2
+    found, per_call = list[Samples](), BATCH // _STEPS**2
     for part in np.split(boxes, range(per_call, len(boxes), per_call)) if len(boxes) else ():
         moved = part[:, None] + shifts * np.tile(part[:, 2:] - part[:, :2], 2)[:, None]
         moved = moved.reshape(-1, 4).astype(np.float32)

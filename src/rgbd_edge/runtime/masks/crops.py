@@ -22,9 +22,8 @@ _USUAL_FOCAL = 0.85  # in image widths, for a frame without intrinsics
 _MAX_NEIGHBORS = 8  # for each box, those that cover most of it; this bounds the cost of a crowd
 _SAME_BOX = 0.05  # a box whose edges are this close on average, in box sides, is on the same object
 _PER_SAME_BOX = np.full(4, 1 / 4 / _SAME_BOX, np.float32)
-_HALF_RANGE = np.float32([1, 3 / BOX_CELLS, 3 / BOX_CELLS]).reshape(
-    3, 1, 1, 1
-)  # where each input is half full
+# Where each input is half full.
+_HALF_RANGE = np.array([1, 3 / BOX_CELLS, 3 / BOX_CELLS], np.float32).reshape(3, 1, 1, 1)
 
 
 class Crops(NamedTuple):
@@ -56,7 +55,7 @@ def sample_points(boxes: np.ndarray) -> np.ndarray:
 def sample(image: np.ndarray, points: np.ndarray) -> np.ndarray:
     """The image at `sample_points`, and 0 outside it."""
     if image.flags.c_contiguous or (image[0].flags.c_contiguous and image.strides[0] > 0):
-        found = cv2.remap(image, points, None, cv2.INTER_NEAREST)  # type: ignore[call-overload]
+        found = cv2.remap(image, points, None, cv2.INTER_NEAREST)
     else:  # OpenCV would copy the whole of a view such as bgr[..., ::-1]
         points = np.rint(points).astype(np.intp)
         within = np.clip(points, 0, (image.shape[1] - 1, image.shape[0] - 1))

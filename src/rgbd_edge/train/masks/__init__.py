@@ -18,13 +18,14 @@ SCENES, STEPS = 2200, 14_000
 
 _STEP_EXAMPLES = 128
 _PEAK_RATE = 0.012
-_INPUT_RANGES = np.float32([1] * (CHANNELS - 3) + [128] * 3).reshape(-1, 1, 1)  # color comes as bytes
+# Color comes as bytes.
+_INPUT_RANGES = np.array([1] * (CHANNELS - 3) + [128] * 3, np.float32).reshape(-1, 1, 1)
 
 
 def fit_masks(examples: Examples, steps: int, seed: int = 0) -> MaskNetwork:
     torch.manual_seed(seed)
     rng, (crops, masks) = np.random.default_rng(seed), examples
-    network = MaskNetwork().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network = MaskNetwork().to(memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.98), weight_decay=0.02, fused=True)
     inputs = np.empty((_STEP_EXAMPLES, GRID, GRID, CHANNELS), np.float32).transpose(0, 3, 1, 2)
     for step in range(steps):
@@ -38,7 +39,7 @@ def fit_masks(examples: Examples, steps: int, seed: int = 0) -> MaskNetwork:
         loss.backward()
         optimizer.step()
     for first in network.down[0], network.pixel:  # so that a frame need not scale its color
-        first.weight.data /= torch.from_numpy(_INPUT_RANGES)
+        first.get_parameter("weight").data /= torch.from_numpy(_INPUT_RANGES)
     return network.eval()
 
 
@@ -63,7 +64,7 @@ def write_masks(network: MaskNetwork, path: Path) -> None:
     `count` is an input with a default. TensorRT takes it as a constant, and ONNX Runtime lets a caller
     lower it, so that a CPU spends nothing on the unused part of the batch.
     """
-    whole = torch.nn.Sequential(network.to(memory_format=torch.contiguous_format), torch.nn.Sigmoid()).eval()  # type: ignore[call-overload]
+    whole = torch.nn.Sequential(network.to(memory_format=torch.contiguous_format), torch.nn.Sigmoid()).eval()
     example = torch.zeros(2, CHANNELS, GRID, GRID)
     program = torch.onnx.export(
         whole, (example,), input_names=["used"], output_names=["masks"], opset_version=18,

@@ -93,11 +93,11 @@ def _boxed(
             continue
         spread = rng.choice((0.012, 0.03, 0.07), (count, 1), p=(0.45, 0.35, 0.2))
         loose = (rng.random((count, 1)) < 0.07) * rng.uniform(0, 0.4, true.shape) * (-1, -1, 1, 1)
-        boxes = true + sides * (spread * rng.normal(size=true.shape).clip(-3, 3) + loose)
+        boxes = true + sides * (spread * np.clip(rng.normal(size=true.shape), -3, 3) + loose)
         boxes = boxes.clip(0, frame.size_px * 2).astype(np.float32)
         # A detector misses some objects, and sees some that are not there.
         known = boxes[rng.random(count) < rng.choice((1, 0.8, 0), p=(0.65, 0.25, 0.1))]
-        false = (true + sides * rng.normal(0, 0.2, true.shape).clip(-0.4, 0.4))[rng.random(count) < 0.04]
+        false = (true + sides * np.clip(rng.normal(0, 0.2, true.shape), -0.4, 0.4))[rng.random(count) < 0.04]
         masks = sample(ids, sample_points(boxes[taken])) == numbers[taken, None, None]
         yield crop(frame, boxes[taken], np.vstack([known, false, _NO_BOX]).astype(np.float32)), masks
 
