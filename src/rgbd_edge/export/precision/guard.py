@@ -31,7 +31,7 @@ from rgbd_edge.core.parity import (
 from rgbd_edge.core.progress import OnProgress, counted
 from rgbd_edge.core.resize import frame_inputs
 from rgbd_edge.core.spec import MAX_SIDE_PX, ModelSpec, Precision, Target
-from rgbd_edge.datasets.dataset import SENSORS, sensors_in, spread
+from rgbd_edge.datasets.dataset import sensors_in, spread
 from rgbd_edge.export.graph import GraphIndex
 from rgbd_edge.export.precision.fp16 import emulated, to_fp16, unsafe_nodes
 from rgbd_edge.export.precision.int8 import lay_out, quantize
@@ -150,8 +150,9 @@ class Baseline:
         spec, self._max_drop_points, self._on_progress = reference.spec, max_drop_points, on_progress
         self._threshold, self._count = compared_from(spec), len(samples.held_out)
         conditions = {"with every sensor": samples.held_out}
-        for sensor in SENSORS if spec.inputs == "both" else ():
-            conditions[f"without {sensor}"] = [without_sensor(one, sensor) for one in samples.held_out]
+        if spec.inputs == "both":
+            conditions["without color"] = [without_sensor(one, "color") for one in samples.held_out]
+            conditions["without depth"] = [without_sensor(one, "depth") for one in samples.held_out]
         self._frames = [
             replace(frame, name=f"{frame.name} {condition}")
             for condition, frames in conditions.items()
@@ -166,7 +167,7 @@ class Baseline:
             expected = self._expected[rows := slice(number * self._count, (number + 1) * self._count)]
             own = [_as_truth(one.detections, self._threshold) for one in expected]
             truths = (self.labelled and samples.truths) or own
-            self._objects.append(sum(np.count_nonzero(~one.ignored) for one in truths))
+            self._objects.append(sum(int((~one.ignored).sum()) for one in truths))
             if self._objects[-1] >= _LEAST_OBJECTS:
                 self._scored[condition] = rows, truths, self._ap(expected, truths)
 
@@ -300,7 +301,7 @@ def _by_sensitivity(
     frames = list(with_sensors_out([spaced[n] for n in busiest[:count]], reference.spec))
     size = math.ceil(len(layers) / max(_LEAST_GROUPS, runs // len(frames)))
     groups = [layers[first : first + size] for first in range(0, len(layers), size)]
-    expected, harms = list(predict(reference, frames)), {}
+    expected, harms = list(predict(reference, frames)), dict[str, float]()
     for group in counted(groups, "ranking layers", on_progress):
         found = predict(_open(build([other for other in layers if other not in group])), frames)
         errors = (compare_outputs(a.outputs, b.outputs, "int8") for a, b in zip(expected, found, strict=True))
