@@ -20,6 +20,8 @@ from rgbd_edge.export.exporter import export_model
 from rgbd_edge.export.graph import GraphIndex
 from rgbd_edge.export.importers.base import ImportOptions, read_labels
 from rgbd_edge.export.importers.pytorch import open_module
+from rgbd_edge.export.precision.fp16 import to_fp16
+from rgbd_edge.export.precision.int8 import lay_out, quantize
 from rgbd_edge.runtime.backends.tensorrt.builder import build_plan
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_model.py"
@@ -251,7 +253,12 @@ def test_torchvision_needs_no_wrapper(tmp_path, kind, labels, size_px):
     assert ours.labels == names[rows].tolist()
     np.testing.assert_allclose(ours.boxes, theirs["boxes"][rows], atol=0.05)
     np.testing.assert_allclose(ours.scores, theirs["scores"][rows], atol=1e-4)
-    assert builds(result.path)
+    graph = onnx.load(result.path)
+    ranges = dict.fromkeys(lay_out(GraphIndex(graph), "tensorrt").tensors, (-4.0, 4.0))
+    for lowered in graph, to_fp16(graph), to_fp16(quantize(graph, "tensorrt", ranges)):
+        onnx.checker.check_model(lowered, full_check=True)
+        onnx.save(lowered, result.path)
+        assert builds(result.path)
 
 
 def test_two_stages_are_refused(tmp_path):
