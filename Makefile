@@ -3,7 +3,6 @@ OLDEST_PYTHON ?= python3.10
 ARM_PYTHON ?= .venv-arm64/bin/python3.10
 BIN := .venv/bin
 IN_PARALLEL := -n auto --maxprocesses 4 --dist loadfile
-STARTER := src/rgbd_edge/starter
 
 .PHONY: demo test test-oldest test-ros2 test-arm test-gpu lint docs bench starter
 
@@ -68,13 +67,4 @@ bench: .venv/installed .venv-peer/installed
 
 # The recipe of the shipped model. It sees simulated scenes only.
 starter: .venv/installed
-	$(BIN)/rgbd-train fit simulated:4000 --steps 1800 --drop-depth 0.22 -o out/first.safetensors
-	$(BIN)/rgbd-train fit simulated:14000 --steps 5000 --drop-depth 0.5 --seed 1 --init out/first.safetensors \
-		-o out/wide.safetensors
-	$(BIN)/rgbd-train fit simulated:8000 --steps 4000 --drop-depth 0.5 --seed 2 --init out/wide.safetensors \
-		--width 0.375 --learning-rate 0.002 -o out/thin.safetensors
-	$(BIN)/rgbd-train fit simulated:6000 --steps 4500 --drop-depth 0.65 --seed 3 --init out/thin.safetensors \
-		--no-freeze -o $(STARTER)/starter.safetensors
-	$(BIN)/rgbd-export starter -o $(STARTER)/starter.onnx
-	$(BIN)/rgbd-export starter --precision fp16 -o $(STARTER)/starter.fp16.onnx
-	$(BIN)/rgbd-export starter --precision int8 -o $(STARTER)/starter.int8.onnx
+	$(BIN)/python recipes/starter.py
