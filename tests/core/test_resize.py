@@ -45,7 +45,9 @@ def test_resizing_invents_no_surface():
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, -1, 65535])
 @pytest.mark.parametrize("shape", [(8, 20), (20, 8)])
 def test_unusable_depth_becomes_missing(value, shape):
-    inputs, _ = frame_inputs(Frame(depth=np.full(shape, value, np.float32)), SPEC)
+    frame = Frame(depth=np.zeros(shape, np.float32))
+    frame.depth[:] = value  # a new frame would take 65535 for millimeters
+    inputs, _ = frame_inputs(frame, SPEC)
     assert not inputs["depth"].any()
 
 

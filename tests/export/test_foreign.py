@@ -271,7 +271,7 @@ def fed(path, frame, tensor):
     return open_session(model.SerializeToString()).run(reader.input[tensor : tensor + 1], inputs)[0][0]
 
 
-def write_fused(path, inputs, channels, joining="x = Identity (a)", metadata=None, deviation=0.02):
+def write_fused(path, inputs, channels, joining="x = Abs (a)", metadata=None, deviation=0.02):
     nodes = f"""{joining} {conv(16)} shares = Sigmoid (map16)  rows = Reshape (shares, flat)
         y = Mul (rows, gains)"""
     weights = np.random.default_rng(0).normal(0, deviation, (5, channels, 16, 16))
@@ -319,6 +319,17 @@ def test_depth_in_its_own_input(tmp_path, keys, expected):
     frame = Frame(squares().color, np.tile(np.float32([0, 1, 2, 9]), (64, 24)))
     np.testing.assert_allclose(fed(done.path, frame, 0)[3:, 0, :4], expected, atol=1e-5)
     assert build_plan(pytest.importorskip("tensorrt_rtx"), to_fp16(onnx.load(done.path)).SerializeToString())
+
+
+def test_bgr_costs_nothing_where_convolutions_read_it(tmp_path):
+    """Also behind a stack of every second row, as in YOLOX. The export's own check holds it to the file."""
+    joining = """zero = Constant <value_ints = [0]> ()  one = Constant <value_ints = [1]> ()
+        two = Constant <value_ints = [2]> ()  end = Constant <value_ints = [128]> ()
+        even = Slice (a, zero, end, two, two)  odd = Slice (a, one, end, two, two)
+        x = Concat <axis = 1> (even, odd)"""
+    path = write_fused(tmp_path / "a.onnx", "float[1, 4, 128, 96] a", 8, joining)
+    done = export_model(path, tmp_path / "b.onnx", family="ultralytics", labels=["a"], depth_range_m=(1, 2))
+    assert "feed/bgr" not in {node.name for node in onnx.load(done.path).graph.node}
 
 
 def test_bytes_with_the_channels_last(tmp_path):

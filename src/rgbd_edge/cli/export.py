@@ -84,7 +84,9 @@ def export(
     **source_options: Any,
 ) -> None:
     """Write a model as one ONNX file, after checking that it gives the same detections."""
-    arguments = locals() | source_options | {"size_px": parse_size_px(size_px) if size_px else None}
+    arguments: dict[str, Any] = (
+        locals() | source_options | {"size_px": parse_size_px(size_px) if size_px else None}
+    )
     del arguments["source_options"]
     from rgbd_edge.export.exporter import export_model
 

@@ -22,7 +22,7 @@ from rgbd_edge.export.importers.base import ImportedModel, ImportOptions, compar
 from rgbd_edge.export.importers.foreign.decoding import add_decoding, column_widths
 from rgbd_edge.export.importers.foreign.description import Description, describe, merged, read_family
 from rgbd_edge.export.importers.foreign.evidence import check_description
-from rgbd_edge.export.importers.foreign.feeding import add_feeding, image_inputs
+from rgbd_edge.export.importers.foreign.feeding import add_feeding, image_inputs, read_as_rgb
 from rgbd_edge.export.importers.foreign.original import PREFIX, Original, importable
 from rgbd_edge.export.importers.foreign.recorded import Recorded, dims_of
 from rgbd_edge.export.importers.foreign.resizing import resize_graph
@@ -83,9 +83,11 @@ def open_foreign(model: onnx.ModelProto, path: Path, options: ImportOptions) -> 
 
 
 def wrap(plain: onnx.ModelProto, original: Original, spec: ModelSpec) -> onnx.ModelProto:
+    """It may change `plain`."""
+    description = read_as_rgb(plain, original.inputs, original.description)
     graph = GraphIndex(onnx.compose.add_prefix(plain, PREFIX))
     builder = GraphBuilder(graph)
-    add_feeding(builder, original.inputs, original.description, PREFIX)
+    add_feeding(builder, original.inputs, description, PREFIX)
     for node in graph.nodes:
         builder.keep(node)
     outputs = add_decoding(builder, original.head, spec, original.own_size_px, PREFIX)

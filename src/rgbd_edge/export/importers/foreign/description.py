@@ -45,6 +45,11 @@ class Sensor(_Part, frozen=True, kw_only=True):
 class Color(Sensor, frozen=True, kw_only=True):
     channel_order: ChannelOrder
 
+    def reversed(self) -> "Color":
+        """The same planes in the other order."""
+        mean, std = (one[::-1] if isinstance(one, tuple) else one for one in (self.mean, self.std))
+        return self.replace(channel_order=self.channel_order[::-1], mean=mean, std=std)
+
 
 class Depth(Sensor, frozen=True, kw_only=True):
     encoding: Literal["meters", "range", "reversed", "inverse", "colors"]

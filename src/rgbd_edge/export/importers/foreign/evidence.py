@@ -5,6 +5,7 @@ are the usual other ways to feed a file, and it fails if one of them does clearl
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -21,7 +22,7 @@ from rgbd_edge.core.errors import InputError, ParityError
 from rgbd_edge.core.files import StrPath, read_json
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.images import COLOR_SUFFIXES
-from rgbd_edge.core.parity import MATCH_IOU, loses_ap
+from rgbd_edge.core.parity import MATCH_IOU, Interval, loses_ap
 from rgbd_edge.core.resize import place
 from rgbd_edge.datasets.formats import is_dataset
 from rgbd_edge.export.importers.base import Evidence
@@ -32,6 +33,7 @@ from rgbd_edge.sources import open_source
 
 _MAX_FRAMES, _MAX_BOXES, _MAX_BYTES = 64, 100, 2**26
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_RESIZING = "the way of resizing"
 _SURE = 0.25  # the user's weaker boxes are left out
 _SAME_BOX = 0.3  # the largest miss, which is 1 - IoU plus the difference in score
 _MOST_UNMATCHED = 0.2
@@ -66,9 +68,7 @@ def check_description(
         return _by_detections(original, sized, _read(Path(detections).expanduser(), data, source_options))
     if data is not None and is_dataset(data):
         samples = read_samples(data, original.spec, **source_options)
-        known = [n for n, label in enumerate(samples.labels) if label in original.spec.labels]
-        objects = sum(np.isin(one.class_ids[~one.ignored], known).sum() for one in samples.truths or ())
-        if objects >= _LEAST_OBJECTS:
+        if sum(len(boxes) for _, boxes in _objects(samples, original.spec.labels)) >= _LEAST_OBJECTS:
             return _by_labels(original, sized, samples)
     topics = [
         *(one.topic for one in _rivals(original.description)),
@@ -81,8 +81,7 @@ def check_description(
 def _rivals(description: Description) -> Iterator[_Rival]:
     if color := description.color:
         order, step = ("bgr", 1) if color.channel_order == "rgb" else ("rgb", -1)
-        mean, std = (one[::-1] if isinstance(one, tuple) else one for one in (color.mean, color.std))
-        swaps = [color.replace(channel_order=order), color.replace(channel_order=order, mean=mean, std=std)]
+        swaps = [color.replace(channel_order=order), color.reversed()]
         for one in dict.fromkeys(swaps):
             yield _Rival("the channel order", f"`channel_order` {order}", description.replace(color=one))
         for change, scale, mean, std in (
@@ -107,7 +106,7 @@ def _rivals(description: Description) -> Iterator[_Rival]:
             yield _Rival("the scale of depth", change, description.replace(depth=one))
     resize = "letterbox" if description.resize == "stretch" else "stretch"
     other_way = description.replace(resize=resize, pad_value=description.pad_value or 0)
-    yield _Rival("the way of resizing", f"`resize` {resize}", other_way)
+    yield _Rival(_RESIZING, f"`resize` {resize}", other_way)
 
 
 def _selected(original: Original, frame: Frame, candidates: Tensors) -> Detections:
@@ -128,27 +127,70 @@ def _require_new_size_works(sized: Original, kept: float, how: str) -> None:
         raise ParityError(f"At this `size_px`, {sized.path} {how}. Nothing was written. Try a larger size.")
 
 
-def _by_labels(original: Original, sized: Original, samples: Samples) -> Evidence:
-    def accuracy(file: Original, description: Description | None = None) -> Accuracy:
-        found = [_selected(file, one, file.candidates(one, description)) for one in samples.held_out]
-        return evaluate(found, samples.truths or (), samples.labels)
+def _misses(
+    frames: Sequence[tuple[Frame, list[_Box]]],
+    results: Sequence[Tensors],
+    labels: Sequence[str],
+    by_score: bool = True,
+) -> np.ndarray:
+    """Of each box, against all candidates, so that NMS and thresholds do not matter."""
+    nearest = []
+    for (frame, boxes), found in zip(frames, results, strict=True):
+        theirs = np.array([box.box for box in boxes]).reshape(-1, 4).clip(0, frame.size_px * 2)
+        table = 1 - box_iou(theirs, found["boxes"][0].clip(0, frame.size_px * 2))
+        table += np.array([labels.index(box.label) for box in boxes])[:, None] != found["class_ids"]
+        table += np.abs(np.array([box.score for box in boxes])[:, None] - found["scores"]) * by_score
+        nearest.append(np.nan_to_num(table, nan=1).min(axis=1, initial=1))
+    return np.concatenate(nearest)
 
-    ours, unchecked = accuracy(original), ["the way of resizing"]  # another way may well score higher
-    rivals = [
-        (one, accuracy(original, one.description))
-        for one in _rivals(original.description)
-        if one.topic not in unchecked
-    ]
-    for rival, theirs in sorted(rivals, key=lambda pair: -pair[1].ap):
-        if loses_ap(ours.gain_over(theirs, by_frame=True), _CLEAR_AP_POINTS):
-            raise _wrong(original, f"its AP is {ours.ap:.3f}, and {theirs.ap:.3f} with {rival.change}")
-        if not loses_ap(theirs.gain_over(ours, by_frame=True), _CLEAR_AP_POINTS):
+
+def _objects(samples: Samples, labels: Sequence[str]) -> list[tuple[Frame, list[_Box]]]:
+    """Each labelled frame, with its objects of these labels as boxes of score 1."""
+    frames = []
+    for frame, truth in zip(samples.held_out, samples.truths or (), strict=False):
+        rows = zip(truth.class_ids[~truth.ignored], truth.boxes[~truth.ignored], strict=True)
+        frames.append(
+            (frame, [_Box(samples.labels[n], 1, box) for n, box in rows if samples.labels[n] in labels])
+        )
+    return frames
+
+
+class _Scored(NamedTuple):
+    accuracy: Accuracy
+    misses: np.ndarray
+
+    def beats(self, other: "_Scored") -> bool:
+        """By AP, and not by chance. On a few frames, each object's miss shows that sooner than AP does."""
+        change = other.accuracy.gain_over(self.accuracy, by_frame=True)
+        steady = _is_steady(other.misses - self.misses)
+        return loses_ap(Interval.exact(change.value) if steady else change, _CLEAR_AP_POINTS)
+
+
+def _by_labels(original: Original, sized: Original, samples: Samples) -> Evidence:
+    labels, objects = original.spec.labels, _objects(samples, original.spec.labels)
+
+    def scored(file: Original, description: Description | None = None) -> _Scored:
+        results = [file.candidates(frame, description) for frame in samples.held_out]
+        found = [_selected(file, *pair) for pair in zip(samples.held_out, results, strict=True)]
+        return _Scored(
+            evaluate(found, samples.truths or (), samples.labels), _misses(objects, results, labels)
+        )
+
+    own, unchecked = scored(original), [_RESIZING]  # another way of resizing may well score higher
+    ours, others = own.accuracy, (one for one in _rivals(original.description) if one.topic != _RESIZING)
+    rivals = [(one, scored(original, one.description)) for one in others]
+    for rival, theirs in sorted(rivals, key=lambda pair: -pair[1].accuracy.ap):
+        if theirs.beats(own):
+            raise _wrong(
+                original, f"its AP is {ours.ap:.3f}, and {theirs.accuracy.ap:.3f} with {rival.change}"
+            )
+        if not own.beats(theirs):
             unchecked.append(rival.topic)
     if ours.ap50 < _LEAST_AP50:
         raise _wrong(original, f"its AP50 on the labelled frames is {ours.ap50:.3f}")
     found = f"AP {ours.ap:.3f} on {len(samples.held_out)} labelled frames"
     if sized is not original:
-        new = accuracy(sized)
+        new = scored(sized).accuracy
         _require_new_size_works(sized, new.ap50 / ours.ap50, f"has AP50 {new.ap50:.3f}, not {ours.ap50:.3f}")
         found += f" at the file's own size, and {new.ap:.3f} at the new one"
     return Evidence(found, tuple(dict.fromkeys(unchecked)))
@@ -163,17 +205,7 @@ def _by_detections(
     least = min(_SURE, max(box.score for box in every) / 2)
     sure = [(frame, [box for box in boxes if box.score >= least][:_MAX_BOXES]) for frame, boxes in given]
 
-    def misses(results: Sequence[Tensors], by_score: bool = True) -> np.ndarray:
-        """Against all candidates, so that the user's own NMS and threshold do not matter."""
-        nearest = []
-        for (frame, boxes), found in zip(sure, results, strict=True):
-            theirs = np.array([box.box for box in boxes]).reshape(-1, 4).clip(0, frame.size_px * 2)
-            table = 1 - box_iou(theirs, found["boxes"][0].clip(0, frame.size_px * 2))
-            table += np.array([labels.index(box.label) for box in boxes])[:, None] != found["class_ids"]
-            table += np.abs(np.array([box.score for box in boxes])[:, None] - found["scores"]) * by_score
-            nearest.append(np.nan_to_num(table, nan=1).min(axis=1, initial=1))
-        return np.concatenate(nearest)
-
+    misses = partial(_misses, sure, labels=labels)
     results = [original.candidates(frame) for frame, _ in given]
     ours, unchecked = misses(results), []
     rivals = [
@@ -212,11 +244,15 @@ def _by_detections(
     return Evidence(summary, tuple(dict.fromkeys(unchecked)))
 
 
+def _is_steady(gains: np.ndarray) -> bool:
+    """Whether their mean lies three standard errors above 0."""
+    return bool(len(gains) > 4 and gains.mean() > 3 * gains.std() / len(gains) ** 0.5)
+
+
 def _is_nearer(misses: np.ndarray, others: np.ndarray) -> bool:
-    """By far, or by a fifth and by three standard errors."""
-    gains = others - misses
-    steady = len(gains) > 4 and gains.mean() > max(3 * gains.std() / len(gains) ** 0.5, others.mean() / 5)
-    return bool(gains.mean() > _NOISE and (steady or misses.mean() < others.mean() / 3))
+    """By far, or steadily by a fifth."""
+    share = 0.8 if _is_steady(others - misses) else 1 / 3
+    return bool(misses.mean() < min(share * others.mean(), others.mean() - _NOISE))
 
 
 def _read(path: Path, data: StrPath, options: SourceOptions) -> list[tuple[Frame, list[_Box]]]:

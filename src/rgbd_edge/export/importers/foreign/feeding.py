@@ -11,7 +11,7 @@ from onnx import TensorProto
 from rgbd_edge.core.errors import ModelError
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.resize import MIN_DEPTH_M, depth_levels
-from rgbd_edge.export.graph import GraphBuilder
+from rgbd_edge.export.graph import GraphBuilder, GraphIndex, attribute
 from rgbd_edge.export.importers.foreign.description import Depth, Description, Sensor
 from rgbd_edge.export.importers.foreign.recorded import dims_of
 
@@ -66,6 +66,40 @@ def image_inputs(model: onnx.ModelProto, description: Description, path: Path) -
             raise ModelError(f"{takes}, with one channel of depth. Give [depth] one mean and one std.")
         found.append(ImageInput(name, channels, len(dims), (sides[1], sides[0]) if all(sides) else None))
     return found
+
+
+def read_as_rgb(model: onnx.ModelProto, inputs: list[ImageInput], description: Description) -> Description:
+    """Where BGR goes straight into convolutions, reverse their weights in place, and not every frame.
+
+    YOLOX first stacks every second pixel as more channels, which keeps the order within each stack.
+    """
+    color, graph = description.color, GraphIndex(model)
+    if not color or color.channel_order == "rgb" or description.layout != "nchw":
+        return description
+    own = next(one for one in inputs if "color" in one.channels)
+    images, layers = {own.name}, []
+    for node in (node for node in graph.nodes if images.intersection(node.input)):
+        axes = node.input[3] if node.op_type == "Slice" and len(node.input) > 3 else ""
+        crops = axes in graph.constants and (graph.value(axes) % 4 > 1).all()
+        stacks = node.op_type == "Concat" and attribute(node, "axis") == 1 and images.issuperset(node.input)
+        if crops or stacks:
+            images.update(node.output)
+        elif (
+            graph.is_layer(node)
+            and attribute(node, "group", 1) == 1
+            and graph.sole_reader(node.input[1], "Conv")
+        ):
+            layers.append(node.input[1])
+        else:
+            return description
+    order = [2, 1, 0, *range(3, sum(own.channels.values()))]
+    for name in layers:
+        weights = graph.value(name)
+        stacked = weights.reshape(len(weights), -1, len(order), *weights.shape[2:])
+        graph.constants[name].CopyFrom(
+            onnx.numpy_helper.from_array(stacked[:, :, order].reshape(weights.shape), name)
+        )
+    return description.replace(color=color.reversed())
 
 
 def add_feeding(
