@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 
@@ -162,3 +163,19 @@ def test_furniture_behind_a_leaning_person_does_not_pull_them_back():
     depth[100:400, 200:300] = np.linspace(1.9, 2.1, 300)[:, None]
     depth[100:400, 200:220] = depth[100:400, 280:300] = 3
     assert position(depth)[2] == pytest.approx(2, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("index", "boxes", "distance_m"),
+    [
+        (181, [[500, 150, 640, 480]], 1.5),
+        (61, [[0, 171, 49, 480]], 1.6),
+        (83, [[1, 19, 111, 480], [0, 264, 119, 476]], 1.25),
+    ],
+)
+def test_real_people_at_the_edge_are_never_the_wall(real_data, index, boxes, distance_m):
+    folder = real_data / "people"
+    color, depth = (cv2.imread(str(sorted((folder / one).iterdir())[index]), -1) for one in ("rgb", "depth"))
+    frame = Frame(color[..., ::-1], depth / 5000, Intrinsics(542.8, 542.6, 315.6, 237.8))
+    z_m = locate(frame, boxes)[0, 2]
+    assert z_m == pytest.approx(distance_m, rel=0.1) or (np.isnan(z_m) and index != 181)

@@ -30,6 +30,7 @@ BATCH = 128  # the crops that the graph holds; on a CPU its input `count` says h
 
 _MEASURED_PARTS = 8  # if less than one such part of a mask has depth, that is too likely its surroundings
 _NEAR_PARTS, _NEAR_RATIO = 4, 1.35  # what lies this far behind the nearest part of a mask does not count
+_RIVAL_SAMPLES = 5
 _THRESHOLDS = 0.45 + MARGINS  # under a half, so that a doubted near part still counts
 _SURE = 0.8  # the probability that a pixel without depth needs
 _STEPS = 3  # a mask is this many times finer than a crop, from as many shifted crops each way
@@ -82,11 +83,11 @@ def session() -> "InferenceSession":
 
 
 def _predict(frame: Frame, boxes: np.ndarray, all_boxes: np.ndarray) -> tuple[np.ndarray, ...]:
-    """For up to BATCH boxes: each sample's depth and probability, and each box's count of known depths."""
+    """For up to BATCH boxes: each sample's depth and probability, and what `write_inputs` returns."""
     crops, inputs = crop(frame, boxes, all_boxes), _buffer.inputs
-    known = write_inputs(crops, inputs[: len(boxes)])
+    in_box_m, known = write_inputs(crops, inputs[: len(boxes)])
     (probability,) = session().run(["masks"], {"crops": inputs, "count": np.array([len(boxes)])})
-    return crops.depth_m, probability[:, 0], known
+    return crops.depth_m, probability[:, 0], in_box_m, known
 
 
 def surface_depths(frame: Frame, boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -102,14 +103,16 @@ def surface_depths(frame: Frame, boxes: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 def _median_under_masks(
-    depth_m: np.ndarray, probability: np.ndarray, known: np.ndarray
+    depth_m: np.ndarray, probability: np.ndarray, in_box_m: np.ndarray, known: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     own = probability > _THRESHOLDS
     ranked_m, first, measured = ranked(np.where(own, depth_m, MISSING))
     # In doubt between two surfaces, the nearer is the safe one.
     limit_m = ranked_m.take(first + measured // _NEAR_PARTS) * _NEAR_RATIO
     median_m = ranked_m.take(first + (ranked_m > limit_m[:, None]).argmax(axis=1) // 2)
-    median_m[(measured - 1) * _MEASURED_PARTS <= own.reshape(len(own), -1).sum(axis=1)] = np.nan
+    # What little has depth may be the background. If something in the box is much nearer, half must have it.
+    parts = np.where(in_box_m[:, _RIVAL_SAMPLES] * _NEAR_RATIO < median_m, 2, _MEASURED_PARTS)
+    median_m[(measured - 1) * parts <= own.reshape(len(own), -1).sum(axis=1)] = np.nan
     return median_m, np.divide(known, BOX_CELLS**2, dtype=np.float32)
 
 
@@ -121,7 +124,7 @@ def fine_samples(frame: Frame, boxes: np.ndarray) -> list[Samples]:
     for part in np.split(boxes, range(per_call, len(boxes), per_call)) if len(boxes) else ():
         moved = part[:, None] + shifts * np.tile(part[:, 2:] - part[:, :2], 2)[:, None]
         moved = moved.reshape(-1, 4).astype(np.float32)
-        depth_m, probability, _ = _predict(frame, moved, boxes)
+        depth_m, probability, *_ = _predict(frame, moved, boxes)
         depth_m, probability = (
             one.reshape(-1, _STEPS, _STEPS, GRID, GRID)
             .transpose(0, 3, 1, 4, 2)

@@ -113,8 +113,8 @@ def ranked(depth_m: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return ranked_m, np.arange(0, ranked_m.size, GRID**2), ranked_m.argmax(axis=1)
 
 
-def write_inputs(crops: Crops, inputs: np.ndarray) -> np.ndarray:
-    """Fill (n, CHANNELS, GRID, GRID), and count each box's samples that have depth.
+def write_inputs(crops: Crops, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Fill (n, CHANNELS, GRID, GRID). Return each box's depths in order, and how many are known.
 
     No input depends on scale, so a far car is like a near toy.
     """
@@ -134,7 +134,7 @@ def write_inputs(crops: Crops, inputs: np.ndarray) -> np.ndarray:
     cv2.patchNaNs(flat, 0)
     np.divide(shape, np.abs(shape) + _HALF_RANGE, out=inputs[:, :3].swapaxes(0, 1))
     inputs[:, 3], inputs[:, 4], inputs[:, 5:] = missing, crops.others, crops.color.transpose(0, 3, 1, 2)
-    return known
+    return ranked_m, known
 
 
 def known_depth(depth_m: np.ndarray) -> np.ndarray:
