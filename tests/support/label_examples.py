@@ -116,7 +116,9 @@ def write_bop(root, save=put, suffix=".png", slash="/"):
         depth(scene / f"depth/{index:06}{suffix}")
         files["camera"][index] = {"cam_K": [50, 0, 32, 0, 50, 16, 0, 0, 1], "depth_scale": 1}
         files["gt"][index] = [{"obj_id": box[0] + 1} for box in boxes]
-        files["gt_info"][index] = [{"bbox_visib": [x1, y1, x2 - x1 - 1, y2 - y1 - 1]} for _, x1, y1, x2, y2 in boxes]
+        files["gt_info"][index] = [
+            {"bbox_visib": [x1, y1, x2 - x1 - 1, y2 - y1 - 1]} for _, x1, y1, x2, y2 in boxes
+        ]
     for name, content in files.items():
         save(scene / f"scene_{name}.json", json.dumps(content, indent=1))
     return root
