@@ -65,9 +65,11 @@ def resize_depth(depth_m: np.ndarray, out: np.ndarray) -> None:
 def depth_levels(depth_m: np.ndarray, scale: DepthScale) -> np.ndarray:
     """Depth as an 8-bit image, rounded and clipped. Missing depth is 0."""
     gain, offset = scale.gain_and_offset
-    known = cv2.inRange(depth_m, MIN_DEPTH_M, MAX_DEPTH_M)  # type: ignore[call-overload]
+    known = cv2.inRange(depth_m, MIN_DEPTH_M, MAX_DEPTH_M)
     values = cv2.divide(1.0, depth_m) if scale.inverse else depth_m
-    return cv2.addWeighted(values, 255 * gain, values, 0, 255 * offset, dtype=cv2.CV_8U) & known
+    return cv2.bitwise_and(
+        cv2.addWeighted(values, 255 * gain, values, 0, 255 * offset, dtype=cv2.CV_8U), known
+    )
 
 
 @lru_cache(maxsize=16)

@@ -34,12 +34,15 @@ def plain_graph(original: onnx.ModelProto, path: Path, input_shape: tuple[int, .
     cast_to_fp32(model)
     for side, length in zip(model.graph.input[0].type.tensor_type.shape.dim, input_shape, strict=True):
         side.dim_value = length
-    model = fold_constants(model, path)
+    model = at_our_opset(fold_constants(model, path), path)
+    return fold_constants(model, path)  # converting adds Constant nodes
+
+
+def at_our_opset(model: onnx.ModelProto, path: Path) -> onnx.ModelProto:
     try:
-        model = onnx.version_converter.convert_version(model, OPSET)
+        return onnx.version_converter.convert_version(model, OPSET)
     except (RuntimeError, onnx.version_converter.ConvertError) as error:
         raise ModelError(f"{path} cannot be converted to opset {OPSET}. Export it with opset=17.") from error
-    return fold_constants(model, path)  # converting adds Constant nodes
 
 
 def fold_constants(model: onnx.ModelProto, path: Path = Path("the graph")) -> onnx.ModelProto:

@@ -124,6 +124,11 @@ class GraphBuilder:
         return onnx.helper.make_model(graph, opset_imports=old.opset_import, ir_version=old.ir_version)
 
 
+def int64s(*values: int) -> np.ndarray:
+    """Shapes, axes and bounds, as operators take them."""
+    return np.array(values, np.int64)
+
+
 def attribute(node: NodeProto, name: str, default: object = None) -> Any:
     return next((onnx.helper.get_attribute_value(one) for one in node.attribute if one.name == name), default)
 

@@ -13,10 +13,10 @@ from onnx.helper import make_tensor_value_info, np_dtype_to_tensor_dtype, tensor
 from rgbd_edge.core.backend import Backend, Tensors, blank_inputs
 from rgbd_edge.core.errors import InputError, ModelError
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.core.onnx_file import replace_metadata
+from rgbd_edge.core.onnx_file import IR_VERSION, replace_metadata
 from rgbd_edge.core.parity import Parity
 from rgbd_edge.core.spec import MAX_SIDE_PX, ModelSpec, Precision
-from rgbd_edge.export.folding import fold_constants, plain_graph
+from rgbd_edge.export.folding import at_our_opset, fold_constants, plain_graph
 from rgbd_edge.export.graph import GraphBuilder, GraphIndex, decoding_nodes
 from rgbd_edge.export.importers.base import ImportedModel, ImportOptions, compare_with_original
 from rgbd_edge.export.importers.foreign.decoding import add_decoding, column_widths
@@ -28,6 +28,7 @@ from rgbd_edge.export.importers.foreign.recorded import Recorded, dims_of
 from rgbd_edge.export.importers.foreign.resizing import resize_graph
 
 _COMPARED = 300
+_NEWEST_OPSET = 21  # that ONNX Runtime 1.18 runs
 # Ultralytics reverses the channels only of pictures that have three, and treats a fourth like the others.
 _FOUR_CHANNELS = {
     "color": {"channel_order": "bgr"},
@@ -38,7 +39,7 @@ _FOUR_CHANNELS = {
 def open_foreign(model: onnx.ModelProto, path: Path, options: ImportOptions) -> ImportedModel:
     taken = "size_px", "max_candidates", "labels", "family", "detections", "channel_order", "depth_range_m"
     options.refuse_all_but(*taken, "resize", "pad_value", "nms_iou", model=path)
-    _tidy(model, path)
+    model = _tidied(model, path)
     recorded = Recorded(model, path)
     description = _description(model, path, recorded, options)
     if not (labels := options.labels or recorded.labels()):
@@ -99,7 +100,7 @@ def wrap(plain: onnx.ModelProto, original: Original, spec: ModelSpec) -> onnx.Mo
     return replace_metadata(model, spec.replace(fp32_nodes=decoding_nodes(GraphIndex(model))))
 
 
-def _tidy(model: onnx.ModelProto, path: Path) -> None:
+def _tidied(model: onnx.ModelProto, path: Path) -> onnx.ModelProto:
     """Old exporters list the weights among the inputs, and some state shapes that are not true."""
     graph = model.graph
     if any(tensor.data_location == TensorProto.EXTERNAL for tensor in graph.initializer):
@@ -109,7 +110,14 @@ def _tidy(model: onnx.ModelProto, path: Path) -> None:
         raise ModelError(f"{path} has no input or no output. Copy or export it again.")
     del graph.input[:], graph.value_info[:]
     graph.input.extend(inputs)
-    model.ir_version = max(model.ir_version, 4)
+    if any(one.version > _NEWEST_OPSET for one in model.opset_import if not one.domain):
+        metadata, model = (
+            {entry.key: entry.value for entry in model.metadata_props},
+            at_our_opset(model, path),
+        )
+        onnx.helper.set_model_props(model, metadata)
+    model.ir_version = IR_VERSION
+    return model
 
 
 def _description(

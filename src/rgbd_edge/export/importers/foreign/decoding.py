@@ -11,7 +11,7 @@ from onnx import TensorProto, ValueInfoProto
 from onnx.helper import make_tensor_value_info
 
 from rgbd_edge.core.spec import UNUSED_LABEL, ModelSpec
-from rgbd_edge.export.graph import GraphBuilder
+from rgbd_edge.export.graph import GraphBuilder, int64s
 from rgbd_edge.export.importers.foreign.description import Column, Coordinates, Output
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -97,7 +97,7 @@ class _Nodes:
         return self._builder.add(op_type, names, name, **attributes)
 
     def part(self, tensor: str, start: int, width: int, axis: int = 2) -> str:
-        return self("Slice", tensor, np.int64([start]), np.int64([start + width]), np.int64([axis]))
+        return self("Slice", tensor, int64s(start), int64s(start + width), int64s(axis))
 
 
 def add_decoding(
@@ -112,7 +112,7 @@ def add_decoding(
     columns = {name: _column(add, head, name, prefix, values_axis) for name in head.widths}
     best = _best_scores(add, columns, head, spec.labels, values_axis)
     add("Identity", best, name="best")
-    builder.add_text("scores, top = TopK (best, kept)", kept=np.int64([kept]))
+    builder.add_text("scores, top = TopK (best, kept)", kept=int64s(kept))
     cells = add("Gather", "top", np.int64(0))
 
     def rows(column: Column) -> str:
@@ -162,7 +162,7 @@ def _best_scores(
         used = np.array([label != UNUSED_LABEL for label in labels], np.float32)
         chances = add("Mul", chances, used[:, None] if axis == 1 else used)
     columns["classes"] = chances
-    best = add("ReduceMax", chances, np.int64([axis]), keepdims=0)
+    best = add("ReduceMax", chances, int64s(axis), keepdims=0)
     if "objectness" not in columns:
         return best
     objectness = add("Flatten", columns["objectness"])
@@ -174,9 +174,9 @@ def _best_scores(
 def _corners(add: _Nodes, box: str, places: str, output: Output, own_size_px: tuple[int, int]) -> list[str]:
     """The top left and the bottom right corners, each (1, K, 2)."""
     if output.bins > 1:  # each side is the mean of a distribution over 0, 1, 2 and so on
-        shares = add("Softmax", add("Reshape", box, np.int64([1, -1, 4, output.bins])), axis=3)
+        shares = add("Softmax", add("Reshape", box, int64s(1, -1, 4, output.bins)), axis=3)
         weighted = add("Mul", shares, np.arange(output.bins, dtype=np.float32))
-        box = add("ReduceSum", weighted, np.int64([3]), keepdims=0)
+        box = add("ReduceSum", weighted, int64s(3), keepdims=0)
     if places:
         strides = add.part(places, 2, 1, axis=1)
         origins = add(
@@ -189,7 +189,7 @@ def _corners(add: _Nodes, box: str, places: str, output: Output, own_size_px: tu
         if coordinates.unit == "cell":
             pair = add("Mul", pair, strides)
             return add("Add", pair, origins) if is_position else pair
-        return add("Mul", pair, np.float32(own_size_px)) if coordinates.unit == "input" else pair
+        return add("Mul", pair, np.array(own_size_px, np.float32)) if coordinates.unit == "input" else pair
 
     if output.box == "corners":
         return [pixels(start, output.position, True) for start in (0, 2)]

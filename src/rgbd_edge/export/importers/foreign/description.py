@@ -77,8 +77,8 @@ class Depth(Sensor, frozen=True, kw_only=True):
     @property
     def depth_scale(self) -> DepthScale:
         assert self.range_m
-        near_first = self.encoding in ("range", "colors")
-        return DepthScale(*self.range_m[:: 1 if near_first else -1], inverse=self.encoding == "inverse")
+        zero_m, one_m = self.range_m if self.encoding in ("range", "colors") else self.range_m[::-1]
+        return DepthScale(zero_m, one_m, inverse=self.encoding == "inverse")
 
     @property
     def palette(self) -> np.ndarray:

@@ -32,7 +32,7 @@ from rgbd_edge.export.samples import MAX_SOURCE_FRAMES, Samples, read_samples
 from rgbd_edge.sources import open_source
 
 _MAX_FRAMES, _MAX_BOXES, _MAX_BYTES = 64, 100, 2**26
-_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _RESIZING = "the way of resizing"
 _SURE = 0.25  # the user's weaker boxes are left out
 _SAME_BOX = 0.3  # the largest miss, which is 1 - IoU plus the difference in score
@@ -84,12 +84,13 @@ def _rivals(description: Description) -> Iterator[_Rival]:
         swaps = [color.replace(channel_order=order), color.reversed()]
         for one in dict.fromkeys(swaps):
             yield _Rival("the channel order", f"`channel_order` {order}", description.replace(color=one))
-        for change, scale, mean, std in (
+        usual: tuple[tuple[str, float, object, object], ...] = (
             ("color from 0 to 1", 1, 0, 1),
             ("color from 0 to 255", 255, 0, 1),
             ("color from -1 to 1", 1, 0.5, 0.5),
-            ("ImageNet's mean and deviation", 1, *(one[::step] for one in _IMAGENET)),
-        ):
+            ("ImageNet's mean and deviation", 1, _IMAGENET_MEAN[::step], _IMAGENET_STD[::step]),
+        )
+        for change, scale, mean, std in usual:
             other = color.replace(scale=scale, mean=mean, std=std)
             pairs = zip(other.gain_and_offset, color.gain_and_offset, strict=True)
             if not all(np.allclose(*pair, rtol=0.05) for pair in pairs):
@@ -102,8 +103,8 @@ def _rivals(description: Description) -> Iterator[_Rival]:
         else:
             scales = depth.scale / 1000, depth.scale * 1000
             others = {f"a scale of {one:g} for depth": depth.replace(scale=one) for one in scales}
-        for change, one in others.items():
-            yield _Rival("the scale of depth", change, description.replace(depth=one))
+        for change, scaled in others.items():
+            yield _Rival("the scale of depth", change, description.replace(depth=scaled))
     resize = "letterbox" if description.resize == "stretch" else "stretch"
     other_way = description.replace(resize=resize, pad_value=description.pad_value or 0)
     yield _Rival(_RESIZING, f"`resize` {resize}", other_way)

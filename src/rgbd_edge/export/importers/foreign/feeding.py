@@ -11,7 +11,7 @@ from onnx import TensorProto
 from rgbd_edge.core.errors import ModelError
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.resize import MIN_DEPTH_M, depth_levels
-from rgbd_edge.export.graph import GraphBuilder, GraphIndex, attribute
+from rgbd_edge.export.graph import GraphBuilder, GraphIndex, attribute, int64s
 from rgbd_edge.export.importers.foreign.description import Depth, Description, Sensor
 from rgbd_edge.export.importers.foreign.recorded import dims_of
 
@@ -115,7 +115,7 @@ def add_feeding(
         ]
         axis, name = 1 if description.layout == "nchw" else 3, prefix + one.name
         if one.rank == 3:
-            builder.add("Squeeze", [*planes, builder.constant("feed/axis", np.int64([axis]))], name)
+            builder.add("Squeeze", [*planes, builder.constant("feed/axis", int64s(axis))], name)
         elif len(planes) > 1:
             builder.add("Concat", planes, name, axis=axis)
         else:
@@ -128,7 +128,7 @@ def _color_planes(builder: GraphBuilder, description: Description) -> str:
     if description.layout == "nchw":
         planes = builder.add("Transpose", [planes], "feed/planes", perm=[0, 3, 1, 2])
     if description.color.channel_order == "bgr":
-        order, axis = builder.constant("feed/order", np.int64([2, 1, 0])), description.layout.index("c")
+        order, axis = builder.constant("feed/order", int64s(2, 1, 0)), description.layout.index("c")
         planes = builder.add("Gather", [planes, order], "feed/bgr", axis=axis)
     return _normalized(builder, planes, description.color, description.layout, 255)
 
@@ -171,7 +171,7 @@ def _depth_planes(builder: GraphBuilder, description: Description, channels: int
         if layout == "nchw":
             values = builder.add("Transpose", [values], "feed/depth", perm=[0, 3, 1, 2])
     else:
-        axis = builder.constant("feed/depth_axis", np.int64([layout.index("c")]))
+        axis = builder.constant("feed/depth_axis", int64s(layout.index("c")))
         values = builder.add("Unsqueeze", [values, axis], "feed/depth")
         if channels > 1:
             values = builder.add("Concat", [values] * channels, "feed/depths", axis=layout.index("c"))
