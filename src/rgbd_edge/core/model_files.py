@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from rgbd_edge.core.errors import ModelError
+from rgbd_edge.core.errors import InputError, ModelError
 from rgbd_edge.core.files import StrPath
 
 STARTER = "starter"
