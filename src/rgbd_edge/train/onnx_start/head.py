@@ -71,7 +71,8 @@ def read_head(
         if MAX_STRIDE_PX % stride_px:
             raise Untrainable(f"it predicts at stride {stride_px}, which does not divide {MAX_STRIDE_PX}")
         by_stride[stride_px].append(node)
-    decoder, forms, levels, weights = _Decoder(graph, body.predictors), [], [], {}
+    decoder, forms, levels = _Decoder(graph, body.predictors), [], []
+    weights: dict[str, np.ndarray] = {}
     for number, (stride_px, layers) in enumerate(sorted(by_stride.items())):
         form, level, parts = _read_level(decoder, body, spec, stride_px, layers)
         forms.append((form, level.bins))
