@@ -21,12 +21,13 @@ import numpy as np
 
 from rgbd_edge import Detections, Detector, Frame, open_source
 from rgbd_edge.bench.accuracy import evaluate
-from rgbd_edge.core.boxes import EVALUATION_THRESHOLD, box_iou, suppress
+from rgbd_edge.core.boxes import EVALUATION_THRESHOLD, box_iou, select, suppress
 from rgbd_edge.core.detections import LabelledFrame, Truth
+from rgbd_edge.core.resize import InputWriter
 from rgbd_edge.datasets.formats import open_dataset
 
 Model = Callable[[Frame], Detections]
-THRESHOLD = 0.4  # the default of Detector
+PEER_THRESHOLD = 0.4  # the starter has its own
 RANGES_M = ((0, 2), (2, 4), (4, 99))
 TEACHER_SURE, TEACHER_UNSURE = 0.9, 0.6  # between these scores, a box is an ignore region
 DEVELOPMENT_FRAMES = 74  # the first third of `people`
@@ -68,6 +69,10 @@ class Yolox:
         ids = np.zeros(len(boxes), np.int64)
         found = Detections(boxes.astype(np.float32), scores, ids, np.zeros((len(ids), 3)), ("person",))
         return found[suppress(boxes, scores, ids, 0.45)]
+
+
+def usual_threshold(model: Model) -> float:
+    return model.spec.threshold if isinstance(model, Detector) else PEER_THRESHOLD
 
 
 def only(found: Detections, label: str, threshold: float = 0.0) -> Detections:
@@ -141,7 +146,7 @@ def report(name: str, model: Model, samples: list[LabelledFrame], label: str, *c
         found = [model(frame) for frame in changed(samples, condition)]
         accuracy = evaluate(found, truths, (label,))
         hits = np.concatenate(
-            [was_found(t, only(f, label, THRESHOLD)) for t, f in zip(truths, found, strict=True)]
+            [was_found(t, only(f, label, usual_threshold(model))) for t, f in zip(truths, found, strict=True)]
         )
         bands = {f"from {near} m": hits[(away_m >= near) & (away_m < far)] for near, far in RANGES_M}
         by_range = ", ".join(f"{band} {some.sum()}/{len(some)}" for band, some in bands.items() if len(some))
@@ -151,22 +156,30 @@ def report(name: str, model: Model, samples: list[LabelledFrame], label: str, *c
 
 def report_false_people(model: Model, samples: list[LabelledFrame]) -> None:
     empty = [sample.frame for sample in samples if not len(sample.truth.boxes)]
-    false = sum(len(only(model(frame), "person", THRESHOLD)) > 0 for frame in empty)
+    false = sum(len(only(model(frame), "person", usual_threshold(model))) > 0 for frame in empty)
     print(f"  a false person in {false} of {len(empty)} empty frames ({false / len(empty):.1%})")
 
 
 def report_speed(ours: Detector, peer: Yolox, frames: list[Frame]) -> None:
     """Processor time from a frame to its boxes, taking turns so that both meet the same machine."""
-    ours.threshold = peer.threshold = THRESHOLD
-    spent_s = np.zeros((len(frames), 2))
+    ours.threshold, peer.threshold = usual_threshold(ours), usual_threshold(peer)
+    writer = InputWriter(ours.spec, ours.backend.inputs)
+
+    def boxes(frame: Frame) -> Detections:
+        placement = writer.write(frame)
+        return select(ours.backend.run(), placement, ours.spec, ours.threshold)
+
+    jobs = {"YOLOX-nano, frame to boxes": peer, "frame to boxes": boxes, "frame to positions": ours}
+    spent_s = np.zeros((len(frames), len(jobs)))
     for row, frame in enumerate(frames):
-        for column, model in enumerate((ours, peer)):
-            model(frame)  # brings the model back into the processor's cache
-            started_s = time.thread_time()
-            model(frame)
-            spent_s[row, column] = time.thread_time() - started_s
-    our_ms, peer_ms = 1000 * np.median(spent_s, axis=0)
-    print(f"Frame to boxes: {our_ms:.2f} ms against {peer_ms:.2f} ms, {peer_ms / our_ms:.1f} times as fast")
+        for column, job in enumerate(jobs.values()):
+            job(frames[row - 1])  # brings the model back into the processor's cache
+            started_s = time.process_time()
+            job(frame)
+            spent_s[row, column] = time.process_time() - started_s
+    medians_ms = 1000 * np.median(spent_s, axis=0)
+    for name, median_ms in zip(jobs, medians_ms, strict=True):
+        print(f"{name}: {median_ms:.2f} ms, {medians_ms[0] / median_ms:.1f} times as fast")
 
 
 def main() -> None:
