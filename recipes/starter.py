@@ -11,11 +11,11 @@ from tempfile import TemporaryDirectory
 import torch
 
 from rgbd_edge import export_model, fit
+from rgbd_edge.core.model_files import STARTER_CHECKPOINT
 from rgbd_edge.core.progress import Progress
 from rgbd_edge.models.checkpoint import build_network, load_checkpoint, read_tensors, save_checkpoint
 
-FOLDER = Path("src/rgbd_edge/starter")
-FIRST_RELEASE = "dbe2815"
+FIRST_STARTER = "dbe2815:src/rgbd_edge/starter/starter.safetensors"
 SCENES = "simulated:stills:16000"
 THRESHOLD = 0.45  # chosen on the development frames of benchmarks/people.py, to keep false people rare
 
@@ -66,18 +66,16 @@ def refine(start: Path, output: Path) -> None:
 
 
 def ship(checkpoint: Path) -> None:
-    shipped = FOLDER / "starter.safetensors"
-    shipped.write_bytes(checkpoint.read_bytes())
+    STARTER_CHECKPOINT.write_bytes(checkpoint.read_bytes())
     for precision, name in (("fp32", "starter"), ("fp16", "starter.fp16"), ("int8", "starter.int8")):
-        export_model(shipped, FOLDER / f"{name}.onnx", precision=precision)
+        export_model("starter", STARTER_CHECKPOINT.with_name(f"{name}.onnx"), precision=precision)
 
 
 def main() -> None:
     torch.set_num_threads(1)  # the order of sums, and so the weights, depend on it
     with TemporaryDirectory() as work:
         objects, people, refined = (Path(work, f"{n}.safetensors") for n in ("objects", "people", "refined"))
-        stored = f"{FIRST_RELEASE}:{FOLDER.as_posix()}/starter.safetensors"
-        objects.write_bytes(subprocess.check_output(["git", "show", stored]))
+        objects.write_bytes(subprocess.check_output(["git", "show", FIRST_STARTER]))
         learn_people(objects, people)
         refine(people, refined)
         ship(refined)
