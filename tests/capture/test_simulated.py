@@ -24,8 +24,10 @@ def test_clips_move_smoothly_and_a_gap_parts_them():
     assert following.timestamp_s - last.timestamp_s == pytest.approx(simulated.CLIP_GAP_S + 1 / 30)
 
 
-def test_stills_are_unrelated():
-    assert change(*islice(open_source("simulated:stills"), 2)) > 20
+def test_stills_are_unrelated_and_have_no_time():
+    first, second = islice(open_source("simulated:stills"), 2)
+    assert change(first, second) > 20
+    assert first.timestamp_s is None and second.timestamp_s is None
 
 
 def test_an_unknown_kind_names_the_two_there_are():

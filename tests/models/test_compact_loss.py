@@ -1,10 +1,13 @@
+import pytest
 import torch
 
+from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.models.architecture import Batch
-from rgbd_edge.models.compact.loss import dense_loss
-from rgbd_edge.models.compact.network import cell_grid
+from rgbd_edge.models.compact.loss import dense_loss, loss
+from rgbd_edge.models.compact.network import STRIDES_PX, Compact, Pyramid, cell_grid
 
 CENTERS = torch.from_numpy(cell_grid((64, 64))[0])
+LEVELS = list(zip(Pyramid.widths, STRIDES_PX, strict=True))
 
 
 def gradients(box, counted, ignored):
@@ -29,3 +32,22 @@ def test_an_ignore_region_teaches_nothing():
     assert not logit_gradient[CENTERS[:, 0] < 31].any()
     assert (logit_gradient[CENTERS[:, 0] > 31] > 0).all()
     assert not box_gradient.any()
+
+
+@pytest.mark.parametrize(
+    ("side_px", "by_size", "fine"), [(48, True, True), (64, True, False), (64, False, True)]
+)
+def test_assigning_by_size_keeps_large_boxes_from_stride_8(side_px, by_size, fine):
+    network = Compact(ModelSpec(architecture="compact", labels=("a",), options={"assign_by_size": by_size}))
+    features = [torch.zeros(1, width, 64 // stride, 64 // stride) for width, stride in LEVELS]
+    box, yes = torch.tensor([[[0.0, 0, side_px, 48]]]), torch.tensor([[True]])
+    batch = Batch(None, torch.zeros(1, 64, 64), box, torch.zeros(1, 1).long(), yes, ~yes)
+    loss(network, features, batch)["boxes"].backward()
+    assert network.decode.sides[0].bias.grad.any() == fine
+
+
+def test_new_blocks_change_nothing_until_they_are_trained():
+    plain, deep = (Pyramid(8, 8, blocks).eval() for blocks in (0, 2))
+    assert deep.load_state_dict(plain.state_dict(), strict=False).missing_keys
+    features = torch.randn(1, 8, 8, 8), torch.randn(1, 8, 4, 4)
+    torch.testing.assert_close(deep(*features), plain(*features))

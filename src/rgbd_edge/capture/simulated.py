@@ -44,5 +44,4 @@ def _clips() -> Iterator[Frame]:
 def _stills() -> Iterator[Frame]:
     scenes = (render_any(seed, SIZE_PX) for seed in count(FIRST_SEED))
     # Empty scenes teach a model, but in a demo they look like a fault.
-    for index, scene in enumerate(scene for scene in scenes if len(scene.boxes)):
-        yield replace(scene.frame, timestamp_s=index / NOMINAL_RATE_HZ)
+    return (scene.frame for scene in scenes if len(scene.boxes))

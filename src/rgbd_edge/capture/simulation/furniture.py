@@ -53,7 +53,7 @@ def chair(rng: Rng) -> Piece:
         rail_m = rng.uniform(0.04, 0.15)
         back, posts = (
             [cuboid(wood, (width_m, 0.025, rail_m), (0, 0, back_m - rail_m / 2))],
-            rng.integers(2, 7),
+            int(rng.integers(2, 7)),
         )
     post = cuboid(wood, (0.028, 0.025, back_m), (0, 0, back_m / 2 - 0.02))
     back += [post.moved(SAME, (x * (width_m / 2 - 0.03), 0, 0)) for x in np.linspace(-1, 1, posts)]

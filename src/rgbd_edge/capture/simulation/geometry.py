@@ -117,7 +117,8 @@ def _grid(rows: int, columns: int) -> np.ndarray:
 def _cube(cuts: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Vertices from -1 to 1, faces, and uv as (axis, faces, 3, 2). Sides that are cut share their rims."""
     uv = np.stack(np.meshgrid(*[np.linspace(0, 1, cuts + 1)] * 2), 2).reshape(-1, 2)
-    vertices, faces, corners = [], [], []
+    vertices: list[np.ndarray] = []
+    faces, corners = [], []
     for axis, (across, up) in enumerate(_SIDE_AXES):
         for side in (-1, 1):
             points = np.outer(2 * uv[:, 0] - 1, SAME[across]) + np.outer(2 * uv[:, 1] - 1, SAME[up])
@@ -193,7 +194,8 @@ def lathe(material: Material, *profile: tuple[float, float], bulge: float = 0.0,
         profile: (radius, z) points in meters, from the bottom up the outside and down the inside.
         bulge: How far each stretch of the profile curves: 0 is a cone, 1 a slice of a sphere.
     """
-    rings, faces = [], []
+    rings: list[tuple[float, float]] = []
+    faces = []
     for (r0, z0), (r1, z1) in pairwise(profile):
         steps = around // 3 if bulge and z0 != z1 else 1
         faces.append(_tube(steps + 1, around)[0] + len(rings) * around)

@@ -135,6 +135,7 @@ def collage(index: int) -> np.ndarray:
     rng = np.random.default_rng([5, index])
     colors = rng.uniform(0, 1, (pick(rng, (3, 5, 30)), 1)) ** 1.3 * 255
     colors = colors * np.exp(rng.normal(0, rng.uniform(0.05, 0.5), (len(colors), 3)))
+    palette: list[list[float]] = colors.tolist()
     image = np.full((DESIGN_PX, DESIGN_PX, 3), colors[0].clip(0, 255), np.uint8)
     roundness, tilt, largest_px = rng.random(), pick(rng, (0, 5, 90)), rng.uniform(10, 60)
     for side_px in np.sort(3 * (largest_px / 3) ** rng.random(150) ** 1.5)[::-1]:
@@ -142,7 +143,7 @@ def collage(index: int) -> np.ndarray:
         sides = side_px * 4 ** (stretch - 0.5), side_px / 4 ** (stretch - 0.5)
         patch, color = (
             ((x * DESIGN_PX, y * DESIGN_PX), sides, rng.normal(0, tilt)),
-            pick(rng, colors).tolist(),
+            pick(rng, palette),
         )
         if shape < roundness:
             cv2.ellipse(image, patch, color, -1)

@@ -4,6 +4,8 @@ It is plain NumPy because no ray caster has wheels for every board and Python th
 """
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 
 import numpy as np
 
@@ -62,14 +64,15 @@ def rasterize(points: np.ndarray, faces: np.ndarray, size_px: tuple[int, int]) -
     first_nearness = slope * left + down * rows + constant
 
     # Positive floats sort as their bits do, so one maximum settles both the depth and the triangle.
-    keys = np.full(height * width, len(drawn), np.int64)
+    keys = np.full((height, width), len(drawn), np.int64)
     ends = np.searchsorted(lengths.cumsum(), np.arange(0, lengths.sum(), _PIXELS_AT_ONCE)).tolist()
     for some in map(slice, ends, [*ends[1:], None]):
         span, pixels = _ranges(rows[some] * width + left[some], lengths[some])
         steps = pixels - (rows[some] * width + left[some]).take(span)
         nearness = (first_nearness[some].take(span) + slope[some].take(span) * steps).astype(np.float32)
-        np.maximum.at(keys, pixels, nearness.view(np.int32).astype(np.int64) << 32 | face[some].take(span))
-    keys = keys.reshape(height, width)
+        np.maximum.at(
+            keys.ravel(), pixels, nearness.view(np.int32).astype(np.int64) << 32 | face[some].take(span)
+        )
     nearness = (keys >> 32).astype(np.int32).view(np.float32)
     return Raster(drawn, edges, np.bincount(face, lengths, len(drawn)), keys & 0xFFFFFFFF, nearness)
 
@@ -80,7 +83,7 @@ def _candidates(
     """The triangles that may cover a pixel, with their first and last rows."""
     (width, height), (x, y, z) = size_px, points
     beyond = (z < _NEAR_M, x < 0, x > z * (width - 1), y < 0, y > z * (height - 1))
-    codes = sum(side.view(np.uint8) << bit for bit, side in enumerate(beyond)).take(faces)  # type: ignore[attr-defined]
+    codes = reduce(or_, (side.view(np.uint8) << bit for bit, side in enumerate(beyond))).take(faces)
     inside = np.flatnonzero((codes[0] & codes[1] & codes[2]) == 0)
     faces, passes_camera = faces.take(inside, 1), (codes[0] | codes[1] | codes[2])[inside] & 1 > 0
     xs, ys = ((side / np.maximum(z, _NEAR_M)).astype(np.float32).take(faces) for side in (x, y))
