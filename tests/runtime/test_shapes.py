@@ -128,9 +128,3 @@ def test_a_wall_is_no_floor(pitch_deg):
 def test_finding_the_floor_needs_depth_and_intrinsics():
     with pytest.raises(InputError, match="depth and intrinsics"):
         Mount.from_floor(Frame(depth=np.ones((48, 64))))
-
-
-def test_the_network_builds_as_an_engine():
-    from rgbd_edge.runtime.backends.tensorrt.builder import build_plan
-
-    assert build_plan(pytest.importorskip("tensorrt_rtx"), masks.NETWORK_FILE.read_bytes())

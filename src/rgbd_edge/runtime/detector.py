@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,9 +20,13 @@ from rgbd_edge.core.progress import lap
 from rgbd_edge.core.resize import InputWriter
 from rgbd_edge.runtime.backends import AUTO, open_backend
 from rgbd_edge.runtime.locate import measure_inside, warm_up
+from rgbd_edge.runtime.masks import on_cpu
 from rgbd_edge.runtime.mount import AUTO as AUTO_MOUNT
 from rgbd_edge.runtime.mount import Mount
 from rgbd_edge.runtime.shapes import find_shapes
+
+if TYPE_CHECKING:
+    from rgbd_edge.runtime.backends.tensorrt.masks import MaskEngine
 
 logger = logging.getLogger(__name__)
 
@@ -80,7 +85,8 @@ class Detector:
             )
         self._wanted = np.isin(self.labels, wanted) if wanted else None
         self._writer = InputWriter(self.spec, self.backend.inputs)
-        warm_up()
+        warm_up()  # shapes and zones use the CPU beside an engine too
+        self._mask_engine = _mask_engine_for(self.backend)
         self._lock = threading.Lock()
         self._closed = self._told_full = False
 
@@ -124,7 +130,7 @@ class Detector:
                 outputs["scores"].size,
             )
         with lap("locate"):
-            positions, sizes_m, depth_shares = measure_inside(frame, found.boxes)
+            positions, sizes_m, depth_shares = measure_inside(frame, found.boxes, self._mask_engine or on_cpu)
             return found.replace(
                 positions=positions if mount is None else mount.apply(positions),
                 sizes_m=sizes_m,
@@ -137,12 +143,22 @@ class Detector:
         with self._lock:
             self._closed = True
             self.backend.close()
+            if self._mask_engine:
+                self._mask_engine.close()
 
     def __enter__(self) -> "Detector":
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _mask_engine_for(backend: Backend) -> "MaskEngine | None":
+    if backend.name != "tensorrt":
+        return None
+    from rgbd_edge.runtime.backends.tensorrt.engines import open_mask_engine
+
+    return open_mask_engine()
 
 
 def as_mount(mount: Mount | StrPath | None) -> Mount | None:

@@ -1,6 +1,7 @@
 """Which pixels in a box belong to its object, from a small network that needs only the box."""
 
 import threading
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 
 NETWORK_FILE = Path(__file__).with_name("masks.onnx")
 BATCH = 128  # the crops that the graph holds; on a CPU its input `count` says how many of them to run
+# From a buffer of inputs and how many of them are filled, to (n, GRID, GRID) probabilities.
+MaskNetwork = Callable[[np.ndarray, int], np.ndarray]
 
 _MEASURED_PARTS = 8  # if less than one such part of a mask has depth, that is too likely its surroundings
 _NEAR_PARTS, _NEAR_RATIO = 4, 1.35  # what lies this far behind the nearest part of a mask does not count
@@ -82,23 +85,30 @@ def session() -> "InferenceSession":
     return open_session(NETWORK_FILE, NETWORK_FILE, threads=1)
 
 
-def _predict(frame: Frame, boxes: np.ndarray, all_boxes: np.ndarray) -> tuple[np.ndarray, ...]:
+def on_cpu(inputs: np.ndarray, count: int) -> np.ndarray:
+    return session().run(["masks"], {"crops": inputs, "count": np.array([count])})[0][:, 0]
+
+
+def predict(
+    frame: Frame, boxes: np.ndarray, all_boxes: np.ndarray, network: MaskNetwork
+) -> tuple[np.ndarray, ...]:
     """For up to BATCH boxes: each sample's depth and probability, and what `write_inputs` returns."""
     crops, inputs = crop(frame, boxes, all_boxes), _buffer.inputs
     in_box_m, known = write_inputs(crops, inputs[: len(boxes)])
-    (probability,) = session().run(["masks"], {"crops": inputs, "count": np.array([len(boxes)])})
-    return crops.depth_m, probability[:, 0], in_box_m, known
+    return crops.depth_m, network(inputs, len(boxes)), in_box_m, known
 
 
-def surface_depths(frame: Frame, boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def surface_depths(frame: Frame, boxes: np.ndarray, network: MaskNetwork) -> tuple[np.ndarray, np.ndarray]:
     """Each object's depth in meters, NaN where unknown, and the share of its box that has depth.
 
     `boxes` is (n, 4) float32. Each lies within the image and has an area.
     """
     if len(boxes) <= BATCH:
-        return _median_under_masks(*_predict(frame, boxes, boxes))
+        return _median_under_masks(*predict(frame, boxes, boxes, network))
     parts = np.split(boxes, range(BATCH, len(boxes), BATCH))
-    depths_m, shares = np.hstack([_median_under_masks(*_predict(frame, part, boxes)) for part in parts])
+    depths_m, shares = np.hstack(
+        [_median_under_masks(*predict(frame, part, boxes, network)) for part in parts]
+    )
     return depths_m, shares
 
 
@@ -124,7 +134,7 @@ def fine_samples(frame: Frame, boxes: np.ndarray) -> list[Samples]:
     for part in np.split(boxes, range(per_call, len(boxes), per_call)) if len(boxes) else ():
         moved = part[:, None] + shifts * np.tile(part[:, 2:] - part[:, :2], 2)[:, None]
         moved = moved.reshape(-1, 4).astype(np.float32)
-        depth_m, probability, *_ = _predict(frame, moved, boxes)
+        depth_m, probability, *_ = predict(frame, moved, boxes, on_cpu)
         depth_m, probability = (
             one.reshape(-1, _STEPS, _STEPS, GRID, GRID)
             .transpose(0, 3, 1, 4, 2)

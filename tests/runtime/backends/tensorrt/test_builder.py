@@ -58,6 +58,15 @@ def test_a_node_without_a_name_is_given_by_number(stand_in):
         build_plan(stand_in, b"graph")
 
 
+def test_a_warning_is_shown_once_and_a_routine_one_only_when_debugging(stand_in, caplog):
+    routine = [f"Converting conv {kind} scales to fp32." for kind in ("activation", "weight")]
+    with caplog.at_level("DEBUG", "rgbd_edge"):
+        for message in [*routine, "Low on memory.", "An old driver."] * 3:
+            library.logger_of(stand_in).log(stand_in.ILogger.WARNING, message)
+    shown = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    assert shown == ["TensorRT: Low on memory.", "TensorRT: An old driver."] and len(caplog.records) == 12
+
+
 def test_timings_of_another_device_are_dropped(stand_in):
     build_plan(stand_in, b"graph", timings=Timings(b"foreign"))
     assert fake.state.builds == [b""]

@@ -29,6 +29,7 @@ from rgbd_edge.runtime.backends.tensorrt.builder import build_plan
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("RGBD_EDGE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(check, "CHECK_FRAMES", 1)
+    monkeypatch.setattr(engines, "open_mask_engine", lambda: None)  # so that only the detector's builds count
     return tmp_path / "cache/engines"
 
 

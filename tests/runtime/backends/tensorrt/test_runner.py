@@ -18,8 +18,9 @@ bindings_only = pytest.mark.parametrize("gpu", ["cuda-bindings"], indirect=True)
 
 
 @pytest.fixture(params=ADAPTERS)
-def gpu(request):
+def gpu(request, monkeypatch):
     """Each test also fails on any misuse or leak."""
+    monkeypatch.setattr("rgbd_edge.runtime.backends.tensorrt.engines.open_mask_engine", lambda: None)
     with fake_gpu(request.param) as gpu:
         yield gpu
 

@@ -18,6 +18,8 @@ MODULES = ("tensorrt", "tensorrt_rtx")  # in order of preference
 OLDEST_VERSION = (10, 3)
 # TensorRT's messages quote its own C++: the failed assertion, and the lines that it passed through.
 _SOURCE_CODE = re.compile(r"Assertion failed: .*?(: |&& )| In \w+ at \S+:\d+")
+# TensorRT-RTX says this of each INT8 layer's activations and weights. It is harmless, and has no remedy.
+_ROUTINE = re.compile(r"Converting conv \w+ scales to fp32")
 _log = logging.getLogger(__name__)
 
 
@@ -66,12 +68,17 @@ def logger_of(trt: ModuleType) -> Any:
         def __init__(self) -> None:
             trt.ILogger.__init__(self)
             self.errors: deque[str] = deque(maxlen=3)
+            self._told: deque[str] = deque(maxlen=100)
 
         def log(self, severity: Any, message: str) -> None:
             # Errors reach the user inside exceptions, so the log need not repeat them.
             if severity in (trt.ILogger.Severity.INTERNAL_ERROR, trt.ILogger.Severity.ERROR):
                 self.errors.append(message)
-            level = logging.WARNING if severity == trt.ILogger.Severity.WARNING else logging.DEBUG
+            level = logging.DEBUG
+            is_news = message not in self._told and not _ROUTINE.search(message)
+            if severity == trt.ILogger.Severity.WARNING and is_news:
+                level = logging.WARNING
+                self._told.append(message)
             _log.log(level, "TensorRT: %s", message)
 
     return Logger()

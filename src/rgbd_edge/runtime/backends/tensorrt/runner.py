@@ -39,21 +39,19 @@ class UnfitPlanError(BackendError):
     """TensorRT works here, but not with this plan. Only then can a new build help."""
 
 
-class EngineRunner:
-    """A back end that any thread may run or close.
+class PlanRunner:
+    """A plan whose inputs are like `blanks`. Any thread may run or close it.
 
     Attributes:
         replays_graph: Whether a frame is one CUDA graph launch, or is enqueued step by step.
     """
 
-    name = "tensorrt"
     inputs: Tensors
 
     def __init__(
-        self, trt: ModuleType, plan: bytes, spec: ModelSpec, device: Device, kernels: Timings | None = None
+        self, trt: ModuleType, plan: bytes, blanks: Tensors, device: Device, kernels: Timings | None = None
     ) -> None:
-        self.spec, self._trt = spec, trt
-        self._device = device
+        self._trt, self._device = trt, device
         self._lock = threading.Lock()
         self._held = _Held()
         # Also for a runner that is dropped, or still open at exit, when CUDA is about to unload.
@@ -61,7 +59,7 @@ class EngineRunner:
         try:
             with device.current():
                 self._held.load(trt, plan, kernels or Timings())
-                self._bind(trt)
+                self._bind(trt, blanks)
                 self._warm_up()
                 if kernels and self._held.kernels is not None:
                     kernels.data = bytes(self._held.kernels.serialize() or b"")
@@ -85,9 +83,9 @@ class EngineRunner:
         with self._lock:
             self._release()
 
-    def _bind(self, trt: ModuleType) -> None:
+    def _bind(self, trt: ModuleType, blanks: Tensors) -> None:
         inputs, outputs = self._held.layouts(trt)
-        if inputs != {name: (blank.shape, blank.dtype) for name, blank in blank_inputs(self.spec).items()}:
+        if inputs != {name: (blank.shape, blank.dtype) for name, blank in blanks.items()}:
             raise BackendError(f"The engine does not take the inputs that its model describes. {_REBUILD}")
         self._stream = self._held.stream = self._device.open_stream()
         self._in, self._out = Block(self._stream, inputs), Block(self._stream, outputs)
@@ -95,7 +93,6 @@ class EngineRunner:
             if not self._held.context.set_tensor_address(name, address):
                 raise BackendError(f"TensorRT refused the buffer for {name}. {_REBUILD}")
         self.inputs = self._in.tensors
-        require_outputs(self._out.tensors, Path("The engine's model"))
 
     def _warm_up(self) -> None:
         self._enqueue()  # TensorRT finishes its setup on the first run, which a capture cannot hold
@@ -112,6 +109,22 @@ class EngineRunner:
         if not self._held.context.execute_async_v3(self._stream.handle):
             raise BackendError(f"TensorRT could not enqueue the engine: {last_errors(self._trt)}")
         self._stream.download(self._out.host, self._out.address)
+
+
+class EngineRunner(PlanRunner):
+    """A detector's plan, as a back end."""
+
+    name = "tensorrt"
+
+    def __init__(
+        self, trt: ModuleType, plan: bytes, spec: ModelSpec, device: Device, kernels: Timings | None = None
+    ) -> None:
+        self.spec = spec
+        super().__init__(trt, plan, blank_inputs(spec), device, kernels)
+
+    def _bind(self, trt: ModuleType, blanks: Tensors) -> None:
+        super()._bind(trt, blanks)
+        require_outputs(self._out.tensors, Path("The engine's model"))
 
 
 class _Held:
