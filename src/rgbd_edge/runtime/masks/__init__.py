@@ -35,6 +35,7 @@ _MEASURED_PARTS = 8  # if less than one such part of a mask has depth, that is t
 _NEAR_PARTS, _NEAR_RATIO = 4, 1.35  # what lies this far behind the nearest part of a mask does not count
 _RIVAL_SAMPLES = 5
 _THRESHOLDS = 0.45 + MARGINS  # under a half, so that a doubted near part still counts
+_ONES = np.ones(GRID**2, np.float32)  # a product with these is the quickest way to count
 _SURE = 0.8  # the probability that a pixel without depth needs
 _STEPS = 3  # a mask is this many times finer than a crop, from as many shifted crops each way
 
@@ -122,7 +123,7 @@ def _median_under_masks(
     median_m = ranked_m.take(first + (ranked_m > limit_m[:, None]).argmax(axis=1) // 2)
     # What little has depth may be the background. If something in the box is much nearer, half must have it.
     parts = np.where(in_box_m[:, _RIVAL_SAMPLES] * _NEAR_RATIO < median_m, 2, _MEASURED_PARTS)
-    median_m[(measured - 1) * parts <= own.reshape(len(own), -1).sum(axis=1)] = np.nan
+    median_m[(measured - 1) * parts <= own.reshape(len(own), -1).dot(_ONES)] = np.nan
     return median_m, np.divide(known, BOX_CELLS**2, dtype=np.float32)
 
 

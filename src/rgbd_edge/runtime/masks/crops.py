@@ -17,7 +17,8 @@ CHANNELS = 8  # relief, its two slopes, validity, other boxes, and color
 CELLS = (np.arange(GRID, dtype=np.float32) + 0.5 - MARGIN) / BOX_CELLS  # 0 and 1 are the box's sides
 _TO_LINES = np.vstack([np.kron(np.eye(2), share) for share in (1 - CELLS, CELLS)]).astype(np.float32)
 _TO_POINTS = _TO_LINES[:, np.dstack(np.meshgrid(np.arange(GRID), GRID + np.arange(GRID))).ravel()].copy()
-_MIN_DEPTH_M = 1e-6
+# NumPy converts a plain number at each use, which takes as long as the work on a few crops.
+_MIN_DEPTH_M, _MAX_DEPTH_M, _NAN = (np.array(value, np.float32) for value in (1e-6, MAX_DEPTH_M, np.nan))
 _USUAL_FOCAL = 0.85  # in image widths, for a frame without intrinsics
 _MAX_NEIGHBORS = 8  # for each box, those that cover most of it; this bounds the cost of a crowd
 _SAME_BOX = 0.05  # a box whose edges are this close on average, in box sides, is on the same object
@@ -78,7 +79,7 @@ def crop(frame: Frame, boxes: np.ndarray, all_boxes: np.ndarray) -> Crops:
 
 def _sides_px(boxes: np.ndarray) -> np.ndarray:
     """The side of a square of the same area."""
-    return np.sqrt((boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1]))
+    return np.sqrt((boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1]))
 
 
 def _claims(boxes: np.ndarray, sides_px: np.ndarray, all_boxes: np.ndarray) -> np.ndarray:
@@ -86,19 +87,17 @@ def _claims(boxes: np.ndarray, sides_px: np.ndarray, all_boxes: np.ndarray) -> n
     lines = sample_lines(boxes)
     neighbors, their_px = all_boxes, sides_px if boxes is all_boxes else _sides_px(all_boxes)
     if len(all_boxes) > _MAX_NEIGHBORS:
-        width, height = (
-            np.minimum(lines[:, axis, -1:], all_boxes[:, axis + 2])
-            - np.maximum(lines[:, axis, :1], all_boxes[:, axis])
-            for axis in (0, 1)
-        )
-        shared = np.maximum(width, 0) * np.maximum(height, 0)
-        most = np.argpartition(-shared, _MAX_NEIGHBORS)[:, :_MAX_NEIGHBORS]
-        neighbors, their_px = all_boxes[most], their_px[most]
+        edges, ends = all_boxes.T.copy()[:, None], lines.swapaxes(0, 1)
+        spans = np.minimum(ends[..., -1:], edges[2:])
+        spans -= np.maximum(ends[..., :1], edges[:2])
+        width, height = np.maximum(spans, 0, out=spans)
+        most = (-width * height).argpartition(_MAX_NEIGHBORS)[:, :_MAX_NEIGHBORS]
+        neighbors, their_px = all_boxes.take(most, axis=0), their_px.take(most)
     boxes, sides_px = boxes[:, None], sides_px[:, None]
     distinct = np.abs(neighbors - boxes).dot(_PER_SAME_BOX) > sides_px
     weights = distinct * sides_px / (sides_px + their_px)
-    lines = lines[:, None]
-    covered = ((lines >= neighbors[..., :2, None]) & (lines < neighbors[..., 2:, None])).astype(np.float32)
+    past = lines[:, None, None] >= neighbors.reshape(*neighbors.shape[:-1], 2, 2, 1)
+    covered = np.subtract(past[:, :, 0], past[:, :, 1], dtype=np.float32)  # past the start, but not the end
     return (covered[:, :, 1] * weights[..., None]).swapaxes(1, 2) @ covered[:, :, 0]
 
 
@@ -124,19 +123,21 @@ def write_inputs(crops: Crops, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarr
     # In inverse depth every plane is linear. Relief counts in box sides, and slopes in a few cells.
     shape = np.zeros((3, count, GRID, GRID), np.float32)
     relief, flat = shape[0], shape.reshape(3, -1)
-    np.divide(np.minimum(reference_m, MAX_DEPTH_M)[:, None, None], crops.depth_m, out=relief)
+    np.divide(np.minimum(reference_m, _MAX_DEPTH_M)[:, None, None], crops.depth_m, out=relief)
     relief -= 1
     relief /= crops.angles[:, None, None]
-    np.putmask(relief, missing, np.nan)
+    np.copyto(relief, _NAN, where=missing)
     np.subtract(flat[0, 1:], flat[0, :-1], out=flat[1, :-1])
     np.subtract(flat[0, GRID:], flat[0, :-GRID], out=flat[2, :-GRID])
     shape[1, ..., -1] = shape[2, :, -1] = 0
     cv2.patchNaNs(flat, 0)
-    np.divide(shape, np.abs(shape) + _HALF_RANGE, out=inputs[:, :3].swapaxes(0, 1))
+    ranges = np.abs(shape)
+    ranges += _HALF_RANGE
+    np.divide(shape, ranges, out=inputs[:, :3].swapaxes(0, 1))
     inputs[:, 3], inputs[:, 4], inputs[:, 5:] = missing, crops.others, crops.color.transpose(0, 3, 1, 2)
     return ranked_m, known
 
 
 def known_depth(depth_m: np.ndarray) -> np.ndarray:
     """Infinite where missing, so that it sorts last."""
-    return np.where((depth_m >= _MIN_DEPTH_M) & (depth_m <= MAX_DEPTH_M), depth_m, MISSING)
+    return np.where((depth_m >= _MIN_DEPTH_M) & (depth_m <= _MAX_DEPTH_M), depth_m, MISSING)
