@@ -8,7 +8,7 @@ import onnx
 
 from rgbd_edge.core.backend import OUTPUT_NAMES
 from rgbd_edge.core.errors import ModelError
-from rgbd_edge.core.spec import MAX_SIDE_PX
+from rgbd_edge.core.spec import MAX_CANDIDATES, MAX_SIDE_PX
 from rgbd_edge.export.importers.foreign.description import read_family
 
 _MAX_LITERAL_CHARS = 1_000_000  # the names of LVIS take 40,000
@@ -92,4 +92,5 @@ def _contract(inputs: set[str], has_ids: bool) -> dict[str, Any]:
     columns = ["box", "score", "class"] if has_ids else ["box", "classes"]
     output = {"names": OUTPUT_NAMES[: len(columns)], "columns": columns, "box": "corners", "nms_iou": 0.6}
     whole = {"layout": "nhwc", "resize": "letterbox", "pad_value": 0, "output": output}
-    return whole | {name: sensors[name] for name in inputs}
+    kept = {"max_candidates": MAX_CANDIDATES} if has_ids else {}  # it has chosen its own K
+    return whole | kept | {name: sensors[name] for name in inputs}
