@@ -90,7 +90,7 @@ def test_a_full_disk_leaves_whole_lines(folder):
 def test_an_option_taken_for_a_switch_spares_the_model(name, option, command, folder):
     model = (folder / "toy.onnx").read_bytes()
     done = command(name, "--frames", 1, option, "toy.onnx", cwd=folder)
-    assert done.returncode == 1 and "write over the model" in done.stderr
+    assert done.returncode == 1 and f"{option} would write over" in done.stderr
     assert (folder / "toy.onnx").read_bytes() == model
 
 

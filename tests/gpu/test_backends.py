@@ -16,6 +16,7 @@ from rgbd_edge.core.parity import compare_backends
 from rgbd_edge.export.exporter import export_model
 from rgbd_edge.runtime.backends import open_backend
 from rgbd_edge.runtime.backends.onnx_cuda import PROVIDER
+from rgbd_edge.runtime.backends.tensorrt.engines import open_mask_engine
 
 pytestmark = pytest.mark.gpu
 
@@ -33,6 +34,12 @@ def test_an_engine_agrees_with_its_onnx_file(tensorrt, precision, frames, tmp_pa
     path = tmp_path / "starter.onnx"
     export_model("starter", path, precision=precision, target="tensorrt")
     assert_parity(path, path, "tensorrt", frames)
+
+
+def test_the_mask_network_runs_as_an_engine(tensorrt, device):
+    engine = open_mask_engine()
+    assert engine, "It fell back to the CPU. The log says why."
+    engine.close()
 
 
 def test_threads_that_share_an_engine_get_their_own_results(tensorrt, device, frames):

@@ -3,6 +3,7 @@
 import threading
 from contextlib import closing
 from types import ModuleType
+from typing import Final
 
 import numpy as np
 import onnx
@@ -16,7 +17,8 @@ from rgbd_edge.runtime.masks import NETWORK_FILE, on_cpu, predict
 from rgbd_edge.runtime.masks.crops import CHANNELS, GRID
 
 ENGINE_BATCH = 32  # an engine copies and computes all of it, however few boxes a frame has
-_CHECK_SETTINGS, _CHECK_PX = ("room", "room", "table"), (320, 240)
+_CHECK_SETTINGS: Final = ("room", "room", "table")
+_CHECK_PX = (320, 240)
 _MAX_DRIFT = 0.01  # of a sample's probability; both sides compute in FP32
 
 
