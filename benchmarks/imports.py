@@ -218,9 +218,9 @@ def speed(case: Case) -> str:
     if case.name == FOUR_CHANNELS:
         return "see versus_ultralytics.py"
     models: dict[str, Model] = {"theirs": case.theirs(DEFAULT_THRESHOLD)}
-    for kind in "fp32", "int8":
+    for kind, backend in ("fp32", "onnxruntime"), ("fp32", "openvino"), ("int8", "openvino"):
         if case.path(kind).exists():
-            models[kind] = Detector(case.path(kind), "openvino", threads=1)
+            models[f"{kind} on {backend}"] = Detector(case.path(kind), backend, threads=1)
     frames = [Frame(one.frame.color, None) for one in case.samples[20:100:8]]
     spent_s = np.zeros((len(frames), len(models)))
     for row, frame in enumerate(frames):
