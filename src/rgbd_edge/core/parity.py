@@ -181,7 +181,7 @@ def compare_backends(
     precision = precision or max(reference.spec.precision, model.spec.precision, key=list(TOLERANCES).index)
     frames, threshold = list(frames), compared_from(reference.spec)
     pairs = zip(*(predict(side, frames, threshold / 2) for side in (reference, model)), strict=True)
-    compared = [compare_predictions(*pair, precision) for pair in pairs]
+    compared = [compare_predictions(expected, found, precision) for expected, found in pairs]
     parity = conclude(name, precision, compared, threshold=threshold)
     if model.spec.nms_iou != reference.spec.nms_iou:  # which shows only on frames where objects overlap
         return parity.with_fault(f"nms_iou is {model.spec.nms_iou}, not {reference.spec.nms_iou}")
