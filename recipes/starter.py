@@ -17,7 +17,7 @@ from rgbd_edge.models.checkpoint import build_network, load_checkpoint, read_ten
 
 FIRST_STARTER = "dbe2815:src/rgbd_edge/starter/starter.safetensors"
 SCENES = "simulated:stills:16000"
-THRESHOLD = 0.45  # chosen on the development frames of benchmarks/people.py, to keep false people rare
+THRESHOLD = 0.47  # chosen on the development frames of benchmarks/people.py, to keep false people rare
 
 
 class CropsDone(Exception):
