@@ -34,6 +34,7 @@ from .datasets.formats import dataset_splits as dataset_splits
 from .datasets.formats import open_dataset as open_dataset
 from .export.exporter import ExportResult as ExportResult
 from .export.exporter import export_model as export_model
+from .export.importers.base import Evidence as Evidence
 from .labelling.label import label_recording as label_recording
 from .runtime.detector import Detector as Detector
 from .runtime.doctor import diagnose as diagnose

@@ -8,11 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from rgbd_edge.core.errors import InputError, ModelError
-from rgbd_edge.core.spec import UNUSED_LABEL, ModelSpec
+from rgbd_edge.core.spec import COCO_GAPS, UNUSED_LABEL, ModelSpec
 from rgbd_edge.models.network import Network
 
 _SINGLE_STAGE = ("SSD", "FCOS", "RetinaNet")
-_COCO_GAPS = (0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83)  # of its 91 ids, those that name no class
 _STEP_PX = 32
 
 
@@ -108,7 +107,7 @@ class TorchvisionOriginal(Network):
 def _columns(labels: Sequence[str], classes: int) -> list[int]:
     """Which of the model's classes each label names."""
     if (len(labels), classes) == (80, 91):
-        return [column for column in range(classes) if column not in _COCO_GAPS]
+        return [column for column in range(classes) if column not in COCO_GAPS]
     if len(labels) not in (classes, classes - 1):
         raise InputError(
             f"The model has {classes} classes, and `labels` names {len(labels)}. Name them all, or all but "
