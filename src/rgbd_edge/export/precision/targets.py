@@ -12,6 +12,7 @@ from rgbd_edge.export.graph import GraphBuilder, GraphIndex, attribute
 from rgbd_edge.export.precision.ranges import Range
 
 # Without VNNI, x86 adds pairs of products in 16 bits, which full 8-bit weights would overflow.
+_FROM_UINT8 = (TensorProto.FLOAT, TensorProto.FLOAT16)  # all that TensorRT casts it to
 _CPU_WEIGHT_LIMIT = 64
 _LIMIT = 127  # on TensorRT, and for depthwise CPU kernels, which widen first
 _LEAST_FP16_SCALE = 2.0**-14  # FP16's least normal number. A GPU may flush a smaller scale to 0.
@@ -88,7 +89,7 @@ def _not_in_tensorrt(graph: GraphIndex) -> list[str]:
         limits = {
             "": bool(node.domain or _UNKNOWN_TO_TENSORRT.fullmatch(op)),
             ", whose size depends on the data,": op in _SIZED_BY_DATA,
-            " on uint8": TensorProto.UINT8 in types and attribute(node, "to") != TensorProto.FLOAT,
+            " on uint8": TensorProto.UINT8 in types and attribute(node, "to") not in _FROM_UINT8,
             " on float64": TensorProto.DOUBLE in types,
             " with antialiasing": op == "Resize" and attribute(node, "antialias"),
             " with a reduction": op == "ScatterND" and attribute(node, "reduction", b"none") != b"none",
