@@ -1,6 +1,7 @@
 """The starter, rescaled without changing what it computes in FP32, so that it breaks at lower precision."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -24,12 +25,14 @@ from rgbd_edge.export.samples import Samples, read_samples
 from rgbd_edge.runtime.backends import open_backend
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
+# It quantizes whole, so whatever the guard keeps in float was broken by the test.
+ROBUST = Path(__file__).parents[1] / "release/0.1.0/starter.onnx"
 FIRST, SECOND = "stages.3.0.conv", "stages.3.1.conv"
 
 
 def rescaled(gain, channels=slice(None)):
     """Channels between two layers grow by `gain`. ReLU passes that on, and the second layer undoes it."""
-    model = onnx.load(STARTER_FP32)
+    model = onnx.load(ROBUST)
     index = GraphIndex(model)
     first, second = (next(node for node in index.nodes if node.name == name) for name in (FIRST, SECOND))
     for name, rows, factor in [

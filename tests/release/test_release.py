@@ -1,7 +1,7 @@
 """What users stored with release 0.1.0, and the names that its docs showed, still work.
 
 That release wrote every file in 0.1.0/, from simulated scenes. detections.json holds its three best boxes for
-each model on the recording's first frame.
+each tiny model on the recording's first frame.
 """
 
 import json

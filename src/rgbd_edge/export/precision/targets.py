@@ -11,8 +11,8 @@ from rgbd_edge.core.spec import Target
 from rgbd_edge.export.graph import GraphBuilder, GraphIndex, attribute
 from rgbd_edge.export.precision.ranges import Range
 
-# Without VNNI, x86 adds pairs of products in 16 bits, which full 8-bit weights would overflow.
 _FROM_UINT8 = (TensorProto.FLOAT, TensorProto.FLOAT16)  # all that TensorRT casts it to
+# Without VNNI, x86 adds pairs of products in 16 bits, which full 8-bit weights would overflow.
 _CPU_WEIGHT_LIMIT = 64
 _LIMIT = 127  # on TensorRT, and for depthwise CPU kernels, which widen first
 _LEAST_FP16_SCALE = 2.0**-14  # FP16's least normal number. A GPU may flush a smaller scale to 0.

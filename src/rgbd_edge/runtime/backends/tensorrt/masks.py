@@ -3,7 +3,7 @@
 import threading
 from contextlib import closing
 from types import ModuleType
-from typing import Final
+from typing import Literal
 
 import numpy as np
 import onnx
@@ -17,7 +17,7 @@ from rgbd_edge.runtime.masks import NETWORK_FILE, on_cpu, predict
 from rgbd_edge.runtime.masks.crops import CHANNELS, GRID
 
 ENGINE_BATCH = 32  # an engine copies and computes all of it, however few boxes a frame has
-_CHECK_SETTINGS: Final = ("room", "room", "table")
+_CHECK_SETTINGS: tuple[Literal["room", "table"], ...] = ("room", "room", "table")
 _CHECK_PX = (320, 240)
 _MAX_DRIFT = 0.01  # of a sample's probability; both sides compute in FP32
 
