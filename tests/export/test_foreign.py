@@ -155,7 +155,7 @@ def squares(width=96, height=64, red=(16, 32), blue=(64, 16)):
 
 
 def found(path, frame):
-    detections = Detector(path, backend="onnxruntime")(frame)
+    detections = Detector(path, backend="onnxruntime", threshold=0.4)(frame)
     return sorted(zip(detections.labels, detections.boxes.round(2).tolist(), strict=True))
 
 

@@ -12,6 +12,7 @@ METADATA_KEY = "rgbd_edge"  # in the safetensors header and the ONNX metadata al
 MAX_SIDE_PX = 4096
 DEFAULT_SIZE_PX = (320, 256)
 DEFAULT_CANDIDATES = 768  # up to 12 cells score on one object, and a tray holds 64 parts
+_FIRST_DEFAULT_CANDIDATES = 300  # in checkpoints of release 0.1.0, and too few for a tray of parts
 MAX_CANDIDATES = 3840  # the largest TopK that TensorRT builds
 UNUSED_LABEL = "N/A"  # fills the gaps between COCO's ids, and always scores 0
 COCO_GAPS = (0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83)  # of its 91 ids, those that name no class
@@ -73,9 +74,11 @@ class ModelSpec(msgspec.Struct, frozen=True, kw_only=True):
         return msgspec.structs.replace(self, **changes)
 
     def resized(self, size_px: tuple[int, int]) -> "ModelSpec":
-        """The spec for another input size. K is at least the default, and grows with the input's area."""
+        """The spec for another input size. A larger input holds more objects, so K grows with its area."""
         growth = size_px[0] * size_px[1] / (self.size_px[0] * self.size_px[1])
-        candidates = max(round(self.max_candidates * max(growth, 1)), DEFAULT_CANDIDATES)
+        candidates = round(self.max_candidates * max(growth, 1))
+        if candidates >= _FIRST_DEFAULT_CANDIDATES:  # a smaller K was chosen on purpose
+            candidates = max(candidates, DEFAULT_CANDIDATES)
         return self.replace(size_px=size_px, max_candidates=min(candidates, MAX_CANDIDATES))
 
     def to_metadata(self) -> dict[str, str]:

@@ -69,10 +69,7 @@ def test_outputs_follow_the_contract_and_the_inputs(name, inputs, tmp_path):
         blank = backend.run()["scores"].copy()
         InputWriter(spec, backend.inputs).write(toy_sample(5).frame)
         first = {key: value.copy() for key, value in backend.run().items()}
-        rows = (
-            84 if name.startswith("torch") else 8
-        )  # a checkpoint loads with the default K, and has 84 cells
-        assert [first[key].shape for key in OUTPUT_NAMES] == [(1, rows, 4), (1, rows), (1, rows)]
+        assert [first[key].shape for key in OUTPUT_NAMES] == [(1, 8, 4), (1, 8), (1, 8)]
         assert [first[key].dtype for key in OUTPUT_NAMES] == [np.float32, np.float32, np.int32]
         assert not np.array_equal(first["scores"], blank)
         assert all(np.array_equal(first[key], value) for key, value in backend.run().items())
