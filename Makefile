@@ -13,7 +13,7 @@ IN_PARALLEL := -n auto --maxprocesses 4 --dist loadfile
 
 .venv-oldest/installed: pyproject.toml constraints/oldest.txt
 	$(OLDEST_PYTHON) -m venv .venv-oldest
-	.venv-oldest/bin/pip install --quiet -c constraints/oldest.txt -e ".[kinect,openvino,ros,test]"
+	.venv-oldest/bin/pip install --quiet -c constraints/oldest.txt -e ".[kinect,openvino,realsense,ros,test]"
 	touch $@
 
 .venv-ros2/installed: pyproject.toml constraints.txt tests/ros2/requirements.txt

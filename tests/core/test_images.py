@@ -119,8 +119,8 @@ def test_upright_as_a_viewer_shows_it(orientation):
 DEPTH = NOISE[..., 0].astype(np.uint16) * 9 + 1
 
 
-def opencv(array):
-    return lambda path: cv2.imwrite(str(path), array)
+def opencv(array, *settings):
+    return lambda path: cv2.imwrite(str(path), array, settings)
 
 
 def exr(path, channel="Z"):
@@ -134,7 +134,8 @@ def snapshot(path):
 
 DEPTH_FILES = {
     "doubles.tiff": opencv(DEPTH.astype(np.float64)),
-    "three floats.tiff": opencv(np.dstack([DEPTH.astype(np.float32)] * 3)),
+    # Uncompressed, since OpenCV 4.8 would choose LogLuv, which is lossy.
+    "three floats.tiff": opencv(np.dstack([DEPTH.astype(np.float32)] * 3), cv2.IMWRITE_TIFF_COMPRESSION, 1),
     "three channels.png": opencv(np.dstack([DEPTH] * 3)),
     "a.pgm": opencv(DEPTH),
     "own maximum.pgm": lambda path: path.write_bytes(b"P5 64 48 4095\n" + DEPTH.astype(">u2").tobytes()),

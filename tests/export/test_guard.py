@@ -114,7 +114,7 @@ def test_another_estimator_is_tried_first_and_labels_are_optional(samples, monke
     estimators = {"clipping": lambda found, symmetric: (0.0, found.high / 20), "min-max": ranges.full_range}
     monkeypatch.setattr(guard, "ESTIMATORS", estimators)
     unlabelled = type(samples)(samples.calibration, samples.held_out)
-    lowered = guard.lower(onnx.load(STARTER_FP32), "int8", "cpu", unlabelled, 5.0)
+    lowered = guard.lower(onnx.load(ROBUST), "int8", "cpu", unlabelled, 5.0)
     assert (lowered.method, lowered.float_layers, lowered.labelled) == ("min-max", [], False)
     assert lowered.parity.ap_drops_points
 

@@ -42,8 +42,16 @@ def _under(footprint_m: np.ndarray, placed: list[_Placed]) -> list[_Placed]:
         other
         for other in placed
         if math.dist(center, other.center_m.tolist()) < radius_m + other.radius_m
-        and cv2.intersectConvexConvex(footprint_m, other.footprint_m)[0] > 1e-5
+        and _overlap(footprint_m, other.footprint_m)
     ]
+
+
+def _overlap(first_m: np.ndarray, second_m: np.ndarray) -> bool:
+    if cv2.intersectConvexConvex(first_m, second_m)[0] > 1e-5:
+        return True
+    # OpenCV 4.8 finds no intersection for some outlines of which one lies within the other.
+    pairs = (first_m, second_m), (second_m, first_m)
+    return any(cv2.pointPolygonTest(outer, inner.mean(0).tolist(), False) > 0 for inner, outer in pairs)
 
 
 def _heading(rng: Rng, facing: float, tidy: bool) -> float:
