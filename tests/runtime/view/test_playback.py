@@ -12,7 +12,8 @@ def test_a_recording_is_held_stepped_and_replayed_for_the_page_alone(play, tmp_p
     view.until(ended)
     for index in range(2):
         assert view.order("step") == 200
-        state = view.until(lambda state, index=index: state["scene"]["index"] == index)
+        view.until(lambda state, index=index: state["scene"]["index"] == index)
+        state = view.state()  # an answer's statistics are read before its scene, so they may be a frame older
         assert (state["status"], state["stats"]["frames"]) == ("paused", index + 1)
     assert (view.order("replay"), view.ask("/health").status, view.order("play")) == (409, 503, 200)
     view.until(ended)
