@@ -1,5 +1,6 @@
 """Boxes on a frame: those that a model found, and the true ones."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -140,3 +141,8 @@ class Truth:
 class LabelledFrame:
     frame: Frame
     truth: Truth
+
+
+def plain_label(label: str) -> str:
+    """Without what differs between spellings of one class."""
+    return re.sub(r"[\s_-]", "", label.casefold())

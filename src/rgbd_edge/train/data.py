@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from rgbd_edge.bench.accuracy import check_labels
-from rgbd_edge.core.detections import LabelledFrame
+from rgbd_edge.core.detections import LabelledFrame, plain_label
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.files import StrPath
 from rgbd_edge.core.frame import Frame
@@ -20,7 +20,6 @@ from rgbd_edge.core.spec import Inputs
 from rgbd_edge.datasets.dataset import Dataset, require_sensors
 from rgbd_edge.datasets.formats import dataset_splits, open_dataset
 from rgbd_edge.datasets.simulated import SimulatedDataset
-from rgbd_edge.models import plain_name
 
 DatasetLike = StrPath | Dataset
 # The depth encoding reads slopes of log depth, in which a strong edge of 50 gray levels becomes a 5% step.
@@ -99,9 +98,9 @@ class Joined:
     def __init__(self, datasets: Sequence[Dataset]) -> None:
         self.labels = tuple(dict.fromkeys(label for dataset in datasets for label in dataset.labels))
         for first, second in combinations(datasets, 2):
-            spellings = {plain_name(label): label for label in first.labels if label not in second.labels}
+            spellings = {plain_label(label): label for label in first.labels if label not in second.labels}
             for label in set(second.labels) - set(first.labels):
-                if other := spellings.get(plain_name(label)):
+                if other := spellings.get(plain_label(label)):
                     raise InputError(
                         f"One dataset has the class {other!r} and another has {label!r}. "
                         "Classes are joined by name, so spell them alike, or tell them apart clearly."

@@ -29,7 +29,7 @@ from rgbd_edge.capture.frame_files import (
 )
 from rgbd_edge.capture.frame_names import folded, original_stem
 from rgbd_edge.capture.options import SourceOptions
-from rgbd_edge.core.detections import Truth
+from rgbd_edge.core.detections import Truth, plain_label
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.files import read_text
 from rgbd_edge.core.images import COLOR_SUFFIXES, image_size_px, size_and_orientation
@@ -242,7 +242,7 @@ def require_one_spelling(labels: Iterable[str], where: Path, lists: Iterable[Col
     """Two spellings would be trained and scored as two classes. One of `lists` may hold both on purpose."""
     spellings, lists = dict[str, str](), list(lists)
     for name in labels:
-        other = spellings.setdefault(re.sub(r"[-_ ]", "", name.casefold()), name)
+        other = spellings.setdefault(plain_label(name), name)
         if other != name and len(name) > 1 and not any(name in one and other in one for one in lists):
             report(f"{where} spells one class as both {other!r} and {name!r}. Use one spelling everywhere.")
 

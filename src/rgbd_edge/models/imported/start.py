@@ -4,7 +4,7 @@ import logging
 
 import torch
 
-from rgbd_edge.models import plain_name
+from rgbd_edge.core.detections import plain_label
 from rgbd_edge.models.architecture import Start, transfer_weights
 from rgbd_edge.models.imported.network import Imported
 
@@ -43,4 +43,4 @@ def start(asked: Start) -> Imported:
 
 
 def _common_name(label: str) -> str:
-    return _COCO_NAMES.get(plain_name(label), plain_name(label))
+    return _COCO_NAMES.get(plain_label(label), plain_label(label))
