@@ -95,7 +95,8 @@ def _warp(
         blended = cv2.warpAffine(frame.depth, matrix, size_px)
         # Nearest alone turns slopes into stairs when it enlarges. Blending alone invents surfaces at edges.
         # What looks larger is nearer, hence the division.
-        depth[:] = np.where(np.abs(blended - nearest) < 0.006 * nearest, blended, nearest) / np.float32(zoom)
+        smooth = cv2.compare(cv2.absdiff(blended, nearest), 0.006 * nearest, cv2.CMP_LT)
+        np.multiply(cv2.copyTo(blended, smooth, nearest), np.float32(1 / zoom), out=depth)
 
     corners = np.sort(truth.boxes.reshape(-1, 2, 2) * scale + shift_px, axis=1)
     boxes = corners.clip(0, window_px).reshape(-1, 4).astype(np.float32)

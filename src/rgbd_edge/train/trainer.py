@@ -122,28 +122,44 @@ class KernelMuon(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
-        group = self.param_groups[0]
-        for kernel in group["params"]:
-            gradient = kernel.grad.flatten(1)
-            momentum = self.state[kernel].setdefault("momentum", torch.zeros_like(gradient))
-            momentum.lerp_(gradient, 1 - _MOMENTUM)
-            update = _orthogonal(gradient.lerp(momentum, _MOMENTUM))
+        rate, alike = self.param_groups[0]["lr"], defaultdict(list)
+        for kernel in self.param_groups[0]["params"]:
+            alike[kernel.shape].append(kernel)
+        for shape, kernels in alike.items():
+            gradients = [_as_matrix(kernel.grad) for kernel in kernels]
+            momenta = [
+                self.state[kernel].setdefault("momentum", torch.zeros_like(gradient))
+                for kernel, gradient in zip(kernels, gradients, strict=True)
+            ]
+            torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
+            updates = _orthogonal(torch.stack(torch._foreach_lerp(gradients, momenta, _MOMENTUM)))
             # This matches the size of AdamW's steps, so that one learning rate serves both.
-            rate = group["lr"] * 0.2 * max(update.shape) ** 0.5
-            kernel.mul_(1 - group["lr"] * _WEIGHT_DECAY).sub_(update.reshape(kernel.shape), alpha=rate)
+            size = rate * 0.2 * max(updates.shape[1:]) ** 0.5
+            torch._foreach_mul_(kernels, 1 - rate * _WEIGHT_DECAY)
+            updates = updates.unflatten(2, (*shape[2:], shape[1])).permute(0, 1, 4, 2, 3)
+            torch._foreach_sub_(kernels, updates.unbind(), alpha=size)
 
 
-def _orthogonal(matrix: Tensor) -> Tensor:
-    """Push all singular values toward 1 by Newton-Schulz iteration."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return _orthogonal(matrix.T).T
-    matrix = matrix / (matrix.norm() + 1e-12)
-    for _ in range(5):
-        gram = matrix @ matrix.T
-        matrix = torch.addmm(
-            matrix, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445
-        )
-    return matrix
+def _as_matrix(kernel: Tensor) -> Tensor:
+    """In the order in which it lies in memory."""
+    return kernel.permute(0, 2, 3, 1).flatten(1)
+
+
+def _orthogonal(matrices: Tensor) -> Tensor:
+    """Push all singular values toward 1 by Newton-Schulz iteration, run on the small Gram matrices."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return _orthogonal(matrices.mT).mT
+    matrices = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    for steps in (2, 3):  # a new Gram matrix in between keeps rounding errors small
+        gram, product = matrices @ matrices.mT, None
+        for step in range(steps):
+            factor = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+            factor.diagonal(dim1=1, dim2=2).add_(3.4445)
+            product = factor if product is None else factor @ product
+            if step < steps - 1:
+                gram = factor @ gram @ factor
+        matrices = product @ matrices
+    return matrices
 
 
 class RelativeAdam(torch.optim.Adam):

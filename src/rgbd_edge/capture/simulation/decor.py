@@ -150,6 +150,31 @@ def vessel(rng: Rng) -> Piece:
     return Piece([lathe(timber(rng), *profile, (0, levels_m[-1]), bulge=rng.uniform(0, 0.3), around=12)])
 
 
+def jumble(rng: Rng) -> Piece:
+    """Lumps and sticks of no known kind. A real room holds far more shapes than the list above."""
+    stuffs = [pick(rng, (fabric, fabric, timber, busy, plain))(rng) for _ in range(rng.integers(1, 4))]
+    spread_m, height_m, most_m = rng.uniform((0.05, 0.4, 0.2), (0.3, 1.8, 0.6))
+    parts, last_m = [], np.zeros(3)
+    for level_m in np.linspace(0.15, height_m, rng.integers(3, 10)):
+        spot_m, stuff = np.append(rng.normal(0, spread_m, 2), level_m), pick(rng, stuffs)
+        size_m, pose = rng.uniform(0.06, most_m, 3), turn(2, rng.uniform(0, 7)) @ turn(0, rng.normal(0, 0.6))
+        lump = cushion(rng, stuff, size_m, (0, 0, 0), pick(rng, (2, 3, 9)), rng.uniform(0, 0.15))
+        parts += [rod(stuff, last_m, spot_m, log_uniform(rng, 0.01, 0.08)), lump.moved(pose, spot_m)]
+        last_m = spot_m
+    return Piece(parts)
+
+
+def drapes(rng: Rng) -> Piece:
+    """A curtain that hangs free, as before a shower."""
+    return Piece([_curtain(rng, fabric(rng), 0, rng.uniform(1.5, 2.5))])
+
+
+def thrown_cloth(rng: Rng, spot_m: tuple[float, float, float]) -> Part:
+    """A jacket over the back of a seat at `spot_m`, or a bag on it."""
+    size_m = rng.uniform((0.25, 0.15, 0.25), (0.55, 0.35, 0.65))
+    return cushion(rng, fabric(rng), size_m, np.add(spot_m, (0, rng.uniform(0, 0.25), 0.2)), 2.8, 0.1)
+
+
 # What follows hangs on a wall in the plane y = 0.
 
 

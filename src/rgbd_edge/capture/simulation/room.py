@@ -29,12 +29,13 @@ Builder = Callable[[Rng], Piece]
 OBJECT_RANGE_M = 3.0  # Small things that are farther than this are background.
 
 _SEATS = (furniture.chair, furniture.office_chair, furniture.sofa)
-_LOOK_ALIKES = (decor.plant, decor.lamp, decor.coats, decor.heap, decor.heap, decor.apparatus, decor.vessel)
+_SOFT = (decor.coats, decor.heap, decor.jumble, decor.jumble, decor.drapes)
+_LOOK_ALIKES = (*_SOFT, decor.plant, decor.lamp, decor.apparatus, decor.vessel)
 _STORAGE = (furniture.cabinet, furniture.cabinet, furniture.shelves, furniture.shelves, furniture.table)
 _ALONG_WALLS = (*_STORAGE * 3, *_SEATS, furniture.sofa, furniture.sofa, furniture.bed, *_LOOK_ALIKES)
 _IN_THE_OPEN = (*[furniture.table] * 5, *_SEATS * 2, *_STORAGE[1:3], furniture.partition, *_LOOK_ALIKES)
 _ON_WALLS = (*[decor.picture] * 5, decor.window, decor.window, decor.door, decor.hooks, decor.wall_shelf)
-_ON_TOPS = (decor.plant, decor.plant, decor.lamp, decor.apparatus)
+_ON_TOPS = (decor.plant, decor.plant, decor.lamp, decor.apparatus, decor.heap, decor.jumble)
 _ON_FOOT = (*["standing"] * 8, *["walking"] * 8, "reaching", "reaching", "carrying", "bending", "bending")
 _LOW = ("crouching", "crouching", "sitting on the floor", "lying")
 
@@ -83,6 +84,9 @@ class _Room:
             return False
         self.bodies.append(body.moved(pose, spot_m))
         for seat in piece.seats:
+            if self.rng.random() < 0.12:
+                self.bodies.append(Body.of([decor.thrown_cloth(self.rng, seat.spot_m)]).moved(pose, spot_m))
+                continue
             placed = replace(seat, spot_m=tuple(pose @ seat.spot_m + spot_m))
             self.seats.append((placed, heading, piece.parts[0].material.color))
         for top in piece.tops:
@@ -131,8 +135,10 @@ def lay_out(rng: Rng, camera: Camera) -> list[Body]:
     on_foot = rng.binomial(people, pick(rng, (0.2, 0.5, 0.7, 1)))
     _put_on_foot(room, on_foot)
     _build_shell(room)
-    for _ in range(int(rng.uniform(0.2, 1.5) * (length_m + 1))):
+    for _ in range(int(rng.uniform(0.3, 1.7) * (length_m + 1))):
         _put_in_the_open(room, pick(rng, _IN_THE_OPEN), room.spot(1.6, 9))
+    for _ in range(pick(rng, (0, 0, 1, 2))):  # or whatever is near and cut by the frame would be a person
+        _put_in_the_open(room, pick(rng, (*_SEATS, *_LOOK_ALIKES)), room.spot(0.9, 2.5, at_edge=True))
     for _ in range(pick(rng, (0, 0, 1, 3))):
         spot_m = room.spot(0.6, OBJECT_RANGE_M)
         if room.claim(spot_m, (0.3, 0.3), 0):

@@ -10,7 +10,6 @@ from rgbd_edge.models.architecture import Batch, Loss, paired_iou
 from rgbd_edge.models.compact.network import STRIDES_PX, Compact, cell_grid
 
 _CELLS_PER_OBJECT = 8
-_OVERLAP_POWER = 6
 _BOX_WEIGHT = 2.5
 _SMALL_PX = 56  # the longest side of a box that stride 8 may answer for, under `assign_by_size`
 
@@ -67,10 +66,10 @@ def _assign(boxes: Tensor, logits: Tensor, batch: Batch, eligible: Tensor) -> tu
     """For each cell, the object that owns it and its target score, which is 0 for background."""
     overlaps = paired_iou(batch.boxes[:, :, None], boxes[:, None]).clamp(min=1e-3) * eligible
     scores = logits.transpose(1, 2).gather(1, batch.class_ids[..., None].expand_as(overlaps)).sigmoid()
-    alignment = scores.sqrt() * overlaps**_OVERLAP_POWER
+    alignment = scores.sqrt() * (overlaps**3).square()
     best = alignment.topk(min(_CELLS_PER_OBJECT, alignment.shape[2])).indices
     claimed = torch.zeros_like(eligible).scatter_(2, best, True) & eligible
-    owner = (overlaps * claimed).argmax(dim=1)
+    owner = (overlaps * claimed).max(dim=1).indices  # argmax is several times slower
     owned = torch.zeros_like(claimed).scatter_(1, owner[:, None], True) & claimed
     alignment, overlaps = alignment * owned, overlaps * owned
     relative = alignment / alignment.amax(dim=2, keepdim=True).clamp(min=1e-30)

@@ -180,6 +180,12 @@ def _depth_stage(n: int, widths: tuple[int, ...]) -> nn.Module:
     return nn.Sequential(halve, conv_block(widths[n], widths[n]))
 
 
+def _farthest_of_four(depth_m: Tensor) -> Tensor:
+    """(N, H, W) to (N, 1, H/2, W/2). The farthest is a real surface, and is missing only if all four are."""
+    rows = torch.maximum(depth_m[:, None, 0::2], depth_m[:, None, 1::2])
+    return torch.maximum(rows[..., 0::2], rows[..., 1::2])
+
+
 class LogSlope(nn.Module):
     """Log depth, a validity mask and the two slopes of log depth, at half the input's resolution.
 
@@ -191,8 +197,7 @@ class LogSlope(nn.Module):
 
     def forward(self, depth_m: Tensor) -> Tensor:
         """(N, H, W) meters to (N, 4, H/2, W/2), each channel in about -1..1."""
-        # The farthest of four pixels is a real surface, and is missing only if all four are.
-        depth_m = F.max_pool2d(depth_m[:, None], 2)
+        depth_m = _farthest_of_four(depth_m)
         valid = (depth_m > NEAREST_M).float()
         log_depth = depth_m.clamp(min=NEAREST_M).log()
         across = (log_depth[..., 1:] - log_depth[..., :-1]) * (valid[..., 1:] * valid[..., :-1])
@@ -209,7 +214,7 @@ class LogColors(nn.Module):
     channels = 3
 
     def forward(self, depth_m: Tensor) -> Tensor:
-        depth_m = F.max_pool2d(depth_m[:, None], 2)
+        depth_m = _farthest_of_four(depth_m)
         share = (depth_m.clamp(_BLUE_M, _RED_M) / _BLUE_M).log() / math.log(_RED_M / _BLUE_M)
         return jet(share, depth_m)
 
