@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Frame
-from rgbd_edge.runtime.masks import MaskNetwork, fine_samples, on_cpu, session, surface_depths
+from rgbd_edge.runtime.masks import MaskGraph, fine_samples, on_cpu, session, surface_depths
 
 MAX_BOXES = 2000  # every pair is compared
 
@@ -88,12 +88,12 @@ def clipped_boxes(frame: Frame, boxes: ArrayLike) -> tuple[np.ndarray, np.ndarra
     return corners, (corners[:, 2] > corners[:, 0]) & (corners[:, 3] > corners[:, 1])
 
 
-def measure_inside(frame: Frame, boxes: np.ndarray, network: MaskNetwork = on_cpu) -> Measurements:
+def measure_inside(frame: Frame, boxes: np.ndarray, graph: MaskGraph = on_cpu) -> Measurements:
     """`measure`, for float32 boxes that lie within the frame and have an area."""
     count = len(boxes)
     if frame.depth is None or not count:
         return _unknown(count)
-    z_m, shares = surface_depths(frame, boxes, network)
+    z_m, shares = surface_depths(frame, boxes, graph)
     if frame.intrinsics is None:
         return _unknown(count)._replace(depth_shares=shares)
     # Boxes count from the image's edge, intrinsics from the center of its first pixel.

@@ -10,31 +10,25 @@ from rgbd_edge.core.resize import MAX_DEPTH_M
 
 GRID, MARGIN = 16, 1  # in cells: the side of a crop, and how far it reaches past its box
 BOX_CELLS = GRID - 2 * MARGIN
-MARGINS = np.pad(np.zeros((BOX_CELLS, BOX_CELLS), np.float32), MARGIN, constant_values=np.inf)
-MISSING = np.array(np.inf, np.float32)
-CHANNELS = 8  # relief, its two slopes, validity, other boxes, and color
+MIN_DEPTH_M = 1e-6
 
 CELLS = (np.arange(GRID, dtype=np.float32) + 0.5 - MARGIN) / BOX_CELLS  # 0 and 1 are the box's sides
 _TO_LINES = np.vstack([np.kron(np.eye(2), share) for share in (1 - CELLS, CELLS)]).astype(np.float32)
 _TO_POINTS = _TO_LINES[:, np.dstack(np.meshgrid(np.arange(GRID), GRID + np.arange(GRID))).ravel()].copy()
-# NumPy converts a plain number at each use, which takes as long as the work on a few crops.
-_MIN_DEPTH_M, _MAX_DEPTH_M, _NAN = (np.array(value, np.float32) for value in (1e-6, MAX_DEPTH_M, np.nan))
 _USUAL_FOCAL = 0.85  # in image widths, for a frame without intrinsics
 _MAX_NEIGHBORS = 8  # for each box, those that cover most of it; this bounds the cost of a crowd
 _SAME_BOX = 0.05  # a box whose edges are this close on average, in box sides, is on the same object
 _PER_SAME_BOX = np.full(4, 1 / 4 / _SAME_BOX, np.float32)
-# Where each input is half full.
-_HALF_RANGE = np.array([1, 3 / BOX_CELLS, 3 / BOX_CELLS], np.float32).reshape(3, 1, 1, 1)
 
 
 class Crops(NamedTuple):
-    """One row for each box.
+    """One row for each box, as the mask graph takes them.
 
     Attributes:
-        depth_m: (n, GRID, GRID), infinite where missing.
+        depth_m: (n, 1, GRID, GRID), as the frame holds it.
         color: (n, GRID, GRID, 3) uint8, black where missing.
-        others: (n, GRID, GRID), how strongly other boxes claim each sample.
-        angles: (n,) the side of each box in radians, which is its size in meters at a distance of one.
+        others: (n, 1, GRID, GRID), how strongly other boxes claim each sample.
+        angles: (n, 1, 1, 1) the side of each box in radians, which is its size at a distance of one.
     """
 
     depth_m: np.ndarray
@@ -69,12 +63,11 @@ def crop(frame: Frame, boxes: np.ndarray, all_boxes: np.ndarray) -> Crops:
     """Sample (n, 4) float32 boxes that have an area. `all_boxes` are the frame's, these among them."""
     points, shape = sample_points(boxes), (len(boxes), GRID, GRID)
     depth_m = np.zeros(shape, np.float32) if frame.depth is None else sample(frame.depth, points)
-    depth_m = known_depth(depth_m)
     color = np.zeros((*shape, 3), np.uint8) if frame.color is None else sample(frame.color, points)
     sides_px = _sides_px(boxes)
     others = _claims(boxes, sides_px, all_boxes) if len(all_boxes) > 1 else np.zeros(shape, np.float32)
     focal_px = frame.intrinsics.fx if frame.intrinsics else _USUAL_FOCAL * frame.size_px[0]
-    return Crops(depth_m, color, others, sides_px / float(focal_px))
+    return Crops(depth_m[:, None], color, others[:, None], sides_px.reshape(-1, 1, 1, 1) / float(focal_px))
 
 
 def _sides_px(boxes: np.ndarray) -> np.ndarray:
@@ -101,43 +94,6 @@ def _claims(boxes: np.ndarray, sides_px: np.ndarray, all_boxes: np.ndarray) -> n
     return (covered[:, :, 1] * weights[..., None]).swapaxes(1, 2) @ covered[:, :, 0]
 
 
-def ranked(depth_m: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each crop's depths from near to far, the flat index at which each row starts, and how many are known.
-
-    This sorts in place. The margins must be infinite, so that the end of the known depths is found, which
-    is quicker than counting them.
-    """
-    ranked_m = depth_m.reshape(-1, GRID**2)
-    ranked_m.sort()
-    return ranked_m, np.arange(0, ranked_m.size, GRID**2), ranked_m.argmax(axis=1)
-
-
-def write_inputs(crops: Crops, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Fill (n, CHANNELS, GRID, GRID). Return each box's depths in order, and how many are known.
-
-    No input depends on scale, so a far car is like a near toy.
-    """
-    count, missing = len(inputs), crops.depth_m == np.inf
-    ranked_m, first, known = ranked(crops.depth_m + MARGINS)
-    reference_m = ranked_m.take(first + known // 3)  # what else is in a box lies mostly behind its object
-    # In inverse depth every plane is linear. Relief counts in box sides, and slopes in a few cells.
-    shape = np.zeros((3, count, GRID, GRID), np.float32)
-    relief, flat = shape[0], shape.reshape(3, -1)
-    np.divide(np.minimum(reference_m, _MAX_DEPTH_M)[:, None, None], crops.depth_m, out=relief)
-    relief -= 1
-    relief /= crops.angles[:, None, None]
-    np.copyto(relief, _NAN, where=missing)
-    np.subtract(flat[0, 1:], flat[0, :-1], out=flat[1, :-1])
-    np.subtract(flat[0, GRID:], flat[0, :-GRID], out=flat[2, :-GRID])
-    shape[1, ..., -1] = shape[2, :, -1] = 0
-    cv2.patchNaNs(flat, 0)
-    ranges = np.abs(shape)
-    ranges += _HALF_RANGE
-    np.divide(shape, ranges, out=inputs[:, :3].swapaxes(0, 1))
-    inputs[:, 3], inputs[:, 4], inputs[:, 5:] = missing, crops.others, crops.color.transpose(0, 3, 1, 2)
-    return ranked_m, known
-
-
 def known_depth(depth_m: np.ndarray) -> np.ndarray:
     """Infinite where missing, so that it sorts last."""
-    return np.where((depth_m >= _MIN_DEPTH_M) & (depth_m <= _MAX_DEPTH_M), depth_m, MISSING)
+    return np.where((depth_m >= MIN_DEPTH_M) & (depth_m <= MAX_DEPTH_M), depth_m, np.float32(np.inf))

@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 import onnx
 import torch
-from onnx import TensorProto, helper, numpy_helper
 from torch.nn import functional
 
 from rgbd_edge.core.files import write_atomic
-from rgbd_edge.runtime.masks import BATCH
-from rgbd_edge.runtime.masks.crops import CHANNELS, GRID, Crops, write_inputs
+from rgbd_edge.core.onnx_session import open_session
+from rgbd_edge.runtime.masks.crops import GRID, Crops
 from rgbd_edge.train.masks.examples import Examples, damaged
+from rgbd_edge.train.masks.graph import CHANNELS, inputs_graph, whole_graph
 from rgbd_edge.train.masks.network import MaskNetwork
 
 SCENES, STEPS = 2200, 14_000
@@ -27,14 +27,14 @@ def fit_masks(examples: Examples, steps: int, seed: int = 0) -> MaskNetwork:
     rng, (crops, masks) = np.random.default_rng(seed), examples
     network = MaskNetwork().to(memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.98), weight_decay=0.02, fused=True)
-    inputs = np.empty((_STEP_EXAMPLES, GRID, GRID, CHANNELS), np.float32).transpose(0, 3, 1, 2)
+    encoder = open_session(inputs_graph().SerializeToString(), threads=1)
     for step in range(steps):
         optimizer.param_groups[0]["lr"] = _PEAK_RATE * min((step + 1) / 100, 1, 1.5 * (1 - step / steps))
         rows = rng.integers(len(masks), size=_STEP_EXAMPLES)
         batch, true = damaged(rng, Crops(*(one[rows] for one in crops)), masks[rows])
-        write_inputs(batch, inputs)
-        inputs /= _INPUT_RANGES
-        loss = _loss(network(torch.from_numpy(inputs))[:, 0], true, batch.depth_m)
+        inputs = torch.from_numpy(encoder.run(None, batch._asdict())[0] / _INPUT_RANGES)
+        logits = network(inputs.contiguous(memory_format=torch.channels_last))
+        loss = _loss(logits[:, 0], true, batch.depth_m[:, 0])
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -59,35 +59,12 @@ def _loss(logits: torch.Tensor, true: np.ndarray, depth_m: np.ndarray) -> torch.
 
 
 def write_masks(network: MaskNetwork, path: Path) -> None:
-    """Export with fixed shapes, as an engine needs.
-
-    `count` is an input with a default. TensorRT takes it as a constant, and ONNX Runtime lets a caller
-    lower it, so that a CPU spends nothing on the unused part of the batch.
-    """
     whole = torch.nn.Sequential(network.to(memory_format=torch.contiguous_format), torch.nn.Sigmoid()).eval()
-    example = torch.zeros(2, CHANNELS, GRID, GRID)
     program = torch.onnx.export(
-        whole, (example,), input_names=["used"], output_names=["masks"], opset_version=18,
-        dynamic_shapes=({0: "boxes"},), verbose=False,
+        whole, (torch.zeros(2, CHANNELS, GRID, GRID),), input_names=["inputs"], output_names=["masks"],
+        opset_version=18, dynamic_shapes=({0: "boxes"},), verbose=False,
     )  # fmt: skip
     assert program is not None
-    traced = program.model_proto.graph
-    for part in (*traced.node, *traced.input, *traced.value_info, *traced.initializer):
-        del part.metadata_props[:]  # they hold source paths
-    limits = [
-        numpy_helper.from_array(np.array([value]), name) for name, value in (("zero", 0), ("count", BATCH))
-    ]
-    graph = helper.make_graph(
-        [helper.make_node("Slice", ["crops", "zero", "count", "zero"], ["used"]), *traced.node],
-        "masks",
-        [
-            helper.make_tensor_value_info("crops", TensorProto.FLOAT, (BATCH, *example.shape[1:])),
-            helper.make_tensor_value_info("count", TensorProto.INT64, (1,)),
-        ],
-        [helper.make_tensor_value_info("masks", TensorProto.FLOAT, ("boxes", 1, GRID, GRID))],
-        [*limits, *traced.initializer],
-        value_info=[*traced.input, *traced.value_info],  # with these, ONNX Runtime fuses sums into layers
-    )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=8)
-    onnx.checker.check_model(model)
+    model = whole_graph(program.model_proto.graph)
+    onnx.checker.check_model(model, full_check=True)
     write_atomic(path, model.SerializeToString())

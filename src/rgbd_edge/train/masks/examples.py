@@ -7,7 +7,7 @@ import numpy as np
 
 from rgbd_edge.capture.simulation import KINDS, Scene, render_scene
 from rgbd_edge.core.frame import Frame, Intrinsics
-from rgbd_edge.runtime.masks.crops import CELLS, GRID, Crops, crop, sample, sample_points
+from rgbd_edge.runtime.masks.crops import CELLS, GRID, Crops, crop, known_depth, sample, sample_points
 
 Rng = np.random.Generator
 Examples = tuple[Crops, np.ndarray]  # with (n, GRID, GRID) bool masks
@@ -175,10 +175,11 @@ def damaged(rng: Rng, crops: Crops, masks: np.ndarray) -> Examples:
         some(0.01) & below(CELLS[:, None], 0, 1)
     )  # one camera's strip
     lost |= some(0.02) & below(off_center, 0.1, 0.45) & below(off_center[:, None], 0.1, 0.45)
-    depth_m = np.where(lost, np.float32(np.inf), crops.depth_m)
+    depth_m = np.where(lost, np.float32(np.inf), known_depth(crops.depth_m[:, 0]))
     gains = np.exp(rng.normal(0, 0.25, (count, 1, 1))) * np.where(
         some(0.05), 0.05, ~some(0.06)
     )  # dark or absent
     color = np.minimum(crops.color[..., rng.permutation(3)] * gains[..., None].astype(np.float32), 255)
     flip = np.s_[:, :, :: rng.choice((-1, 1))]
-    return Crops(depth_m[flip], color[flip], crops.others[flip], crops.angles), masks[flip]
+    planes = depth_m[flip][:, None], color[flip].astype(np.uint8), crops.others[:, 0][flip][:, None]
+    return Crops(*planes, crops.angles), masks[flip]

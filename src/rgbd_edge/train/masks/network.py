@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rgbd_edge.runtime.masks.crops import CHANNELS
+from rgbd_edge.train.masks.graph import CHANNELS
 
 _FINE, _MIDDLE, _COARSE = 8, 16, 32  # channels at each resolution; CPUs work in blocks of 8 or 16
 

@@ -41,7 +41,8 @@ def launches_for_a_frame(gpu, model):
 
 def with_last_bias_moved(by):
     model = onnx.load_from_string(fixed_graph())
-    bias = next(one for one in model.graph.initializer if one.name == model.graph.node[-2].input[2])
+    last = [node for node in model.graph.node if node.op_type == "Conv"][-1]
+    bias = next(one for one in model.graph.initializer if one.name == last.input[2])
     bias.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(bias) + np.float32(by), bias.name))
     return model.SerializeToString()
 
