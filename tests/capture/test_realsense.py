@@ -110,7 +110,7 @@ def test_real_d435_names_the_skew_that_it_needs_and_then_agrees_with_the_sdk(rea
     aligned = rs.align(rs.stream.color).process(frames)
     assert frame.size_px == (640, 480) and source.unpaired == 1
     # The SDK may pick the file's other depth image, so align the same one.
-    frame = source._aligner.frame(frame.color, source._meters(frames.get_depth_frame()), 0)
+    frame = source._aligner.frame(frame.color, source._stored(frames.get_depth_frame()), 0)
     sdk_m = np.array(aligned.get_depth_frame().get_data()) / 1000
     pipeline.stop()
     # rs.align keeps the depth camera's Z, and ours is the color camera's.

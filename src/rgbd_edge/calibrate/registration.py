@@ -9,7 +9,7 @@ import numpy as np
 from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.frame import Intrinsics
-from rgbd_edge.core.resize import MAX_DEPTH_M, place, resize_depth
+from rgbd_edge.core.resize import MAX_DEPTH_M, place, zero_unusable
 
 _NEAREST_M = 0.05  # no sensor measures closer
 _SLANT = 1.15  # how much a slanted surface may spread its samples and still come out whole
@@ -49,7 +49,7 @@ class Registration:
         rays = rays[self._window]
         thinning = min(1.0, scale * color.fx / depth.fx)
         width, height = (math.ceil(side * thinning) for side in rays.shape[1::-1])
-        # The same choice of pixels as resize_depth makes, so that each keeps its own ray.
+        # The same choice of pixels as `sample` makes, so that each keeps its own ray.
         self._rays = np.stack(
             [
                 cv2.resize(one, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
@@ -63,10 +63,17 @@ class Registration:
 
     def register(self, depth_m: np.ndarray) -> np.ndarray:
         """A new float32 image of the color size: meters along the color camera's axis, 0 where missing."""
-        if depth_m.shape != self._depth_shape:
-            raise InputError(f"Depth has shape {depth_m.shape}, but was set up as {self._depth_shape}.")
-        samples_m = np.empty(self._rays.shape[1:], np.float32)
-        resize_depth(depth_m[self._window].astype(np.float32, copy=False), samples_m)
+        return self.project(self.sample(depth_m.astype(np.float32, copy=False)))
+
+    def sample(self, depth: np.ndarray) -> np.ndarray:
+        """A copy of the pixels that `project` needs, in the unit that they have."""
+        if depth.shape != self._depth_shape:
+            raise InputError(f"Depth has shape {depth.shape}, but was set up as {self._depth_shape}.")
+        return cv2.resize(depth[self._window], self._rays.shape[:0:-1], interpolation=cv2.INTER_NEAREST_EXACT)
+
+    def project(self, samples_m: np.ndarray) -> np.ndarray:
+        """`register`, from the result of `sample` in meters."""
+        zero_unusable(samples_m)
         points = self._rays * samples_m
         points += self._origin[:, None, None]
         x, y, z = points

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -122,6 +123,17 @@ def to_meters(stored: np.ndarray, units_per_meter: float | None, path: Path | st
             "1000 for millimeters, 5000 for TUM, 4000 for the L515, 256 for KITTI."
         )
     return integer_meters(stored, units_per_meter)
+
+
+class StoredDepth(NamedTuple):
+    """A sensor's own integers. Registration reads few of them, so only those are turned into meters."""
+
+    values: np.ndarray
+    units_per_meter: float
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
 
 
 def integer_meters(stored: np.ndarray, units_per_meter: float) -> np.ndarray:

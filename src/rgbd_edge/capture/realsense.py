@@ -9,7 +9,7 @@ import numpy as np
 
 from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.capture.attached import USB3_ADVICE, absent
-from rgbd_edge.capture.depth_units import integer_meters
+from rgbd_edge.capture.depth_units import StoredDepth
 from rgbd_edge.capture.options import Mode, SourceOptions, choose_mode
 from rgbd_edge.capture.streams import POLL_MS, Image, SdkSource, to_rgb
 from rgbd_edge.core.errors import InputError, brief, printable
@@ -24,7 +24,7 @@ _FORMATS = {"color": ("rgb8", "bgr8", "rgba8", "bgra8", "yuyv", "uyvy"), "depth"
 
 
 class _PipelineSource(SdkSource):
-    """What a camera and its recordings share: from the SDK's framesets to images in meters."""
+    """What a camera and its recordings share: from the SDK's framesets to our images."""
 
     def __init__(self, description: str, options: SourceOptions) -> None:
         super().__init__(description, options)
@@ -66,10 +66,10 @@ class _PipelineSource(SdkSource):
         depth = frames.get_depth_frame()
         if depth and depth.timestamp != self._depth_time_ms:  # the temporal filter must see each once
             self._depth_time_ms = depth.timestamp
-            images.append(("depth", depth.timestamp / 1000, self._meters(depth)))
+            images.append(("depth", depth.timestamp / 1000, self._stored(depth)))
         return images
 
-    def _meters(self, depth: Any) -> np.ndarray:
+    def _stored(self, depth: Any) -> StoredDepth:
         own = float(f"{1 / depth.get_units():.6g}") if depth.get_units() > 0 else None  # a 32-bit float
         units_per_meter = self._units_per_meter or own
         if not units_per_meter:
@@ -88,7 +88,7 @@ class _PipelineSource(SdkSource):
             logger.info("Depth: %g units per meter", units_per_meter)
             if stored.shape[1] != self._streams["depth"].width():  # decimated, and padded
                 self._calibrate(self._rig(depth.profile.as_video_stream_profile()))
-        return integer_meters(stored, units_per_meter)
+        return StoredDepth(stored.copy(), units_per_meter)
 
 
 class RealSenseSource(_PipelineSource):

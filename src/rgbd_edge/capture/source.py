@@ -10,6 +10,7 @@ import numpy as np
 
 from rgbd_edge.calibrate.registration import Registration
 from rgbd_edge.calibrate.rig import Rig
+from rgbd_edge.capture.depth_units import StoredDepth, integer_meters
 from rgbd_edge.capture.options import SourceOptions
 from rgbd_edge.core.frame import Frame, Intrinsics
 from rgbd_edge.core.progress import SETUP, lap
@@ -92,28 +93,39 @@ class Aligner:
     def frame(
         self,
         color: np.ndarray | None,
-        depth_m: np.ndarray | None,
+        depth: np.ndarray | StoredDepth | None,
         time_s: float | None,
         name: str | None = None,
     ) -> Frame:
+        """`depth` is in meters, unless it is a `StoredDepth`."""
         rig, fitted = self._rig, self._intrinsics
         if rig.first is None:
-            return Frame(color, depth_m, None, time_s, name)
-        size_px = _size_px(color if color is not None else depth_m)
+            return Frame(color, _in_meters(depth), None, time_s, name)
+        size_px = _size_px(color if color is not None else depth)
         if color is None and rig.second:
             size_px = (fitted or rig.first).size_px or size_px
         if fitted is None or fitted.size_px != size_px:
             self._intrinsics, self._registrations = rig.first.fitted(size_px), {}
-        if depth_m is not None and rig.second:
-            depth_size_px = _size_px(depth_m)
+        if depth is not None and rig.second:
+            depth_size_px = _size_px(depth)
             if depth_size_px not in self._registrations:
                 rig = replace(rig, first=self._intrinsics)
                 with lap(SETUP):
                     registration = Registration(rig, depth_size_px, size_px, self._detail_px)
                 self._registrations = {depth_size_px: registration}
             with lap("align"):
-                depth_m = self._registrations[depth_size_px].register(depth_m)
-        return Frame(color, depth_m, self._intrinsics, time_s, name)
+                depth = _registered(self._registrations[depth_size_px], depth)
+        return Frame(color, _in_meters(depth), self._intrinsics, time_s, name)
+
+
+def _in_meters(depth: np.ndarray | StoredDepth | None) -> np.ndarray | None:
+    return integer_meters(*depth) if isinstance(depth, StoredDepth) else depth
+
+
+def _registered(registration: Registration, depth: np.ndarray | StoredDepth) -> np.ndarray:
+    if not isinstance(depth, StoredDepth):
+        return registration.register(depth)
+    return registration.project(integer_meters(registration.sample(depth.values), depth.units_per_meter))
 
 
 def _size_px(image: Any) -> tuple[int, int]:

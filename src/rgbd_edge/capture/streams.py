@@ -65,7 +65,7 @@ class StreamSource(Source):
         """The images of both sensors, as they arrive."""
 
     def _frame(self, time_s: float, color: Any, depth: Any) -> Frame:
-        """From RGB and meters, unless a driver decodes here. Either image may be None."""
+        """From what `Aligner.frame` takes, unless a driver decodes here. Either image may be None."""
         try:
             return self._aligner.frame(color, depth, time_s)
         except InputError as error:  # a lens that does not fit its images

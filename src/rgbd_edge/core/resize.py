@@ -57,9 +57,14 @@ def resize_depth(depth_m: np.ndarray, out: np.ndarray) -> None:
         np.copyto(out, depth_m[step // 2 :: step, step // 2 :: step])
     else:
         cv2.resize(depth_m, out.shape[::-1], dst=out, interpolation=cv2.INTER_NEAREST_EXACT)
-    cv2.patchNaNs(out, 0)
-    cv2.threshold(out, MAX_DEPTH_M, 0, cv2.THRESH_TOZERO_INV, dst=out)
-    cv2.threshold(out, 0, 0, cv2.THRESH_TOZERO, dst=out)
+    zero_unusable(out)
+
+
+def zero_unusable(depth_m: np.ndarray) -> None:
+    """In place, on float32: NaN, negative and absurdly far values become 0."""
+    cv2.patchNaNs(depth_m, 0)
+    cv2.threshold(depth_m, MAX_DEPTH_M, 0, cv2.THRESH_TOZERO_INV, dst=depth_m)
+    cv2.threshold(depth_m, 0, 0, cv2.THRESH_TOZERO, dst=depth_m)
 
 
 def depth_levels(depth_m: np.ndarray, scale: DepthScale) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 
 from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.capture.attached import camera_index
-from rgbd_edge.capture.depth_units import integer_meters
+from rgbd_edge.capture.depth_units import StoredDepth
 from rgbd_edge.capture.options import Mode, SourceOptions, choose_mode
 from rgbd_edge.capture.source import ORDINARY_VIDEO, Aligner
 from rgbd_edge.capture.streams import POLL_MS, Image, SdkSource, StreamSource
@@ -85,8 +85,8 @@ class AzureKinectSource(SdkSource):
             rgb = cv2.cvtColor(color, cv2.COLOR_BGRA2RGB)
             images.append(("color", capture.color_timestamp_usec / 1e6, rgb))
         if (depth := _present(capture.depth)) is not None:
-            depth_m = integer_meters(depth, self._units_per_meter or 1000)
-            images.append(("depth", capture.depth_timestamp_usec / 1e6, depth_m))
+            stored = StoredDepth(depth.copy(), self._units_per_meter or 1000)
+            images.append(("depth", capture.depth_timestamp_usec / 1e6, stored))
         return images
 
     def _stop(self) -> None:
@@ -151,7 +151,7 @@ class AzureMkvSource(StreamSource):
                     f"{self._path} holds depth as {depth.format.name}, not 16-bit values. Give the recording "
                     "as k4arecorder wrote it."
                 )
-            depth = integer_meters(depth.to_ndarray(), self._units_per_meter or 1000)
+            depth = StoredDepth(depth.to_ndarray(), self._units_per_meter or 1000)
         return super()._frame(time_s, color, depth)
 
     def _images(self) -> Iterator[Image]:

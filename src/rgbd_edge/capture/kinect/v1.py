@@ -12,7 +12,7 @@ import numpy as np
 
 from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.capture.attached import camera_index
-from rgbd_edge.capture.depth_units import integer_meters
+from rgbd_edge.capture.depth_units import StoredDepth
 from rgbd_edge.capture.options import Mode, SourceOptions, choose_mode
 from rgbd_edge.capture.streams import POLL_MS, Image, SdkSource, TickClock
 from rgbd_edge.core.errors import BackendError, InputError
@@ -137,13 +137,13 @@ class KinectV1Source(SdkSource):
             raise self._disconnected()
         return [(sensor, time_s, self._decode(sensor, data)) for sensor, time_s, data in received]
 
-    def _decode(self, sensor: str, data: bytes) -> np.ndarray:
+    def _decode(self, sensor: str, data: bytes) -> np.ndarray | StoredDepth:
         if sensor == "color":
             return np.frombuffer(data, np.uint8).reshape(MODE.height_px, MODE.width_px, 3).copy()
         stored = np.frombuffer(data, np.uint16).reshape(MODE.height_px, MODE.width_px)
         if self._format == DEPTH_11BIT:
             return raw_to_meters(stored)
-        return integer_meters(stored, self._units_per_meter or 1000)
+        return StoredDepth(stored, self._units_per_meter or 1000)
 
     def _stop(self) -> None:
         self._collector.join()
