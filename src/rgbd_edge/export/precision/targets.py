@@ -71,7 +71,7 @@ def _cpu_weights(
     # A dead channel's weights are nearly 0. Its scale must still let the bias fit 32 bits.
     scale = _channel_scales(weights, limit, np.maximum(np.abs(bias) / input_scale / 2**30, 1e-12))
     parts = {
-        "weight": (np.rint(weights / scale[:, None, None, None]).astype(np.int8), scale),
+        "weight": (balanced_rounding(weights / scale[:, None, None, None]).astype(np.int8), scale),
         "bias": (np.rint(bias / (scale * input_scale)).astype(np.int32), scale * input_scale),
     }
     names = []
@@ -80,6 +80,19 @@ def _cpu_weights(
         inputs = [builder.constant(f"{conv.name}/{part}/{role}", value) for role, value in stored.items()]
         names.append(builder.add("DequantizeLinear", inputs, f"{conv.name}/{part}", axis=0))
     return names
+
+
+def balanced_rounding(levels: np.ndarray) -> np.ndarray:
+    """Round a layer's weights so that the errors of each kernel nearly cancel (after Guo et al., 2022).
+
+    Neighboring pixels are alike, so it is the sum of a kernel's errors that moves the output.
+    """
+    kernels = levels.reshape(-1, levels[0, 0].size)
+    rounded = np.rint(kernels)
+    excess = np.rint((rounded - kernels).sum(axis=1, keepdims=True))
+    # The weights that were nearest to halfway go to their other neighbor.
+    ranks = ((kernels - rounded) * np.sign(excess)).argsort(axis=1).argsort(axis=1)
+    return (rounded - np.sign(excess) * (ranks < np.abs(excess))).reshape(levels.shape)
 
 
 def _not_in_tensorrt(graph: GraphIndex) -> list[str]:
