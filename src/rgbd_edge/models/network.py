@@ -5,6 +5,8 @@ from torch import Tensor, nn
 
 from rgbd_edge.core.spec import ModelSpec
 
+_FEW_CLASSES = 2  # up to here, one sort of all pairs is quicker than two smaller ones
+
 
 class Network(nn.Module):
     """A detector whose `forward` is the graph contract.
@@ -46,15 +48,24 @@ class Network(nn.Module):
 def top_candidates(boxes: Tensor, ranks: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
     """The `count` best pairs of a cell and a class: their boxes, ranks and class ids, best first."""
     classes = ranks.shape[2]
-    best, cells = (ranks[..., 0] if classes == 1 else ranks.amax(dim=2)).topk(min(count, ranks.shape[1]))
+    count, cells = min(count, ranks.shape[1]), None
+    if classes > _FEW_CLASSES:
+        # The best pairs all lie in the best cells, which saves sorting cells x classes values.
+        cells = ranks.amax(dim=2).topk(count).indices
+        ranks = _rows(ranks, cells)
+    best, pairs = ranks.flatten(1).topk(count)
     if classes == 1:
-        return _rows(boxes, cells), best, torch.zeros_like(cells, dtype=torch.int32)
-    # The best pairs all lie in the best cells, which saves sorting cells x classes values.
-    best, pairs = _rows(ranks, cells).flatten(1).topk(cells.shape[1])
+        return _rows(boxes, pairs), best, torch.zeros_like(pairs, dtype=torch.int32)
     # "//" traces to Equal on booleans, which TensorRT 10.3 excludes.
     places = ((pairs.float() + 0.5) / classes).long()
-    return _rows(boxes, cells.gather(1, places)), best, (pairs - places * classes).int()
+    return (
+        _rows(boxes, places if cells is None else cells.gather(1, places)),
+        best,
+        (pairs - places * classes).int(),
+    )
 
 
 def _rows(values: Tensor, rows: Tensor) -> Tensor:
+    if len(values) == 1:  # as in an export, where this is one operator in place of three
+        return values.index_select(1, rows[0])
     return values.gather(1, rows[..., None].expand(-1, -1, values.shape[2]))

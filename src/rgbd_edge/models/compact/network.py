@@ -75,7 +75,7 @@ class Compact(Network):
         if spec.uses_depth:
             self.encode_depth = LogColors() if options.depth_colors else LogSlope()
             widths = (self.encode_depth.channels,) * 2 + _DEPTH_CHANNELS
-            self.depth_stages.update({str(n): _depth_stage(n, widths) for n in LEVELS[2 : level + 1]})
+            self.depth_stages.update({str(n): depth_stage(n, widths) for n in LEVELS[2 : level + 1]})
             # The pyramid taps stride 8, so a later fusion joins there as well.
             for n in sorted({min(level, _FINE_STAGE), level}):
                 color, depth = _COLOR_CHANNELS[n], widths[n]
@@ -173,17 +173,12 @@ def _color_stages(pretrained: bool) -> list[nn.Module]:
     return [nn.Sequential(backbone.conv_stem, backbone.bn1), *backbone.blocks[:3]]
 
 
-def _depth_stage(n: int, widths: tuple[int, ...]) -> nn.Module:
+def depth_stage(n: int, widths: tuple[int, ...]) -> nn.Module:
+    """The one that ends at stride 2**n, with `widths[n]` channels."""
     halve = conv_block(widths[n - 1], widths[n], stride=2)
-    if n < _FINE_STAGE:
+    if n < _FINE_STAGE:  # a second layer there would cost as much as all the others
         return halve
     return nn.Sequential(halve, conv_block(widths[n], widths[n]))
-
-
-def _farthest_of_four(depth_m: Tensor) -> Tensor:
-    """(N, H, W) to (N, 1, H/2, W/2). The farthest is a real surface, and is missing only if all four are."""
-    rows = torch.maximum(depth_m[:, None, 0::2], depth_m[:, None, 1::2])
-    return torch.maximum(rows[..., 0::2], rows[..., 1::2])
 
 
 class LogSlope(nn.Module):
@@ -197,7 +192,8 @@ class LogSlope(nn.Module):
 
     def forward(self, depth_m: Tensor) -> Tensor:
         """(N, H, W) meters to (N, 4, H/2, W/2), each channel in about -1..1."""
-        depth_m = _farthest_of_four(depth_m)
+        # The farthest of four pixels is a real surface, and is missing only if all four are.
+        depth_m = F.max_pool2d(depth_m[:, None], 2)
         valid = (depth_m > NEAREST_M).float()
         log_depth = depth_m.clamp(min=NEAREST_M).log()
         across = (log_depth[..., 1:] - log_depth[..., :-1]) * (valid[..., 1:] * valid[..., :-1])
@@ -214,7 +210,7 @@ class LogColors(nn.Module):
     channels = 3
 
     def forward(self, depth_m: Tensor) -> Tensor:
-        depth_m = _farthest_of_four(depth_m)
+        depth_m = F.max_pool2d(depth_m[:, None], 2)
         share = (depth_m.clamp(_BLUE_M, _RED_M) / _BLUE_M).log() / math.log(_RED_M / _BLUE_M)
         return jet(share, depth_m)
 

@@ -4,7 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from rgbd_edge.core.errors import InputError
+from rgbd_edge.core.model_files import STARTER_CHECKPOINT
 from rgbd_edge.core.resize import frame_inputs
+from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.datasets.dataset import Dataset, spread
 from rgbd_edge.models.architecture import Start, transfer_weights
 from rgbd_edge.models.compact.network import Compact, hidden_channels, keep_channels
@@ -24,9 +26,20 @@ def start(asked: Start) -> Compact:
         whole = spec.options | {"width": 1.0, "fuse_at": 2 if network.fuse_at == 1 else network.fuse_at}
         wide = Compact(spec.replace(options=whole), pretrained=True)
         transfer_weights(_thinned_for(network, wide, asked.training), network)
+    begin_depth_stream(network.depth_stages, network.spec, asked)
     if isinstance(source, Compact):
         transfer_weights(_thinned_for(network, source, asked.training), network)
     return network
+
+
+def begin_depth_stream(stages: nn.ModuleDict, spec: ModelSpec, asked: Start) -> None:
+    """Give it the starter's first layers, which have learned the shapes of simulated rooms."""
+    if not (asked.pretrained and stages) or (asked.source and asked.source.spec.uses_depth):
+        return
+    starter = asked.load(STARTER_CHECKPOINT)
+    if isinstance(starter, Compact) and starter.spec.depth_encoding == spec.depth_encoding:
+        for key in stages.keys() & starter.depth_stages.keys():
+            stages[key].load_state_dict(starter.depth_stages[key].state_dict())
 
 
 def _width(network: Compact) -> float:

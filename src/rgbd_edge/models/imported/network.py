@@ -11,16 +11,15 @@ from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.models.architecture import Batch, Loss
 from rgbd_edge.models.compact.loss import dense_loss
-from rgbd_edge.models.compact.network import LogColors, LogSlope
+from rgbd_edge.models.compact.network import LogColors, LogSlope, depth_stage
 from rgbd_edge.models.imported.body import MAX_STEPS, Body, Step
 from rgbd_edge.models.imported.head import BoxForm, Head, Level, Tap, cells
-from rgbd_edge.models.layers import conv_block
 from rgbd_edge.models.network import Network, top_candidates
 
 NAME = "imported"
 LEVELS = range(2, 6)  # level n has stride 2**n
 MAX_STRIDE_PX = 2 ** LEVELS[-1]
-_DEPTH_CHANNELS = dict(zip(LEVELS, (16, 32, 48, 64), strict=True))
+_DEPTH_CHANNELS = (16, 32, 48, 64)  # at each level; the first two are the starter's
 _GENERIC_LEVEL = 2
 
 
@@ -75,15 +74,11 @@ class Imported(Network):
         self.head = Head(layout.box_form, layout.levels, len(spec.labels))
         self.encode_depth = LogColors() if colorized else LogSlope()
         self.depth_stages, self.joins = nn.ModuleDict(), nn.ModuleDict()
-        channels = self.encode_depth.channels
+        widths = (self.encode_depth.channels,) * LEVELS[0] + _DEPTH_CHANNELS
         for level, tap in self._stages.items() if spec.inputs == "both" else ():
-            blocks = [conv_block(channels, _DEPTH_CHANNELS[level], stride=2)]
-            channels = _DEPTH_CHANNELS[level]
-            if level > LEVELS[0]:  # at the finest level, it would cost as much as all the others
-                blocks.append(conv_block(channels, channels))
-            self.depth_stages[str(level)] = nn.Sequential(*blocks)
+            self.depth_stages[str(level)] = depth_stage(level, widths)
             if level >= options.fuse_at:
-                self.joins[str(level)] = join = nn.Conv2d(channels, tap.channels, 1, bias=False)
+                self.joins[str(level)] = join = nn.Conv2d(widths[level], tap.channels, 1, bias=False)
                 nn.init.zeros_(join.weight)  # so training starts from the color detector exactly
 
     def generic_layers(self) -> list[nn.Module]:

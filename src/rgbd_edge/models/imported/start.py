@@ -6,6 +6,7 @@ import torch
 
 from rgbd_edge.core.detections import plain_label
 from rgbd_edge.models.architecture import Start, transfer_weights
+from rgbd_edge.models.compact.start import begin_depth_stream
 from rgbd_edge.models.imported.network import Imported
 
 _logger = logging.getLogger(__name__)
@@ -28,6 +29,7 @@ def start(asked: Start) -> Imported:
     network, source = Imported(asked.spec), asked.source
     if not isinstance(source, Imported):  # a run that resumes
         return network
+    begin_depth_stream(network.depth_stages, network.spec, asked)
     labels, known = network.spec.labels, source.spec.labels
     # The mean class already tells objects from background, and suits the scale of the features.
     for old, new in zip(source.head.classes.parameters(), network.head.classes.parameters(), strict=True):
