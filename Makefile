@@ -60,8 +60,10 @@ docs: .venv/installed
 	$(BIN)/zensical build --strict --clean
 
 # With DATA=folder, the frames are that dataset's, and training is raced on it too.
+# FASTESTDET=FastestDet.onnx and YOLO=yolov8n.pt add those published files to the races.
 bench: .venv/installed .venv-peer/installed
-	$(BIN)/python benchmarks/versus_ultralytics.py .venv-peer/bin/python out/bench $(if $(DATA),--source "$(DATA)")
+	$(BIN)/python benchmarks/versus_ultralytics.py .venv-peer/bin/python out/bench $(if $(DATA),--source "$(DATA)") \
+		$(if $(FASTESTDET),--fastestdet "$(FASTESTDET)") $(if $(YOLO),--yolo "$(YOLO)")
 	$(BIN)/python benchmarks/versus_lightnet.py out/bench/lightnet
 	$(if $(DATA),$(BIN)/python benchmarks/training_race.py .venv-peer/bin/python "$(DATA)")
 

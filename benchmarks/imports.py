@@ -18,34 +18,30 @@ from typing import Any
 import cv2
 import numpy as np
 import onnx
-import published_detectors as published
 from people import read_people, read_split
+from published_detectors import Published, detections
 
 from rgbd_edge import Detections, Detector, Frame, export_model
 from rgbd_edge.bench.accuracy import evaluate
 from rgbd_edge.core.boxes import DEFAULT_THRESHOLD, EVALUATION_THRESHOLD
 from rgbd_edge.core.detections import LabelledFrame
 from rgbd_edge.core.errors import RgbdError
-from rgbd_edge.core.onnx_file import cast_to_fp32
-from rgbd_edge.core.onnx_session import open_session
 from rgbd_edge.datasets.folder_writer import write_dataset
 from rgbd_edge.export.graph import GraphIndex
-from rgbd_edge.export.importers.base import read_labels
 from rgbd_edge.export.precision.fp16 import emulated, to_fp16
 from rgbd_edge.export.precision.int8 import lay_out, quantize
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from rgbd_edge.runtime.backends.tensorrt.builder import build_plan
 
 Model = Callable[[Frame], Detections]
-COCO = read_labels("coco")
 FOUR_CHANNELS = "four_channels"
-# Each file's decoder, its overlap for NMS, and a wrong channel order and scale for it.
+# A wrong channel order and a wrong scale for each file.
 FILES = {
-    "FastestDet": (published.fastestdet, 0.45, "rgb", 255),
-    "nanodet_m": (published.nanodet, 0.6, "rgb", 1),
-    "yolox_nano": (published.yolox, 0.45, "rgb", 1),
-    "yolov5n": (published.yolov5, 0.45, "bgr", 255),
-    FOUR_CHANNELS: (None, 0.7, "rgb", 255),
+    "FastestDet": ("rgb", 255),
+    "nanodet_m": ("rgb", 1),
+    "yolox_nano": ("rgb", 1),
+    "yolov5n": ("bgr", 255),
+    FOUR_CHANNELS: ("rgb", 255),
 }
 FAMILIES = {"nanodet_m": "nanodet", "yolox_nano": "yolox", "yolov5n": "yolov5", FOUR_CHANNELS: "ultralytics"}
 STEPS = ("boxes", "checks", "size", "builds", "fp16", "int8", "speed")
@@ -85,27 +81,16 @@ class Case:
 
     def theirs(self, threshold: float) -> Model:
         """The FP32 file on ONNX Runtime with NumPy around it, or what Ultralytics' `predict` found."""
-        decode, iou, *_ = FILES[self.name]
-        if decode is None:
-            stored = json.loads((self.folder / f"{self.name}.json").read_text())
+        if self.name != FOUR_CHANNELS:
+            return Published(self.folder / f"{self.name}.onnx", "onnxruntime", threshold)
+        stored = json.loads((self.folder / f"{self.name}.json").read_text())
 
-            def predicted(frame: Frame) -> Detections:
-                rows = np.float32([[*one["box"], one["score"]] for one in stored[frame.name]]).reshape(-1, 5)
-                found = detections(frame, rows[:, :4], rows[:, 4], np.zeros(len(rows), int), (self.label,))
-                return found[found.scores >= threshold]
+        def predicted(frame: Frame) -> Detections:
+            rows = np.float32([[*one["box"], one["score"]] for one in stored[frame.name]]).reshape(-1, 5)
+            found = detections(frame, rows[:, :4], rows[:, 4], np.zeros(len(rows), int), (self.label,))
+            return found[found.scores >= threshold]
 
-            return predicted
-        cast_to_fp32(model := onnx.load(self.folder / f"{self.name}.onnx"))
-        session = open_session(model.SerializeToString(), threads=1)
-        name = session.get_inputs()[0].name
-
-        def detect(frame: Frame) -> Detections:
-            cells = decode(
-                lambda batch: session.run(None, {name: batch}), cv2.cvtColor(frame.color, cv2.COLOR_RGB2BGR)
-            )
-            return detections(frame, *published.final_boxes(*cells, threshold, iou), COCO)
-
-        return detect
+        return predicted
 
     def ap(self, found: Sequence[Detections]) -> float:
         return 100 * evaluate(found, [one.truth for one in self.samples], (self.label,)).ap
@@ -115,12 +100,6 @@ class Case:
             model(Frame(one.frame.color, None) if self.label == "person" else one.frame)
             for one in self.samples
         ]
-
-
-def detections(
-    frame: Frame, boxes: np.ndarray, scores: np.ndarray, ids: np.ndarray, labels: Any
-) -> Detections:
-    return Detections(boxes.clip(0, frame.size_px * 2), scores, ids, np.zeros((len(ids), 3)), labels)
 
 
 def ours(model: Any, backend: str = "onnxruntime") -> Detector:
@@ -163,7 +142,7 @@ def checks(case: Case) -> str:
         rows = zip((found := theirs(frame)).labels, found.scores.tolist(), found.boxes.tolist(), strict=True)
         listed[frame.name] = [dict(zip(("label", "score", "box"), row, strict=True)) for row in rows]
     (file := case.folder / f"{case.name}.found.json").write_text(json.dumps(listed))
-    *_, order, scale = FILES[case.name]
+    order, scale = FILES[case.name]
     tries = {"true": {}, "swapped": {"channel_order": order}, "scaled": {"family": case.description(scale)}}
     lines = []
     for by, reference in {

@@ -1,10 +1,10 @@
-"""The starter's figures on real frames, beside those of YOLOX-nano, which sees only color.
+"""The starter's figures on real frames, beside those of published detectors, which see only color.
 
     rgbd-export facebook/detr-resnet-50 --size 640x480 -o detr.onnx
-    python benchmarks/people.py DATA --teacher detr.onnx --peer yolox_nano.onnx
+    python benchmarks/people.py DATA --teacher detr.onnx --peers yolox_nano.onnx FastestDet.onnx
 
 DATA holds the sets `people`, `rooms`, `tabletop` and `table` that docs/results.md describes. `people` has no
-labels, so the teacher labels it, once, into a file beside itself. The peer is YOLOX's published 416x416 file.
+labels, so the teacher labels it, once, into a file beside itself. The peers are published COCO detectors.
 With --development, only frames that may guide a design are read.
 """
 
@@ -18,10 +18,11 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from published_detectors import Published
 
 from rgbd_edge import Detections, Detector, Frame, open_source
 from rgbd_edge.bench.accuracy import evaluate
-from rgbd_edge.core.boxes import EVALUATION_THRESHOLD, box_iou, select, suppress
+from rgbd_edge.core.boxes import EVALUATION_THRESHOLD, box_iou, select
 from rgbd_edge.core.detections import LabelledFrame, Truth
 from rgbd_edge.core.resize import InputWriter
 from rgbd_edge.datasets.formats import open_dataset
@@ -31,44 +32,6 @@ PEER_THRESHOLD = 0.4  # the starter has its own
 RANGES_M = ((0, 2), (2, 4), (4, 99))
 TEACHER_SURE, TEACHER_UNSURE = 0.9, 0.6  # between these scores, a box is an ignore region
 DEVELOPMENT_FRAMES = 74  # the first third of `people`
-
-
-class Yolox:
-    """Finds people as YOLOX's own demo does, on one thread."""
-
-    SIDE_PX = 416
-
-    def __init__(self, path: Path, backend: str) -> None:
-        self.threshold = EVALUATION_THRESHOLD
-        if backend == "openvino":
-            import openvino
-
-            settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
-            compiled = openvino.Core().compile_model(path, "CPU", settings)
-            self._run = lambda image: compiled(image)[0]
-        else:
-            import onnxruntime
-
-            options = onnxruntime.SessionOptions()
-            options.intra_op_num_threads = 1
-            session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-            self._run = lambda image: session.run(None, {session.get_inputs()[0].name: image})[0]
-        cells = [(x, y, step) for step in (8, 16, 32) for y, x in np.ndindex(*[self.SIDE_PX // step] * 2)]
-        self._cells = np.array(cells, np.float32)
-
-    def __call__(self, frame: Frame) -> Detections:
-        scale = self.SIDE_PX / max(frame.size_px)
-        shrunk = cv2.resize(frame.color, None, fx=scale, fy=scale)
-        image = np.full((1, 3, self.SIDE_PX, self.SIDE_PX), 114, np.float32)
-        image[0, :, : len(shrunk), : shrunk.shape[1]] = shrunk.transpose(2, 0, 1)[::-1]
-        raw = self._run(image)[0]
-        scores = raw[:, 4] * raw[:, 5]
-        raw, cells, scores = (rows[scores >= self.threshold] for rows in (raw, self._cells, scores))
-        centers, halves = (raw[:, :2] + cells[:, :2]) * cells[:, 2:], np.exp(raw[:, 2:4]) * cells[:, 2:] / 2
-        boxes = (np.c_[centers - halves, centers + halves] / scale).clip(0, frame.size_px * 2)
-        ids = np.zeros(len(boxes), np.int64)
-        found = Detections(boxes.astype(np.float32), scores, ids, np.zeros((len(ids), 3)), ("person",))
-        return found[suppress(boxes, scores, ids, 0.45)]
 
 
 def usual_threshold(model: Model) -> float:
@@ -139,8 +102,11 @@ def ranges_m(sample: LabelledFrame) -> list[float]:
     return [np.percentile(window[window > 0], 25) if window.any() else np.nan for window in windows]
 
 
-def report(name: str, model: Model, samples: list[LabelledFrame], label: str, *conditions: str) -> None:
-    truths = [sample.truth for sample in samples]
+def report(
+    name: str, model: Model, samples: list[LabelledFrame], label: str, *conditions: str
+) -> dict[str, float]:
+    """Returns the AP under each condition."""
+    truths, aps = [sample.truth for sample in samples], {}
     away_m = np.concatenate([ranges_m(sample) for sample in samples])
     for condition in conditions:
         found = [model(frame) for frame in changed(samples, condition)]
@@ -152,6 +118,8 @@ def report(name: str, model: Model, samples: list[LabelledFrame], label: str, *c
         by_range = ", ".join(f"{band} {some.sum()}/{len(some)}" for band, some in bands.items() if len(some))
         scores = f"AP {accuracy.ap:.3f}  AP50 {accuracy.ap50:.3f}"
         print(f"  {name:15}{condition:10}{scores}  found {hits.sum()}/{len(hits)} ({by_range})")
+        aps[condition] = accuracy.ap
+    return aps
 
 
 def report_false_people(model: Model, samples: list[LabelledFrame]) -> None:
@@ -160,36 +128,58 @@ def report_false_people(model: Model, samples: list[LabelledFrame]) -> None:
     print(f"  a false person in {false} of {len(empty)} empty frames ({false / len(empty):.1%})")
 
 
-def report_speed(ours: Detector, peer: Yolox, frames: list[Frame]) -> None:
-    """Processor time from a frame to its boxes, taking turns so that both meet the same machine."""
-    ours.threshold, peer.threshold = usual_threshold(ours), usual_threshold(peer)
-    writer = InputWriter(ours.spec, ours.backend.inputs)
+def frame_times_ms(models: dict[str, Model], frames: list[Frame]) -> dict[str, float]:
+    """Processor time from a frame to its boxes, taking turns so that all meet the same machine."""
+    spent_s = np.zeros((len(frames), len(models)))
+    for row, frame in enumerate(frames):
+        for column, model in enumerate(models.values()):
+            model(frames[row - 1])  # brings the model back into the processor's cache
+            started_s = time.process_time()
+            model(frame)
+            spent_s[row, column] = time.process_time() - started_s
+    return dict(zip(models, 1000 * np.median(spent_s, axis=0), strict=True))
+
+
+def boxes_only(detector: Detector) -> Model:
+    writer = InputWriter(detector.spec, detector.backend.inputs)
 
     def boxes(frame: Frame) -> Detections:
         placement = writer.write(frame)
-        return select(ours.backend.run(), placement, ours.spec, ours.threshold)
+        return select(detector.backend.run(), placement, detector.spec, detector.threshold)
 
-    jobs = {"YOLOX-nano, frame to boxes": peer, "frame to boxes": boxes, "frame to positions": ours}
-    spent_s = np.zeros((len(frames), len(jobs)))
-    for row, frame in enumerate(frames):
-        for column, job in enumerate(jobs.values()):
-            job(frames[row - 1])  # brings the model back into the processor's cache
-            started_s = time.process_time()
-            job(frame)
-            spent_s[row, column] = time.process_time() - started_s
-    medians_ms = 1000 * np.median(spent_s, axis=0)
-    for name, median_ms in zip(jobs, medians_ms, strict=True):
-        print(f"{name}: {median_ms:.2f} ms, {medians_ms[0] / median_ms:.1f} times as fast")
+    return boxes
+
+
+def plot(aps: dict[str, dict[str, float]], times_ms: dict[str, float], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 3.4), layout="constrained")
+    panels = figure.subplots(1, 2, sharey=True)
+    for axes, (condition, title) in zip(
+        panels, {"lit": "In the light", "dark": "In the dark"}.items(), strict=True
+    ):
+        axes.set(title=title, xscale="log", xlabel="milliseconds a frame, on one CPU core", ylim=(0, 1))
+        axes.set_xticks(ticks := [3, 10, 30, 100], map(str, ticks))
+        axes.set_xlim(2.5, 200)
+        axes.grid(alpha=0.3)
+        for number, (name, by_condition) in enumerate(aps.items()):
+            point, color = (times_ms[name], by_condition[condition]), "gray" if number else "tab:green"
+            axes.plot(*point, "o", color=color, markersize=6 if number else 10)
+            away = (0, 8 if number % 2 == 0 else -15)
+            axes.annotate(name, point, away, textcoords="offset points", ha="center", fontsize=9)
+    panels[0].set_ylabel("AP for people")
+    figure.savefig(path, dpi=100)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--teacher", type=Path, required=True)
-    parser.add_argument("--peer", type=Path)
+    parser.add_argument("--peers", type=Path, nargs="+", default=[], help="the first meets the rooms too")
     parser.add_argument("--model", default="starter")
     parser.add_argument("--backend", default="openvino")
     parser.add_argument("--development", action="store_true")
+    parser.add_argument("--plot", type=Path, help="a picture of AP on `people` against time")
     options = parser.parse_args()
     cv2.setNumThreads(1)
 
@@ -198,21 +188,30 @@ def main() -> None:
     rooms = [one for split in ("train", "val") for one in read_split(data / "rooms", split, "person")]
     unseen_rooms = [] if development else read_split(data / "rooms", "test", "person")
     ours = Detector(options.model, options.backend, EVALUATION_THRESHOLD, threads=1)
-    peer = Yolox(options.peer, options.backend) if options.peer else None
-    places = {"people": people, "rooms": with_some_empty(rooms + unseen_rooms), "rooms, test": unseen_rooms}
-    for name, model in (("YOLOX-nano", peer), (options.model, ours))[peer is None :]:
+    peers = [Published(path, options.backend, EVALUATION_THRESHOLD) for path in options.peers]
+    models, aps = {options.model: ours} | {peer.name: peer for peer in peers}, {}
+    for name, model in models.items():
         print(name)
-        for place, samples in places.items():
-            if samples:
-                report(place, model, samples, "person", "lit", "dark", *["no depth"] * (model is ours))
-        report_false_people(model, unseen_rooms or rooms[::3])
+        conditions = ["lit", "dark", *["no depth"] * (model is ours)]
+        aps[name] = report("people", model, people, "person", *conditions)
+        if model in (ours, *peers[:1]):
+            report("rooms", model, with_some_empty(rooms + unseen_rooms), "person", *conditions)
+            if unseen_rooms:
+                report("rooms, test", model, unseen_rooms, "person", *conditions)
+            report_false_people(model, unseen_rooms or rooms[::3])
     splits = ("train", "val") if development else ("test",)
     tabletop = [one for split in splits for one in read_split(data / "tabletop", split)]
+    print(options.model)
     report("tabletop", ours, tabletop, "object", "lit", "no color", "no depth")
     if not development:
         report("table", ours, read_split(data / "table", "test"), "object", "lit")
-    if peer:
-        report_speed(ours, peer, [sample.frame for sample in people])
+    for model in models.values():
+        model.threshold = usual_threshold(model)
+    times_ms = frame_times_ms({"boxes alone": boxes_only(ours)} | models, [one.frame for one in people[::4]])
+    for name, time_ms in times_ms.items():
+        print(f"{name}: {time_ms:.2f} ms, {time_ms / times_ms['boxes alone']:.1f} times our boxes alone")
+    if options.plot:
+        plot(aps, times_ms, options.plot)
 
 
 if __name__ == "__main__":

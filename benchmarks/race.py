@@ -1,5 +1,6 @@
 """Timing contenders in turns, each in a process of its own, so that they may need different environments."""
 
+import itertools
 import json
 import os
 import re
@@ -15,6 +16,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 Command = Sequence[object]
+Work = Callable[[int], object]
 _TURN_S = 0.25
 _REST_S = 0.05  # lets the last contender's spinning threads fall asleep
 
@@ -40,23 +42,28 @@ def load_frames(path: str | Path) -> list[tuple[np.ndarray, np.ndarray, np.ndarr
         return list(zip(stored["color"], stored["depth"], stored["camera"], strict=True))
 
 
-def serve(prepare: Callable[[], Callable[[int], object]]) -> None:
-    """The contender's side. `prepare` returns the work for frame number n."""
+def serve(prepare: Callable[[], Work | tuple[Work, Work]]) -> None:
+    """The contender's side. `prepare` returns the work for frame n, or an untimed step and then that."""
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # whatever a library prints must stay out of the replies
-    work, number = prepare(), 0
-    work(number)
+    jobs, numbers = prepare(), itertools.count()
+    arrange, work = jobs if isinstance(jobs, tuple) else (lambda number: None, jobs)
+
+    def frame_ms(pause_s: float) -> tuple[float, float]:
+        arrange(number := next(numbers))
+        start_s, start_cpu_s = time.perf_counter(), time.process_time()
+        work(number)
+        spent_s = time.perf_counter() - start_s
+        if pause_s:
+            time.sleep(pause_s)  # threads that spin on meanwhile count as CPU time
+        return 1000 * spent_s, 1000 * (time.process_time() - start_cpu_s)
+
+    frame_ms(0)
     print("ready", file=replies)
     for pause_s in map(float, sys.stdin):
-        times_ms: list[float] = []
-        end_s = time.perf_counter() + _TURN_S
+        times_ms, end_s = [], time.perf_counter() + _TURN_S
         while len(times_ms) < 3 or time.perf_counter() < end_s:
-            if pause_s:
-                time.sleep(pause_s)
-            start_s = time.perf_counter()
-            work(number)
-            times_ms.append(1000 * (time.perf_counter() - start_s))
-            number += 1
+            times_ms.append(frame_ms(pause_s))
         print(json.dumps(times_ms[1:]), file=replies)  # the first one refills the caches
 
 
@@ -65,15 +72,23 @@ def race(
 ) -> dict[str, np.ndarray]:
     """Each contender's median milliseconds in each round, after one round of warm-up.
 
-    `pause_s` comes before each frame, as when a robot waits for its camera.
+    `pause_s` lies between frames, as when a robot waits for its camera.
     """
+    return race_with_cpu(commands, rounds, home, pause_s)[0]
+
+
+def race_with_cpu(
+    commands: Mapping[str, Command], rounds: int, home: Path | None, pause_s: float
+) -> list[dict[str, np.ndarray]]:
+    """What `race` gives, and the same in milliseconds of CPU time over all threads."""
     with ExitStack() as stack:
         home = home or Path(stack.enter_context(TemporaryDirectory()))
         workers = {name: stack.enter_context(_start(command, home)) for name, command in commands.items()}
         medians_ms = [
-            [np.median(_turn_ms(worker, pause_s)) for worker in workers.values()] for _ in range(rounds + 1)
+            [np.median(_turn_ms(worker, pause_s), axis=0) for worker in workers.values()]
+            for _ in range(rounds + 1)
         ]
-    return dict(zip(workers, np.transpose(medians_ms[1:]), strict=True))
+    return [dict(zip(workers, clock, strict=True)) for clock in np.transpose(medians_ms[1:])]
 
 
 def race_starts(
@@ -108,7 +123,7 @@ def _start(command: Command, home: Path) -> subprocess.Popen:
     return worker
 
 
-def _turn_ms(worker: subprocess.Popen, pause_s: float = 0) -> list[float]:
+def _turn_ms(worker: subprocess.Popen, pause_s: float = 0) -> list[list[float]]:
     print(pause_s, file=worker.stdin)
     times_ms = json.loads(worker.stdout.readline())
     time.sleep(_REST_S)

@@ -10,10 +10,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pyrealsense2 as rs
 from race import print_ratios, race, serve
+from software_camera import BASELINE_M, COLOR_FOCAL_PX, DEPTH_FOCAL_PX, SIZE_PX, SoftwareCamera
 
-SIZE_PX = (1280, 720)
-COLOR_FOCAL_PX, DEPTH_FOCAL_PX, BASELINE_M = 915, 640, 0.015
 OURS = "ours, for the detector"
 
 
@@ -34,45 +34,17 @@ def ours(detail_px):
     color, depth = (Intrinsics(f, f, 640, 360, size_px=SIZE_PX) for f in (COLOR_FOCAL_PX, DEPTH_FOCAL_PX))
     rig = Rig(color, depth, translation_m=np.array([-BASELINE_M, 0, 0]))
     registration, depth_mm = Registration(rig, SIZE_PX, SIZE_PX, detail_px), scene_mm()
-    return lambda _: registration.register(depth_mm * np.float32(0.001))
+    return lambda _: registration.project(registration.sample(depth_mm) * np.float32(0.001))
 
 
 def sdk():
-    import pyrealsense2 as rs
+    camera = SoftwareCamera([(np.zeros((*SIZE_PX[::-1], 3), np.uint8), scene_mm())])
+    camera.plug(context := rs.context({"dds": {"enabled": False}}))
+    pipeline = camera.start(context)
+    camera.send_next()
+    pair, align = pipeline.wait_for_frames(), rs.align(rs.stream.color)
 
-    context = rs.context({"dds": {"enabled": False}})
-    device, syncer, streams = rs.software_device(), rs.syncer(), []
-    for uid, kind, layout, focal_px, image in (
-        (1, rs.stream.depth, rs.format.z16, DEPTH_FOCAL_PX, scene_mm()),
-        (2, rs.stream.color, rs.format.rgb8, COLOR_FOCAL_PX, np.zeros((720, 1280, 3), np.uint8)),
-    ):
-        lens, stream = rs.intrinsics(), rs.video_stream()
-        lens.width, lens.height = stream.width, stream.height = SIZE_PX
-        lens.fx, lens.fy, lens.ppx, lens.ppy = focal_px, focal_px, 640, 360
-        stream.type, stream.uid, stream.fmt, stream.fps, stream.intrinsics = kind, uid, layout, 30, lens
-        stream.bpp = image.strides[1]
-        sensor = device.add_sensor(str(kind))
-        streams.append((sensor, sensor.add_video_stream(stream).as_video_stream_profile(), image))
-    streams[0][0].add_read_only_option(rs.option.depth_units, 0.001)
-    pose = rs.extrinsics()
-    pose.rotation, pose.translation = np.eye(3).ravel().tolist(), [BASELINE_M, 0, 0]
-    streams[0][1].register_extrinsics_to(streams[1][1], pose)
-    device.create_matcher(rs.matchers.default)
-    for sensor, profile, _ in streams:
-        sensor.open(profile)
-        sensor.start(syncer)
-    for number in range(1, 10):  # the first images come out alone
-        for sensor, profile, image in streams:
-            frame = rs.software_video_frame()
-            frame.pixels, frame.profile, frame.frame_number = image, profile, number
-            frame.stride, frame.bpp = image.strides[:2]
-            frame.timestamp, frame.depth_units = number * 1000 / 30, 0.001
-            sensor.on_video_frame(frame)
-        if (pair := syncer.wait_for_frames()).size() == 2:
-            break
-    align = rs.align(rs.stream.color)
-
-    def work(_, alive=(context, device, streams, syncer)):
+    def work(_, alive=(camera, pipeline)):
         return np.asarray(align.process(pair).get_depth_frame().get_data())
 
     theirs_m, ours_m = work(0) / 1000, ours(None)(0)
