@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,14 @@ class GraphIndex:
         readers = self.readers[tensor]
         alone = len(readers) == 1 and tensor not in self.outputs
         return readers[0] if alone and readers[0].op_type in op_types else None
+
+    def gated_by_itself(self, node: NodeProto) -> str | None:
+        """x, if the node is the product in SiLU, which is x * sigmoid(x)."""
+        for own, other in permutations(node.input) if node.op_type == "Mul" else ():
+            gate = self.producer.get(other)
+            if gate and gate.op_type == "Sigmoid" and gate.input[0] == own and self.sole_reader(other, "Mul"):
+                return own
+        return None
 
     def downstream(self, tensors: Iterable[str]) -> set[str]:
         """The names of the nodes that depend on any of `tensors`."""

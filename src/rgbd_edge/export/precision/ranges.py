@@ -77,13 +77,10 @@ def collect_histograms(
 
 def _flat_below(graph: GraphIndex, tensor: str) -> float:
     """SiLU and hard swish give 0 for all inputs under some value, so those need no share of the 8 bits."""
-    match sorted(graph.readers[tensor], key=lambda node: node.op_type):
-        case [only] if only.op_type == "HardSwish":
-            return -3.1
-        case [product, gate] if (product.op_type, gate.op_type) == ("Mul", "Sigmoid") and gate.output[
-            0
-        ] in product.input:
-            return -7.0
+    if graph.sole_reader(tensor, "HardSwish"):
+        return -3.1
+    if len(readers := graph.readers[tensor]) == 2 and tensor in map(graph.gated_by_itself, readers):
+        return -7.0
     return -np.inf
 
 

@@ -84,11 +84,9 @@ class BodyReader:
                 start = stop
         elif operator == "Slice":
             self._slice(node)
-        elif operator == "Sigmoid" and self._gated_by_itself(node.output[0]):
+        elif operator == "Sigmoid" and any(map(graph.gated_by_itself, graph.readers[node.output[0]])):
             pass  # its reader becomes SiLU, which trains in half the memory
-        elif operator == "Mul" and (
-            inner := next(filter(None, map(self._gated_by_itself, node.input)), None)
-        ):
+        elif inner := graph.gated_by_itself(node):
             self._add(node.output[0], "SiLU", [inner], {})
         else:
             count = {"Concat": len(node.input), "Gather": 2}.get(
@@ -108,15 +106,6 @@ class BodyReader:
             self._add(node.output[0], "Gather", [node.input[0], order], {"axis": cuts[0][0]})
         else:
             self._add(node.output[0], "Slice", node.input[:1], _bounds(self._graph, node, cuts))
-
-    def _gated_by_itself(self, tensor: str) -> str | None:
-        """x, if `tensor` is the sigmoid in x * sigmoid(x)."""
-        gate, product = self._graph.producer.get(tensor), self._graph.sole_reader(tensor, "Mul")
-        return (
-            gate.input[0]
-            if gate and product and gate.op_type == "Sigmoid" and gate.input[0] in product.input
-            else None
-        )
 
     def _add(self, output: str, operator: str, inputs: Any, settings: Settings) -> None:
         reads = []
