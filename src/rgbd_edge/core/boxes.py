@@ -24,12 +24,17 @@ def share_inside(boxes: np.ndarray, regions: np.ndarray) -> np.ndarray:
 
 
 def shared_area(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    sides = np.minimum(first[:, None, 2:], second[:, 2:]) - np.maximum(first[:, None, :2], second[:, :2])
-    return sides.clip(min=0).prod(axis=2)
+    # Axis by axis, since NumPy is slow along an axis of two.
+    width, height = (
+        np.minimum(first[:, None, axis + 2], second[:, axis + 2])
+        - np.maximum(first[:, None, axis], second[:, axis])
+        for axis in (0, 1)
+    )
+    return np.maximum(width, 0) * np.maximum(height, 0)
 
 
 def box_area(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[:, 2:] - boxes[:, :2]).clip(min=0).prod(axis=1)
+    return np.maximum(boxes[:, 2] - boxes[:, 0], 0) * np.maximum(boxes[:, 3] - boxes[:, 1], 0)
 
 
 def suppress(boxes: np.ndarray, scores: np.ndarray, class_ids: np.ndarray, max_iou: float) -> np.ndarray:

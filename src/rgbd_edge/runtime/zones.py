@@ -2,9 +2,9 @@
 
 import logging
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import cv2
@@ -98,11 +98,12 @@ class Zone:
 
     @cached_property
     def _neighbors(self) -> np.ndarray:
-        return np.linalg.norm(self._spots_m[:, None] - self._spots_m, axis=2) <= _BODY_M
+        """For each spot, a bit for each spot that is near it."""
+        return np.packbits(np.linalg.norm(self._spots_m[:, None] - self._spots_m, axis=2) <= _BODY_M, axis=1)
 
     def _around(self, spots: np.ndarray) -> np.ndarray:
         """The spots at which a person would show to a camera that sees these."""
-        return spots if spots.all() else self._neighbors[spots].any(axis=0)
+        return np.unpackbits(np.bitwise_or.reduce(self._neighbors[spots]), count=len(spots)).view(bool)
 
 
 def as_zones(zones: Zone | str | Iterable[Zone | str] | None) -> tuple[Zone, ...]:
@@ -134,10 +135,11 @@ def _holds(polygon: np.ndarray, point: np.ndarray) -> bool:
 
 def _edges_cross(first: np.ndarray, second: np.ndarray, touching: bool) -> bool:
     def straddling(edges: np.ndarray, others: np.ndarray) -> np.ndarray:
-        along, offsets = (np.roll(edges, -1, axis=0) - edges)[:, None], others - edges[:, None]
+        along, offsets = (edges[1:] - edges[:-1])[:, None], others - edges[:-1, None]
         sides = np.sign(along[..., 0] * offsets[..., 1] - along[..., 1] * offsets[..., 0])
-        return np.abs(sides - np.roll(sides, -1, axis=1)) >= (1 if touching else 2)
+        return np.abs(sides[:, 1:] - sides[:, :-1]) >= (1 if touching else 2)
 
+    first, second = (np.concatenate([corners, corners[:1]]) for corners in (first, second))
     return bool((straddling(first, second) & straddling(second, first).T).any())
 
 
@@ -158,20 +160,24 @@ class _Sight:
         self.in_view, self.reaches = zone._around(seen.any(axis=1)), bool(inner.any())
         self._spots, self._inner = seen.nonzero()[0], inner[seen]
         self._low = (inner & (inner.cumsum(axis=1) <= _LOW_SAMPLES))[seen]
-        self._columns, self._rows = pixels[seen].round().astype(np.intp).T
-        self._depths_m = optical[seen][:, 2]
+        self._columns, self._rows = pixels[seen].round().astype(np.intp).T.copy()
+        self._hiding_m = (optical[seen][:, 2] - _HIDING_M).astype(np.float32)
 
     def look(self, depth_m: np.ndarray) -> np.ndarray | None:
         """The zone's spots that this frame vouches for, or None if it is blind to the zone."""
         measured_m = depth_m[self._rows, self._columns]
         known = (measured_m > 0) & (measured_m < np.inf)
-        hidden = ~known | (measured_m < self._depths_m - _HIDING_M)
+        hidden = ~known | (measured_m < self._hiding_m)
         if self.reaches:
-            blind_share, hidden_share = 1 - known[self._low].mean(), hidden[self._inner].mean()
+            blind_share, hidden_share = 1 - _share(known, self._low), _share(hidden, self._inner)
             if blind_share > _MAX_BLIND_SHARE or hidden_share > _MAX_HIDDEN_SHARE:
                 return None
             hidden &= known | self._inner  # color still sees the margin
         return self._zone._around(np.bincount(self._spots[~hidden], minlength=len(self.in_view)) > 0)
+
+
+def _share(marked: np.ndarray, among: np.ndarray) -> float:
+    return np.count_nonzero(marked & among) / np.count_nonzero(among)
 
 
 class Opinion(NamedTuple):
@@ -205,10 +211,11 @@ class ZoneWatch:
             self.sights = [_Sight(zone, mount, frame.intrinsics, frame.size_px) for zone in self._zones]
             self._lens = frame.intrinsics, frame.size_px
         depth_m = frame.depth if "depth" in result.sensors and result.complete else None
-        labels, opinions = found.labels, {}
+        labels, opinions, camera = found.labels, {}, frame.intrinsics
+        direction = cache(lambda row: _direction(found.boxes[row], camera, mount))  # zones share these
         for zone, sight in zip(self._zones, self.sights, strict=True):
             rows = [row for row, label in enumerate(labels) if zone.classes is None or label in zone.classes]
-            places = {_place(zone, result, row) for row in rows}
+            places = {_place(zone, result, row, direction) for row in rows}
             if "occupied" in places:
                 self._occupied_s[zone] = self._doubted_s[zone] = now_s
             seen = None if depth_m is None else sight.look(depth_m)
@@ -229,14 +236,12 @@ class ZoneWatch:
         return self._opinions if trusted else dict.fromkeys(self._opinions, Opinion("unknown"))
 
 
-def _place(zone: Zone, result: Result, row: int) -> ZoneState:
+def _place(zone: Zone, result: Result, row: int, direction: Callable[[int], np.ndarray]) -> ZoneState:
     """What one detection means for a zone. Its footprint takes time, so that is read only near the edge."""
-    found, camera = result.found, result.frame.intrinsics
-    assert camera and result.mount
-    x_m, y_m, _ = found.positions[row].tolist()
+    x_m, y_m, _ = result.found.positions[row].tolist()
     if math.isfinite(x_m) and cv2.pointPolygonTest(zone.polygon, (x_m, y_m), False) >= 0:
         return "occupied"
-    if not zone.touches(_direction(found.boxes[row], camera, result.mount)):
+    if not zone.touches(direction(row)):
         return "clear"
     if not math.isfinite(x_m) or (footprint_m := result.shapes[row].footprint_m) is None:
         return "unknown"

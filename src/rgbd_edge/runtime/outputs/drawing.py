@@ -6,7 +6,7 @@ from itertools import islice
 import cv2
 import numpy as np
 
-from rgbd_edge.core.boxes import share_inside, shared_area
+from rgbd_edge.core.boxes import box_area, shared_area
 from rgbd_edge.core.detections import Detections
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.images import depth_picture
@@ -80,11 +80,14 @@ def free_place(
     (left, top, right, bottom), (width, height) = box.tolist(), size_px
     corners = [(x, y) for y in (top - height, bottom, top) for x in (left, right - width)]
     corners += [(right, top), (left - width, top)]
-    starts = np.maximum(np.minimum(corners, np.subtract(frame_px, size_px)), 0).round()
-    places = np.hstack([starts, starts + size_px])
-    free = share_inside(boxes, places).max(axis=0) <= _MAX_COVERED
-    if tags:
-        free &= ~shared_area(np.array(tags), places).any(axis=0)
+    starts = [
+        [round(max(min(x, frame_px[0] - width), 0)), round(max(min(y, frame_px[1] - height), 0))]
+        for x, y in corners
+    ]
+    places = np.array([(x, y, x + width, y + height) for x, y in starts], boxes.dtype)
+    covered = shared_area(places, np.concatenate([boxes, np.reshape(tags, (-1, 4))]))
+    covered[:, : len(boxes)] -= _MAX_COVERED * box_area(boxes)
+    free = covered.max(axis=1) <= 0
     return places[free.argmax()] if free.any() else None
 
 
