@@ -51,9 +51,8 @@ _TIMEOUT_S = 3600
 _BEST_PAIRS = """
     cell_best = ReduceMax <keepdims = 0> (chances, last_axis)
     cell_scores, cells = TopK (cell_best, count)
-    cell_column = Unsqueeze (cells, last_axis)
-    cell_rows = Expand (cell_column, of_classes)
-    kept = GatherElements <axis = 1> (chances, cell_rows)
+    cell_row = Gather (cells, first)
+    kept = Gather <axis = 1> (chances, cell_row)
     flat = Flatten (kept)
     scores, pairs = TopK (flat, count)
     float_pairs = Cast <to = 1> (pairs)
@@ -64,9 +63,8 @@ _BEST_PAIRS = """
     ids = Sub (pairs, firsts)
     class_ids = Cast <to = 6> (ids)
     chosen = GatherElements <axis = 1> (cells, places)
-    chosen_column = Unsqueeze (chosen, last_axis)
-    chosen_rows = Expand (chosen_column, of_corners)
-    boxes = GatherElements <axis = 1> (starter_boxes, chosen_rows)
+    chosen_row = Gather (chosen, first)
+    boxes = Gather <axis = 1> (starter_boxes, chosen_row)
 """
 _YOLO_HEAD = """
     near, far = Split <axis = 2, num_outputs = 2> (starter_boxes)
@@ -229,8 +227,7 @@ def _many_classes(inner: onnx.ModelProto, starter: onnx.ModelProto) -> onnx.Mode
     builder.add_text(
         _BEST_PAIRS,
         count=np.array([count], np.int64),
-        of_classes=np.array([1, count, _CLASSES], np.int64),
-        of_corners=np.array([1, count, 4], np.int64),
+        first=np.int64(0),
         classes=np.int64(_CLASSES),
         float_classes=np.float32(_CLASSES),
     )

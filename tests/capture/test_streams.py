@@ -10,6 +10,7 @@ from fake_kinects import K4ATimeoutException
 from rgbd_edge import locate
 from rgbd_edge.calibrate.rig import Rig
 from rgbd_edge.capture import streams
+from rgbd_edge.capture.depth_units import StoredDepth, integer_meters
 from rgbd_edge.capture.options import SourceOptions
 from rgbd_edge.capture.source import Aligner
 from rgbd_edge.core.errors import BackendError, CameraError, InputError
@@ -78,6 +79,17 @@ def test_depth_keeps_the_color_size_while_color_is_out():
     assert aligner.frame(None, depth_m, 0).size_px == (160, 120)
     assert aligner.frame(np.zeros((60, 80, 3), np.uint8), None, 1).intrinsics.fx == 75
     assert aligner.frame(None, depth_m, 2).size_px == (80, 60)
+
+
+@pytest.mark.parametrize("rig", [Rig(), Rig(K), Rig(K, K, translation_m=np.array([0.03, 0, 0]))])
+@pytest.mark.parametrize("detail_px", [None, (64, 64)])
+def test_stored_depth_gives_the_frame_that_meters_give(rig, detail_px):
+    stored = np.random.default_rng(0).integers(500, 900, (120, 160), np.uint16)
+    stored[:30], stored[60:] = 0, 65535  # missing, and saturated
+    aligner = Aligner(rig, SourceOptions(depth_detail_px=detail_px))
+    found = aligner.frame(None, StoredDepth(stored, 500), 0).depth
+    np.testing.assert_array_equal(found, aligner.frame(None, integer_meters(stored, 500), 0).depth)
+    assert 1 < found.max() < 1.8
 
 
 def test_differing_sizes_without_a_depth_camera_are_refused():

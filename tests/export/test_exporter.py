@@ -11,10 +11,11 @@ import rgbd_edge
 from rgbd_edge import Detector, Frame
 from rgbd_edge.core.boxes import box_iou
 from rgbd_edge.core.errors import BackendError, InputError, ModelError, ParityError
-from rgbd_edge.core.model_files import STARTER_CHECKPOINT
+from rgbd_edge.core.model_files import STARTER_CHECKPOINT, STARTER_FP32
 from rgbd_edge.core.spec import ModelSpec
 from rgbd_edge.export import tracing
 from rgbd_edge.export.exporter import export_model
+from rgbd_edge.export.precision.targets import balanced_rounding
 from rgbd_edge.export.samples import read_samples
 from rgbd_edge.models.checkpoint import save_checkpoint
 from rgbd_edge.models.registry import build_network
@@ -30,15 +31,25 @@ def test_fp32_matches_pytorch_and_holds_no_paths(float_export):
 
 
 def test_int8_runs_every_convolution_as_an_integer_kernel(scenes, tmp_path):
-    whole = Path(__file__).parents[1] / "release/0.1.0/starter.onnx"  # the guard keeps none of it in float
-    export_model(whole, tmp_path / "int8.onnx", precision="int8", data=scenes)
+    export_model(STARTER_FP32, tmp_path / "int8.onnx", precision="int8", data=scenes)
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     options.optimized_model_filepath = str(tmp_path / "fused.onnx")
     ort.InferenceSession(tmp_path / "int8.onnx", options)
     kernels = Counter(node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node)
-    assert kernels["QLinearConv"] == sum(node.op_type == "Conv" for node in onnx.load(whole).graph.node)
+    assert kernels["QLinearConv"] == sum(
+        node.op_type == "Conv" for node in onnx.load(STARTER_FP32).graph.node
+    )
     assert kernels["Conv"] + kernels["FusedConv"] == 0
+
+
+@pytest.mark.parametrize("side", [1, 3, 5])
+def test_rounded_weights_are_neighbors_and_keep_the_sum_of_each_kernel(side):
+    levels = np.random.default_rng(0).uniform(-64, 64, (16, 8, side, side))
+    rounded = balanced_rounding(levels)
+    assert ((rounded == np.floor(levels)) | (rounded == np.ceil(levels))).all()
+    assert np.abs((rounded - levels).sum(axis=(2, 3))).max() <= 0.5
+    assert np.mean(rounded != np.rint(levels)) < 0.1
 
 
 @pytest.fixture

@@ -29,14 +29,16 @@ def test_every_variant_follows_the_contract_and_uses_all_its_weights(inputs, lev
     assert [name for name, weight in network.named_parameters() if weight.grad is None] == []
 
 
-def test_the_top_candidates_are_the_best_pairs_of_cell_and_class():
+@pytest.mark.parametrize("pictures", [1, 2])
+@pytest.mark.parametrize("classes", [1, 2, 7])
+def test_the_top_candidates_are_the_best_pairs_of_cell_and_class(pictures, classes):
     generator = torch.Generator().manual_seed(0)
-    boxes, ranks = torch.rand(1, 50, 4, generator=generator), torch.rand(1, 50, 7, generator=generator)
+    boxes, ranks = (torch.rand(pictures, 50, width, generator=generator) for width in (4, classes))
     found, best, class_ids = top_candidates(boxes, ranks, 12)
-    expected, pairs = ranks.flatten().topk(12)
-    assert torch.equal(best[0], expected)
-    assert torch.equal(found[0], boxes[0, pairs // 7])
-    assert class_ids[0].tolist() == (pairs % 7).tolist()
+    expected, pairs = ranks[-1].flatten().topk(12)
+    assert torch.equal(best[-1], expected)
+    assert torch.equal(found[-1], boxes[-1, pairs // classes])
+    assert class_ids[-1].tolist() == (pairs % classes).tolist()
 
 
 def test_slopes_ignore_range_and_holes():

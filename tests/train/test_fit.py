@@ -16,7 +16,7 @@ from rgbd_edge.train.fit import fit
 from rgbd_edge.train.outputs import resume_path
 from rgbd_edge.train.recipe import Recipe
 from rgbd_edge.train.start import initial_network
-from rgbd_edge.train.trainer import Trainer
+from rgbd_edge.train.trainer import KernelMuon, Trainer
 from rgbd_edge.train.validation import Found
 
 SCENES = SimulatedDataset(range(6), (128, 96))
@@ -86,6 +86,22 @@ def test_a_resumed_run_ends_with_the_same_bytes(tmp_path):
     assert parts.read_bytes() == whole.read_bytes()
     assert not resume_path(parts).exists()
     assert curves_of(tmp_path / "parts.logs") == curves_of(tmp_path / "whole.logs")
+
+
+@pytest.mark.parametrize("shape", [(16, 8, 3, 3), (32, 8, 1, 1)])
+def test_muon_steps_equally_far_in_every_direction_of_each_kernel(shape):
+    torch.manual_seed(0)
+    kernels = [torch.nn.Parameter(torch.zeros(shape)) for _ in range(2)]
+    for kernel, size in zip(kernels, (1e-3, 10), strict=True):
+        kernel.grad = size * torch.randn(shape) * torch.linspace(0.1, 1, shape[0])[:, None, None, None]
+    optimizer = KernelMuon(kernels)
+    optimizer.param_groups[0]["lr"] = 1.0
+    optimizer.step()
+    for kernel in kernels:
+        left, sizes, right = torch.linalg.svd(-kernel.detach().flatten(1), full_matrices=False)
+        assert sizes.max() < 2 * sizes.min()
+        wanted = torch.linalg.svd(kernel.grad.flatten(1), full_matrices=False)
+        torch.testing.assert_close(left @ right, wanted.U @ wanted.Vh, atol=1e-3, rtol=0)
 
 
 def test_a_time_budget_ends_the_run(tmp_path):

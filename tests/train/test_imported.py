@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 
 from rgbd_edge.cli.train import app
 from rgbd_edge.core.errors import InputError, ModelError
+from rgbd_edge.core.model_files import STARTER_CHECKPOINT
 from rgbd_edge.core.onnx_file import read_onnx
 from rgbd_edge.core.onnx_session import open_session
 from rgbd_edge.datasets.folder_writer import write_dataset
@@ -18,7 +19,13 @@ from rgbd_edge.export.graph import GraphIndex
 from rgbd_edge.export.precision.fp16 import to_fp16
 from rgbd_edge.export.precision.int8 import lay_out, quantize
 from rgbd_edge.export.precision.targets import TARGETS
-from rgbd_edge.models.checkpoint import load_checkpoint, read_spec, read_tensors, write_tensors
+from rgbd_edge.models.checkpoint import (
+    load_checkpoint,
+    read_spec,
+    read_tensors,
+    save_checkpoint,
+    write_tensors,
+)
 from rgbd_edge.models.imported.head import Decoded, cells
 from rgbd_edge.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from rgbd_edge.runtime.backends.tensorrt.builder import build_plan
@@ -83,6 +90,16 @@ def test_depth_starts_as_an_exact_no_op_and_each_join_reaches_the_boxes(parent, 
         join.weight.fill_(10)
         assert not torch.equal(fused.dense(color, depth)[0], alone[0])
         join.weight.zero_()
+
+
+def test_a_new_depth_stream_begins_as_the_starters_and_a_trained_one_stays(parent, tmp_path):
+    fused, starter = started(parent, LABELS), load_checkpoint(STARTER_CHECKPOINT)
+    for key, stage in starter.depth_stages.items():
+        torch.testing.assert_close(fused.depth_stages[key].state_dict(), stage.state_dict())
+    fused.depth_stages["2"][0].weight.fill_(1)
+    save_checkpoint(fused, path := tmp_path / "fused.safetensors")
+    assert (started(path, LABELS).depth_stages["2"][0].weight == 1).all()
+    assert started(parent, LABELS, depth_colors=True).depth_stages["2"][0].in_channels == 3
 
 
 def test_classes_carry_over_by_name(parent):

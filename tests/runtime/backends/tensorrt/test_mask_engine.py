@@ -75,6 +75,14 @@ def test_an_engine_that_differs_is_refused_once_and_the_cpu_takes_over(gpu, tmp_
     assert len(state.builds) == 2 and len(list(tmp_path.glob("cache/engines/*.plan"))) == 1
 
 
+def test_an_engine_with_right_masks_and_wrong_depths_is_refused(gpu, caplog):
+    model = onnx.load_from_string(fixed_graph())
+    next(node for node in model.graph.node if node.output[0] == "middle").input[1] = "three"
+    state.compile = lambda graph, monitor: model.SerializeToString()
+    assert open_mask_engine() is None
+    assert "of its depths agree" in caplog.text
+
+
 def test_a_failed_build_leaves_the_masks_on_the_cpu(gpu, caplog):
     state.compile = lambda graph, monitor: None
     assert open_mask_engine() is None
