@@ -18,7 +18,7 @@ from typing import Any
 import cv2
 import numpy as np
 import onnx
-from people import read_people, read_split
+from people import People, read_people, read_split
 from published_detectors import Published, detections
 
 from rgbd_edge import Detections, Detector, Frame, export_model
@@ -45,10 +45,6 @@ FILES = {
 }
 FAMILIES = {"nanodet_m": "nanodet", "yolox_nano": "yolox", "yolov5n": "yolov5", FOUR_CHANNELS: "ultralytics"}
 STEPS = ("boxes", "checks", "size", "builds", "fp16", "int8", "speed")
-
-
-class Frames(list):
-    labels = ("person",)
 
 
 @dataclass
@@ -126,7 +122,7 @@ def checks(case: Case) -> str:
         labelled = case.folder / "person.labelled"
         for folder, samples in (few, case.samples[20:100:20]), (labelled, case.samples):
             if not folder.exists():
-                write_dataset(folder, {"val": Frames(samples)})
+                write_dataset(folder, {"val": People(samples)})
         frames = [one.frame for one in read_split(few, "val")]
     else:
         units = {"depth_units_per_meter": 1000}

@@ -34,6 +34,12 @@ TEACHER_SURE, TEACHER_UNSURE = 0.9, 0.6  # between these scores, a box is an ign
 DEVELOPMENT_FRAMES = 74  # the first third of `people`
 
 
+class People(list):
+    """Labelled frames, as a dataset."""
+
+    labels = ("person",)
+
+
 def usual_threshold(model: Model) -> float:
     return model.spec.threshold if isinstance(model, Detector) else PEER_THRESHOLD
 
