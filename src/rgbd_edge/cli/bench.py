@@ -32,7 +32,7 @@ _Model, _Speed, _Accuracy, _Limit, _Output = (
 def bench(
     context: Context,
     models: Annotated[
-        list[str] | None, Argument(help="Each an .onnx or .safetensors file. Default: starter.")
+        list[str] | None, Argument(help="The .onnx or .safetensors files to compare. Default: starter.")
     ] = None,
     backend: Annotated[
         list[str] | None, _Model(metavar="A,B", help=f"Any of {AUTO} (the default), {', '.join(BACKENDS)}.")
@@ -40,24 +40,28 @@ def bench(
     threads: options.ThreadsOption = None,
     reference: Annotated[
         str | None,
-        _Model(metavar="FILE", help="What each must match: a model file, JSON lines or FILE.py:FUNCTION."),
+        _Model(
+            metavar="FILE", help="What each model must match: a model file, JSON lines or FILE.py:FUNCTION."
+        ),
     ] = None,
     classes: Annotated[str | None, _Model(metavar="A,B", help="Report and score only these labels.")] = None,
     threshold: Annotated[
-        float | None, _Model(help="For timing, precision and recall. Default: each model's own.")
+        float | None,
+        _Model(help="The least score, for timing, precision and recall. Default: the model's own."),
     ] = None,
     frames: Annotated[int, _Speed(metavar="N", help="Frames of --source to time.")] = DEFAULT_FRAMES,
     seconds: Annotated[
-        float, _Speed(metavar="S", help="Of each model's sustained run; 0 skips it.")
+        float, _Speed(metavar="S", help="The length of each model's sustained run; 0 skips it.")
     ] = DEFAULT_SECONDS,
     rate_hz: Annotated[
-        float, _Speed("--rate", metavar="HZ", help="At which the sustained run plays files.")
+        float, _Speed("--rate", metavar="HZ", help="The rate at which the sustained run plays files.")
     ] = DEFAULT_RATE_HZ,
     data: Annotated[
         str | None, _Accuracy(metavar="DATASET", help="Labelled frames to measure AP on.")
     ] = None,
     split: Annotated[
-        str | None, _Accuracy(help="Of --data. Default: test, or all frames that have KITTI results.")
+        str | None,
+        _Accuracy(help="The split of --data. Default: test, or all frames that have KITTI results."),
     ] = None,
     protocol: Annotated[str, _Accuracy(help=f"How to score: {', '.join(PROTOCOLS)}.")] = COCO,
     degradation: Annotated[
@@ -69,26 +73,32 @@ def bench(
         _Accuracy(metavar="PATH", help="Score JSON lines, COCO results or a folder of KITTI results."),
     ] = None,
     max_latency_ms: Annotated[
-        float | None, _Limit(metavar="MS", help="Fail if the 95th percentile of detect is over this.")
+        float | None,
+        _Limit(
+            metavar="MS", help="Fail if the time from frame to positions is over this at the 95th percentile."
+        ),
     ] = None,
     min_ap: Annotated[
         float | None, _Limit(metavar="AP", help="Fail if AP, from 0 to 1, is under this.")
     ] = None,
     baseline: Annotated[
-        Path | None, _Limit(metavar="OLD.json", help="Fail if slower or less accurate than this --json.")
+        Path | None,
+        _Limit(metavar="OLD.json", help="Fail if slower or less accurate than this earlier --json report."),
     ] = None,
     max_slowdown_percent: Annotated[
         float | None,
         _Limit(
             "--max-slowdown",
             metavar="PERCENT",
-            help=f"Against --baseline. Default: {MAX_SLOWDOWN_PERCENT:g}.",
+            help=f"How much slower than --baseline a model may be. Default: {MAX_SLOWDOWN_PERCENT:g}.",
         ),
     ] = None,
     max_ap_drop_points: Annotated[
         float | None,
         _Limit(
-            "--max-ap-drop", metavar="POINTS", help=f"Against --baseline. Default: {MAX_AP_DROP_POINTS:g}."
+            "--max-ap-drop",
+            metavar="POINTS",
+            help=f"How far AP may fall below --baseline, in points of 0.01. Default: {MAX_AP_DROP_POINTS:g}.",
         ),
     ] = None,
     html: Annotated[Path | None, _Output(metavar="FILE", help="Write the report as one web page.")] = None,
@@ -99,7 +109,8 @@ def bench(
     board: Annotated[
         Path | None,
         _Output(
-            metavar="FILE.json", help="Instead, try this board on three kinds of model at each precision."
+            metavar="FILE.json",
+            help="Test this board on three built-in models at each precision. It takes no other option.",
         ),
     ] = None,
     source: options.SourceOption = SIMULATED,

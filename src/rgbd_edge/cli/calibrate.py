@@ -31,7 +31,7 @@ def fit(
     dictionary: Annotated[str, _board("NAME", "The dictionary of the ChArUco markers.")] = "4X4_50",
     views: Annotated[int | None, _views("N", "Stop at this many. [default: 25; 100 from a folder]")] = None,
     mode: Annotated[str | None, _views("WxH@FPS", "The mode of a live camera.")] = None,
-    max_skew_ms: Annotated[float, _views("N", "The most time between the two pictures of a pair.")] = 20.0,
+    max_skew_ms: Annotated[float, _views("MS", "The most time between the two pictures of a pair.")] = 20.0,
     output: Annotated[
         Path, Option("--output", "-o", help="The folder to write.", rich_help_panel="Output")
     ] = Path("calibration"),

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from rgbd_edge.cli import options
 from rgbd_edge.cli.progress import ProgressLine
-from rgbd_edge.cli.shell import Command, new_app, run_app
+from rgbd_edge.cli.shell import Command, new_app, run_app, say_each_message_once
 from rgbd_edge.core.errors import printable
 from rgbd_edge.core.model_files import STARTER
 from rgbd_edge.core.spec import ChannelOrder, Inputs, Precision, Resize, Target, parse_size_px
@@ -34,21 +34,27 @@ def export(
         ),
     ] = STARTER,
     output: Annotated[Path | None, _result("--output", "-o", help="The .onnx file to write.")] = None,
-    precision: Annotated[Precision, _result(help="Of the network's body.")] = "fp32",
+    precision: Annotated[Precision, _result(help="The precision of the network's body.")] = "fp32",
     target: Annotated[
-        Target | None, _result(help="What will run it. [default: cpu; tensorrt for fp16]")
+        Target | None, _result(help="What will run it. [default: cpu; tensorrt for fp16 or --engine]")
     ] = None,
     size_px: Annotated[
-        str | None, _result("--size", metavar="WxH", help="Another input size than the model's own.")
+        str | None, _result("--size", metavar="WxH", help="The input size. [default: the model's own]")
     ] = None,
     max_candidates: Annotated[
         int | None,
-        _result("--top-k", metavar="K", help="How many candidates the graph hands on, about 10 an object."),
+        _result(
+            "--top-k",
+            metavar="K",
+            help="How many candidate boxes the graph outputs. An object takes about 10.",
+        ),
     ] = None,
     engine: Annotated[
         bool, _result("--engine", help="Build and check the TensorRT engine, on this GPU.")
     ] = False,
-    data: Annotated[str | None, _check(help="A dataset or a recording, to calibrate and check on.")] = None,
+    data: Annotated[
+        str | None, _check(help="A dataset or a recording, to calibrate and check on. [default: simulated]")
+    ] = None,
     detections: Annotated[
         Path | None,
         _check(help="A JSON file of what an imported .onnx file finds in a few frames of --data."),
@@ -66,7 +72,9 @@ def export(
         ),
     ] = None,
     labels: Annotated[str | None, _imported(metavar="A,B|coco|FILE", help="The classes, in order.")] = None,
-    inputs: Annotated[Inputs | None, _imported(help="A module's sensors, if not all that it reads.")] = None,
+    inputs: Annotated[
+        Inputs | None, _imported(help="The sensors to give a module. [default: all that it reads]")
+    ] = None,
     resize: Annotated[Resize | None, _imported(help="How training fitted a frame into the input.")] = None,
     pad_value: Annotated[int | None, _imported(help="The gray of a letterbox's margins, 0 to 255.")] = None,
     nms_iou: Annotated[float | None, _imported(help="The overlap that suppresses a weaker box.")] = None,
@@ -74,9 +82,14 @@ def export(
         tuple[float, float] | None,
         _imported("--depth-range", metavar="MIN MAX", help="The meters that map to 0 and 1."),
     ] = None,
-    channel_order: Annotated[ChannelOrder | None, _imported(help="Of the training images.")] = None,
+    channel_order: Annotated[
+        ChannelOrder | None, _imported(help="The channel order of the training images.")
+    ] = None,
     anchors: Annotated[
-        str | None, _imported(metavar="W,H,...", help="Lightnet: in cells of 32 pixels, if not its own.")
+        str | None,
+        _imported(
+            metavar="W,H,...", help="Lightnet: anchors in cells of 32 pixels. [default: its five for VOC]"
+        ),
     ] = None,
     fuse_at: Annotated[
         int | None, _imported(help="Lightnet: the fusion level, where the file leaves it open.")
@@ -90,6 +103,7 @@ def export(
     del arguments["source_options"]
     from rgbd_edge.export.exporter import export_model
 
+    say_each_message_once()
     with ProgressLine() as progress:
         result = export_model(**arguments, on_progress=progress)
     if output:

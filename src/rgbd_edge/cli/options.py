@@ -33,6 +33,7 @@ ThreadsOption = Annotated[
     Option(
         "--threads",
         min=1,
+        metavar="N",
         help="Threads for the network. Default: the usable cores, up to 4.",
         rich_help_panel="Model",
     ),

@@ -13,7 +13,7 @@ from typer import Argument, Context, Exit, Option
 from rgbd_edge.capture.ros.node import take_ros_arguments
 from rgbd_edge.cli import options
 from rgbd_edge.cli.config import cameras_of, use_config, zones_of
-from rgbd_edge.cli.shell import Command, new_app, run_app
+from rgbd_edge.cli.shell import Command, for_terminal, new_app, run_app
 from rgbd_edge.core.model_files import STARTER
 
 # Nothing up here may load NumPy, OpenCV or ONNX Runtime: --doctor must start when they are broken.
@@ -45,7 +45,7 @@ def run(
         float | None, _detection(help="The least score to report, 0 to 1. Default: the model's own.")
     ] = None,
     classes: Annotated[str | None, _detection(metavar="A,B", help="Report only these labels.")] = None,
-    frames: Annotated[int | None, Option(min=1, help="Stop after this many frames.")] = None,
+    frames: Annotated[int | None, Option(min=1, metavar="N", help="Stop after this many frames.")] = None,
     jsonl: Annotated[
         str | None, _output(metavar="FILE|-", help="Add a JSON line per frame; - is standard output.")
     ] = None,
@@ -61,7 +61,7 @@ def run(
         _view(
             envvar="RGBD_VIEW_TOKEN",
             show_default=False,
-            help="The page's secret. Other users can read a command line, so prefer the variable.",
+            help="The page's secret. Prefer RGBD_VIEW_TOKEN, since other users can read a command line.",
         ),
     ] = None,
     clips: Annotated[
@@ -127,7 +127,8 @@ def run(
         from rgbd_edge.runtime.doctor import diagnose
 
         _log.info("Trying each library and back end...")
-        print(diagnosis := diagnose())
+        diagnosis = diagnose()
+        print(for_terminal(str(diagnosis)))
         raise Exit(1 if diagnosis.problems else 0)
     if list_cameras:
         from rgbd_edge import sources

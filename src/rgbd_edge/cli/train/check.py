@@ -9,7 +9,7 @@ from rich.table import Table
 from typer import Argument, Option
 
 from rgbd_edge.cli.progress import ProgressLine
-from rgbd_edge.cli.shell import for_terminal
+from rgbd_edge.cli.shell import for_terminal, say_each_message_once
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.datasets.check import (
     Findings,
@@ -34,6 +34,7 @@ def check(
     ] = None,
 ) -> None:
     """Read every frame, and list every problem. The status is non-zero when there are errors."""
+    say_each_message_once()
     with ProgressLine() as line:
         findings = check_dataset(
             dataset, sheet=sheet, depth_units_per_meter=depth_units_per_meter, on_progress=line

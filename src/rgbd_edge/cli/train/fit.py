@@ -10,6 +10,7 @@ from rich.table import Table
 from typer import Argument, Context, Option
 
 from rgbd_edge.cli.progress import ProgressLine
+from rgbd_edge.cli.shell import say_each_message_once
 from rgbd_edge.core.errors import InputError
 from rgbd_edge.core.spec import Inputs, parse_size_px
 from rgbd_edge.models.combo_hod import Adaptation
@@ -28,17 +29,19 @@ _files, _model, _training, _papers, _sweep, _gates = (
 _DATASET = "A dataset folder, or simulated:N for N simulated scenes."
 _Units = Annotated[float | None, _files(metavar="N", help="The stored value of one meter: 1000 for mm.")]
 _Size = Annotated[
-    str | None, _model("--size", metavar="WxH", help="[default: --init's, or 320x256; yolov2: 416x416]")
+    str | None,
+    _model("--size", metavar="WxH", help="The input size. [default: --init's, or 320x256; yolov2: 416x416]"),
 ]
-_Width = Annotated[float | None, _model(help="Scales channels; less is faster. [default: 1, or --init's]")]
+_Width = Annotated[float | None, _model(help="Scales channels; less is faster. [default: --init's, or 1]")]
 _Init = Annotated[
     str | None,
     _model(
-        help="A checkpoint, an imported .onnx detector, 'starter' or 'random'. [default: ImageNet weights]"
+        help="The starting weights: a checkpoint, an imported .onnx detector, 'starter' or 'random'. "
+        "[default: ImageNet's for compact, random for yolov2]"
     ),
 ]
 _BatchSize = Annotated[int, _training(help="Pictures in a step.")]
-_LearningRate = Annotated[float, _training(help="At its peak.")]
+_LearningRate = Annotated[float, _training(help="The learning rate at its peak.")]
 _Device = Annotated[Device, _training(help="Where to train.")]
 
 
@@ -48,15 +51,22 @@ def fit(
     output: Annotated[Path, _files("--output", "-o", help="The .safetensors checkpoint to write.")],
     resume: Annotated[bool, _files("--resume", help="Go on with an interrupted run.")] = False,
     depth_units_per_meter: _Units = None,
-    model: Annotated[str | None, _model(help="compact, yolov2 or combo-hod. [default: compact]")] = None,
-    inputs: Annotated[Inputs | None, _model(help="The sensors to use. [default: both]")] = None,
+    model: Annotated[
+        str | None, _model(help="compact, yolov2 or combo-hod. [default: --init's, or compact]")
+    ] = None,
+    inputs: Annotated[Inputs | None, _model(help="The sensors to use. [default: --init's, or both]")] = None,
     init: _Init = None,
     size_px: _Size = None,
     width: _Width = None,
-    blocks: Annotated[int | None, _model(help="Extra residual blocks in compact. [default: 0]")] = None,
+    blocks: Annotated[
+        int | None, _model(help="Extra residual blocks in compact. [default: --init's, or 0]")
+    ] = None,
     fuse_at: Annotated[
         int | None,
-        _model(help="Where to fuse: 0-4 in compact, 0-27 in yolov2, 2-5 if imported. [default: 3, 14, 3]"),
+        _model(
+            help="Where color and depth join: 0-4 in compact, 0-27 in yolov2, 2-5 if imported. "
+            "[default: --init's, or 3; yolov2: 14]"
+        ),
     ] = None,
     fuse_activation: Annotated[
         bool | None, _model("--fuse-activation", help="Put an activation after the fuse layer.")
@@ -83,7 +93,7 @@ def fit(
     freeze: Annotated[
         bool, _training(help="Keep the color layers up to stride 4 as they start, which is faster.")
     ] = True,
-    seed: Annotated[int, _training(help="Of the first weights and the augmentation.")] = 0,
+    seed: Annotated[int, _training(help="Seeds the first weights and the augmentation.")] = 0,
     device: _Device = "auto",
     mixed_precision: Annotated[bool, _training(help="Use bfloat16 on a GPU that has it.")] = True,
     gray: Annotated[bool | None, _papers("--gray", help="yolov2 reads color as one gray channel.")] = None,
@@ -96,13 +106,16 @@ def fit(
     adapt_from: Annotated[
         str | None, _papers(metavar="DATASET", help="Color images that help combo-hod to read depth.")
     ] = None,
-    adaptation: Annotated[Adaptation | None, _papers(help="Of --adapt-from. [default: mixed]")] = None,
+    adaptation: Annotated[
+        Adaptation | None, _papers(help="How to use --adapt-from. [default: mixed]")
+    ] = None,
     gray_as_depth: Annotated[
         bool, _papers("--gray-as-depth", help="Show brightness as depth, to make a start for --init.")
     ] = False,
 ) -> None:
     """Train a detector on the `train` split, and validate it on `val`."""
     leads = Ranks.launched().leads
+    say_each_message_once()
     with ProgressLine(hidden=not leads) as line:
         result = fitting.fit(**_arguments(context), on_progress=line if leads else None)
     if leads:
@@ -121,14 +134,15 @@ def sweep(
     variants: Annotated[str, _sweep(help="Any of plain,fuse-activation,depth-colors.")] = "plain",
     seeds: Annotated[int, _sweep(help="Runs of each level and baseline.")] = 3,
     model: Annotated[
-        Literal["compact", "yolov2"] | None, _model(help="[default: that of --init, or compact]")
+        Literal["compact", "yolov2"] | None, _model(help="The architecture. [default: --init's, or compact]")
     ] = None,
     init: _Init = None,
     size_px: _Size = None,
     width: _Width = None,
-    steps: Annotated[int, _training(help="Of each run.")] = 1000,
+    steps: Annotated[int, _training(help="Steps of each run.")] = 1000,
     stream_steps: Annotated[
-        int, _training(help="yolov2: train each sensor alone first, and start every run from those.")
+        int,
+        _training(help="yolov2: first train each sensor alone for this many steps, and start from those."),
     ] = 0,
     batch_size: _BatchSize = DEFAULTS.batch_size,
     learning_rate: _LearningRate = DEFAULTS.learning_rate,
@@ -137,7 +151,7 @@ def sweep(
     ] = None,
     device: _Device = "auto",
 ) -> None:
-    """Compare fusion levels and both baselines on `val`."""
+    """Compare fusion levels with color-only and depth-only models on `val`."""
     lists: dict[str, Any] = {
         "levels": None if levels is None else _parse_levels(levels),
         "variants": [variant.strip() for variant in variants.split(",")],
@@ -154,16 +168,18 @@ def gates(
     depth_model: Annotated[str, Argument(help="One that reads depth alone.")],
     data: Annotated[str, _files(metavar="DATASET", help="Labelled frames with color and depth.")],
     output: Annotated[Path, _files("--output", "-o", help="The .safetensors file to write.")],
-    split: Annotated[str, _files(help="Frames that neither expert trained on.")] = "val",
+    split: Annotated[str, _files(help="A split that neither detector trained on.")] = "val",
     depth_units_per_meter: _Units = None,
-    rule: Annotated[Rule, _gates(help="max, and and sum are fixed rules, for comparison.")] = "both-gates",
+    rule: Annotated[
+        Rule, _gates(help="How to join scores. 'max', 'and' and 'sum' are fixed rules, for comparison.")
+    ] = "both-gates",
     candidates: Annotated[
-        int, _gates(help="How many of each expert's best boxes are gated.")
+        int, _gates(help="How many of each detector's best boxes are gated.")
     ] = DEFAULT_CANDIDATES,
     samples: Annotated[int, _gates(help="Damaged copies of frames to fit on.")] = DEFAULT_SAMPLES,
-    seed: Annotated[int, _gates(help="Of the damage.")] = 0,
+    seed: Annotated[int, _gates(help="Seeds the damage.")] = 0,
 ) -> None:
-    """Join a color and a depth expert by learned gates."""
+    """Join a color detector and a depth detector by learned gates."""
     with ProgressLine() as line:
         result = fit_gates(**_arguments(context), on_progress=line)
     print(f"{result.path}: {rule} for {', '.join(result.labels)}, fitted on {split}")

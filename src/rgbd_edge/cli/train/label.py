@@ -26,15 +26,24 @@ def label(
         Path | None, _option("Dataset", "A new dataset folder. [default: label in place]", "--output", "-o")
     ] = None,
     every: Annotated[int, _option("Dataset", "Take one frame in N.", metavar="N")] = 1,
-    val_share: Annotated[float, _option("Dataset", "The share of frames before test.")] = HELD_OUT_SHARE,
-    test_share: Annotated[float, _option("Dataset", "The last share of the frames.")] = HELD_OUT_SHARE,
+    val_share: Annotated[
+        float, _option("Dataset", "The share of frames for val, just before test.")
+    ] = HELD_OUT_SHARE,
+    test_share: Annotated[
+        float, _option("Dataset", "The share of frames for test, taken from the end.")
+    ] = HELD_OUT_SHARE,
     model: Annotated[str, _option("Model", "An .onnx or .safetensors file, or 'starter'.")] = STARTER,
     classes: Annotated[
         str | None, _option("Model", "The classes to keep. [default: all]", metavar="A,B")
     ] = None,
     threshold: Annotated[float, _option("Model", "The least score of a label.")] = DEFAULT_THRESHOLD,
     ignore_from: Annotated[
-        float | None, _option("Model", "The least score of an ignore region. [default: 0.6 of the threshold]")
+        float | None,
+        _option(
+            "Model",
+            "Boxes from this score up to the threshold become ignore regions, which count as neither "
+            "object nor background. [default: 0.6 of the threshold]",
+        ),
     ] = None,
     backend: BackendOption = "auto",
     threads: ThreadsOption = None,
