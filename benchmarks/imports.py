@@ -23,9 +23,10 @@ from published_detectors import Published, detections
 
 from rgbd_edge import Detections, Detector, Frame, export_model
 from rgbd_edge.bench.accuracy import evaluate
-from rgbd_edge.core.boxes import DEFAULT_THRESHOLD, EVALUATION_THRESHOLD
+from rgbd_edge.core.boxes import EVALUATION_THRESHOLD
 from rgbd_edge.core.detections import LabelledFrame
 from rgbd_edge.core.errors import RgbdError
+from rgbd_edge.core.spec import DEFAULT_THRESHOLD
 from rgbd_edge.datasets.folder_writer import write_dataset
 from rgbd_edge.export.graph import GraphIndex
 from rgbd_edge.export.precision.fp16 import emulated, to_fp16

@@ -15,9 +15,9 @@ import onnx
 from race import Work, load_frames, serve
 
 from rgbd_edge import Detections, Frame
-from rgbd_edge.core.boxes import DEFAULT_THRESHOLD
 from rgbd_edge.core.onnx_file import cast_to_fp32
 from rgbd_edge.core.onnx_session import open_session
+from rgbd_edge.core.spec import DEFAULT_THRESHOLD
 from rgbd_edge.export.importers.base import read_labels
 from rgbd_edge.runtime.backends.open_vino import import_openvino
 

@@ -11,8 +11,8 @@ import numpy as np
 from race import load_frames, print_ratios, race, save_frames, serve
 
 from rgbd_edge import open_source
-from rgbd_edge.core.boxes import DEFAULT_THRESHOLD
 from rgbd_edge.core.resize import frame_inputs, place
+from rgbd_edge.core.spec import DEFAULT_THRESHOLD
 from rgbd_edge.runtime.board import default_threads
 
 HERE = Path(__file__).resolve().parent

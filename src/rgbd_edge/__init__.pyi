@@ -15,6 +15,8 @@ from .capture.options import SourceOptions as SourceOptions
 from .capture.recorder import Recorder as Recorder
 from .capture.source import Source as Source
 from .core.detections import Detections as Detections
+from .core.detections import LabelledFrame as LabelledFrame
+from .core.detections import Truth as Truth
 from .core.errors import BackendError as BackendError
 from .core.errors import CameraError as CameraError
 from .core.errors import InputError as InputError

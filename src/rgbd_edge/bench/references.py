@@ -11,7 +11,6 @@ from rgbd_edge.bench.accuracy import Accuracy, evaluate
 from rgbd_edge.bench.saved import lowest_score, names_and_truths, parse_lines
 from rgbd_edge.bench.scoring import accuracy_on
 from rgbd_edge.core.backend import Backend
-from rgbd_edge.core.boxes import DEFAULT_THRESHOLD
 from rgbd_edge.core.candidates import TOLERANCES, Errors
 from rgbd_edge.core.detections import Detections
 from rgbd_edge.core.errors import InputError, printable
@@ -36,7 +35,7 @@ from rgbd_edge.core.parity import (
 )
 from rgbd_edge.core.progress import OnProgress, counted
 from rgbd_edge.core.resize import place
-from rgbd_edge.core.spec import ModelSpec
+from rgbd_edge.core.spec import DEFAULT_THRESHOLD, ModelSpec
 from rgbd_edge.core.system import has_torch, require_torch
 from rgbd_edge.datasets.dataset import Dataset, spread
 from rgbd_edge.runtime.backends import open_backend, pytorch

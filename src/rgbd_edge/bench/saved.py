@@ -12,10 +12,10 @@ from rgbd_edge.bench.outcomes import at_threshold
 from rgbd_edge.bench.protocols import PROTOCOLS, labels_digest
 from rgbd_edge.bench.report.schema import Report
 from rgbd_edge.bench.scoring import SomeClasses, classes_to_score, with_classes
-from rgbd_edge.core.boxes import DEFAULT_THRESHOLD
 from rgbd_edge.core.detections import Detections, Truth
 from rgbd_edge.core.errors import InputError, printable
 from rgbd_edge.core.files import read_json, read_text
+from rgbd_edge.core.spec import DEFAULT_THRESHOLD
 from rgbd_edge.datasets.dataset import Dataset, FileDataset
 from rgbd_edge.datasets.formats import kitti
 from rgbd_edge.datasets.formats.coco import ImageFinder, label_files

@@ -41,7 +41,6 @@ def detect_damaged(
     detectors: Sequence[Callable[[Frame], Detections]],
     dataset: Dataset,
     conditions: Mapping[str, Damage] = GRID,
-    seed: int = 0,
     on_progress: OnProgress | None = None,
 ) -> tuple[list[dict[str, list[Detections]]], list[Truth]]:
     """Each detector's detections by condition, and the truths. All detectors see the very same frames."""
@@ -52,7 +51,7 @@ def detect_damaged(
         truths.append(sample.truth)
         for name, damage in conditions.items():
             # One seed a frame, so that a larger share grows the patches of a smaller one.
-            frame = damage.apply(sample.frame, np.random.default_rng([seed, index]))
+            frame = damage.apply(sample.frame, np.random.default_rng([0, index]))
             for detector, by_condition in zip(detectors, found, strict=True):
                 by_condition[name].append(detector(frame))
     return found, truths

@@ -58,7 +58,9 @@ class SourceOptions(TypedDict, total=False):
     rate_hz: Annotated[float | None, Help("HZ", "The rate of the files' frames, for velocities.", "--rate")]
     split: Annotated[str | None, Help("NAME", "The part of a dataset to play, such as train.")]
     mode: Annotated[str | None, Help("WxH@FPS", "The mode of a live camera, as in 640x480@30.")]
-    depth_filters: Annotated[str | None, Help("A,B", "RealSense filters: spatial, temporal, hole-filling.")]
+    depth_filters: Annotated[
+        str | None, Help("A,B", "RealSense filters: decimation, spatial, temporal, hole-filling.")
+    ]
     stereo_quality: Annotated[str | None, Help("NAME", "fast, default or best.")]
     nearest_m: Annotated[float | None, Help("M", "The nearest distance that stereo must measure.")]
     color_topic: Annotated[str | None, Help("TOPIC", "The color topic of a ROS source, or none.")]

@@ -8,7 +8,6 @@ from rgbd_edge.core.detections import Detections
 from rgbd_edge.core.resize import Placement
 from rgbd_edge.core.spec import ModelSpec
 
-DEFAULT_THRESHOLD = 0.4
 EVALUATION_THRESHOLD = 0.005  # AP needs the whole precision-recall curve
 
 

@@ -139,6 +139,8 @@ class Truth:
 
 @dataclass(frozen=True, eq=False)
 class LabelledFrame:
+    """What a dataset holds at each index."""
+
     frame: Frame
     truth: Truth
 

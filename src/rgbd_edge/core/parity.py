@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from rgbd_edge.core.backend import Backend, Tensors
-from rgbd_edge.core.boxes import DEFAULT_THRESHOLD, box_iou, select
+from rgbd_edge.core.boxes import box_iou, select
 from rgbd_edge.core.candidates import SCORE_ROUNDING, TOLERANCES, Errors, compare_outputs, describe_errors
 from rgbd_edge.core.detections import Detections
 from rgbd_edge.core.errors import ParityError, printable
 from rgbd_edge.core.frame import Frame
 from rgbd_edge.core.resize import InputWriter
-from rgbd_edge.core.spec import ModelSpec, Precision
+from rgbd_edge.core.spec import DEFAULT_THRESHOLD, ModelSpec, Precision
 
 COUNTERPART_THRESHOLD = DEFAULT_THRESHOLD / 2  # or a box just at the threshold would count as lost
 MATCH_IOU = 0.5

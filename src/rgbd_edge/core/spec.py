@@ -10,6 +10,7 @@ from rgbd_edge.core.errors import InputError, ModelError, require_number
 FORMAT_VERSION = 2  # the newest that can be read. A file states the oldest that reads it rightly.
 METADATA_KEY = "rgbd_edge"  # in the safetensors header and the ONNX metadata alike
 MAX_SIDE_PX = 4096
+DEFAULT_THRESHOLD = 0.4  # the score from which a detection counts
 DEFAULT_SIZE_PX = (320, 256)
 DEFAULT_CANDIDATES = 768  # up to 12 cells score on one object, and a tray holds 64 parts
 _FIRST_DEFAULT_CANDIDATES = 300  # in checkpoints of release 0.1.0, and too few for a tray of parts
@@ -57,7 +58,7 @@ class ModelSpec(msgspec.Struct, frozen=True, kw_only=True):
     depth_image: DepthScale | None = None  # if set, depth is resized and padded as a gray 8-bit image
     max_candidates: Annotated[int, msgspec.Meta(gt=0)] = DEFAULT_CANDIDATES  # K, the rows of each output
     nms_iou: float | None = 0.6  # None for a model that selects its own boxes
-    threshold: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.4  # the score from which a detection counts
+    threshold: Annotated[float, msgspec.Meta(ge=0, le=1)] = DEFAULT_THRESHOLD
     precision: Precision = "fp32"
     target: Target = "cpu"
     fp32_nodes: tuple[str, ...] = ()  # ONNX nodes that stay FP32 at every precision

@@ -9,9 +9,10 @@ import torch
 from rgbd_edge.bench.accuracy import Accuracy, evaluate
 from rgbd_edge.bench.matching import match
 from rgbd_edge.core.backend import OUTPUT_NAMES
-from rgbd_edge.core.boxes import DEFAULT_THRESHOLD, EVALUATION_THRESHOLD, select
+from rgbd_edge.core.boxes import EVALUATION_THRESHOLD, select
 from rgbd_edge.core.detections import Detections, Truth
 from rgbd_edge.core.resize import frame_inputs
+from rgbd_edge.core.spec import DEFAULT_THRESHOLD
 from rgbd_edge.datasets.dataset import Dataset
 from rgbd_edge.models.network import Network
 from rgbd_edge.train.data import Joined

@@ -20,7 +20,8 @@ from rgbd_edge.runtime.board import cpu_features, read_board
 # What NVIDIA's driver leaves on a PC or Thor, on an Orin, on older Jetsons, and under WSL.
 _DRIVER_FILES = ("/dev/nvidiactl", "/dev/nvgpu", "/dev/nvhost-gpu", "/usr/lib/wsl/lib/libcuda.so.1")
 VARIABLE = "RGBD_CPU_BACKEND"
-BASE, RIVAL = NAMES = ("onnxruntime", "openvino")  # as both the back ends and their modules are called
+BASE = "onnxruntime"
+NAMES = (BASE, "openvino")  # as both the back ends and their modules are called
 _TIMEOUT_S = 300
 _FRAMES, _FRAME_PX = 4, (320, 240)
 _TIMING_S = 0.4

@@ -57,9 +57,9 @@ def detections_topic(topic: str, sources: Mapping[str, str] | None = None) -> It
         yield publish
 
 
-def zone_array(result: Result, class_of: Callable[[str], Any] = message_class) -> Any:
+def zone_array(result: Result) -> Any:
     """A status for each zone. Only a clear one is OK."""
-    new = partial(_new, class_of)
+    new = partial(_new, message_class)
     statuses = [
         new(
             "diagnostic_msgs/DiagnosticStatus",
