@@ -171,7 +171,8 @@ def plot(aps: dict[str, dict[str, float]], times_ms: dict[str, float], path: Pat
         for number, (name, by_condition) in enumerate(aps.items()):
             point, color = (times_ms[name], by_condition[condition]), "gray" if number else "tab:green"
             axes.plot(*point, "o", color=color, markersize=6 if number else 10)
-            away = (0, 8 if number % 2 == 0 else -15)
+            near = [other for other in aps if abs(np.log(times_ms[other] / point[0])) < 0.3]
+            away = (0, -14 if any(aps[other][condition] > point[1] for other in near) else 8)
             axes.annotate(name, point, away, textcoords="offset points", ha="center", fontsize=9)
     panels[0].set_ylabel("AP for people")
     figure.savefig(path, dpi=100)

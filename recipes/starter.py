@@ -19,7 +19,7 @@ EARLIER_STARTER = "8c86879:src/rgbd_edge/starter/starter.safetensors"
 SCENES = SimulatedDataset(
     range(16_000, 32_000), people=True
 )  # the earlier starter saw the seeds before these
-THRESHOLD = 0.47  # chosen on the development frames of benchmarks/people.py, to keep false people rare
+THRESHOLD = 0.44  # chosen on the development frames of benchmarks/people.py, to keep false people rare
 
 
 def show(progress: Progress) -> None:
