@@ -17,6 +17,7 @@ from rgbd_edge.core.model_files import STARTER_FP32
 from rgbd_edge.core.onnx_file import replace_metadata, spec_of
 from rgbd_edge.core.parity import compare_backends
 from rgbd_edge.core.resize import frame_inputs
+from rgbd_edge.export.folding import balance_channels
 from rgbd_edge.export.graph import GraphIndex
 from rgbd_edge.export.precision import guard, ranges
 from rgbd_edge.export.precision.fp16 import emulated, to_fp16
@@ -49,6 +50,19 @@ def rescaled(gain, channels=slice(None)):
 @pytest.fixture(scope="module")
 def samples():
     return read_samples("simulated", spec_of(onnx.load(STARTER_FP32)), 16)
+
+
+def test_balancing_evens_out_channels_and_changes_no_detection(samples):
+    model = rescaled(5, slice(8))
+    inputs = [frame_inputs(frame, spec_of(model))[0] for frame in samples.calibration[:2]]
+    graphs = model, balance_channels(model, inputs)
+    tensor = next(node for node in model.graph.node if node.name == SECOND).input[0]
+    before, after = (
+        ranges.activations(one, [tensor])(inputs[0])[tensor].max(axis=(0, 2, 3)) for one in graphs
+    )
+    assert np.median(after) > 1.3 * np.median(before) and after.max() < 1.5 * before.max()
+    backends = (OnnxRuntimeBackend(one.SerializeToString()) for one in graphs)
+    assert compare_backends(*backends, samples.held_out).passed
 
 
 def test_the_starter_needs_no_layer_in_fp32(samples):

@@ -32,6 +32,7 @@ from rgbd_edge.core.progress import OnProgress, counted
 from rgbd_edge.core.resize import frame_inputs
 from rgbd_edge.core.spec import MAX_SIDE_PX, ModelSpec, Precision, Target
 from rgbd_edge.datasets.dataset import sensors_in, spread
+from rgbd_edge.export.folding import balance_channels
 from rgbd_edge.export.graph import GraphIndex
 from rgbd_edge.export.precision.fp16 import emulated, to_fp16, unsafe_nodes
 from rgbd_edge.export.precision.int8 import lay_out, quantize
@@ -87,7 +88,7 @@ def lower(
     *,
     own_data: bool = True,
 ) -> Lowered:
-    """Try each range estimator, then leave the most sensitive layers in float, the fewest that suffice.
+    """Try the range estimators, best first, then leave the fewest sensitive layers in float that suffice.
 
     Without `own_data`, the frames are simulated, and may hold nothing that the model knows.
     """
@@ -117,7 +118,11 @@ def lower(
         return parity
 
     kept: tuple[str, ...] = ()
-    method = next((name for name in builds if attempt(name, kept).passed), None)
+    methods = list(builds)
+    if len(methods) > 1:
+        probe = _Probe(reference, samples, _SENSITIVITY_FRAMES)
+        methods.sort(key=lambda name: probe.harm(builds[name](kept)))
+    method = next((name for name in methods if attempt(name, kept).passed), None)
     if method is None:
         method = best = min(builds, key=lambda name: _error(attempt(name, ())))
         ranked = _by_sensitivity(builds[best], layers, reference, samples, sum(work.values()), on_progress)
@@ -260,6 +265,7 @@ def _builds(
     affordable = max(_LEAST_CALIBRATION_INPUTS, int(_CALIBRATION_WORK / work))
     frames = [samples.calibration[n] for n in spread(len(samples.calibration), affordable)]
     inputs = [frame_inputs(frame, spec)[0] for frame in with_sensors_out(frames, spec)]
+    model = balance_channels(model, inputs) if precision == "int8" else model
     unsafe = (
         unsafe_nodes(model, counted(inputs, "checking FP16's range", on_progress))
         if rules.has_fp16
@@ -296,18 +302,29 @@ def _by_sensitivity(
     """
     runs = int(_RANKING_WORK / work)
     count = min(_SENSITIVITY_FRAMES, max(2, runs // len(layers)))
-    spaced = [samples.calibration[n] for n in spread(len(samples.calibration), 4 * count)]
-    busiest = np.argsort([-one.detections.scores.sum() for one in predict(reference, spaced)], kind="stable")
-    frames = list(with_sensors_out([spaced[n] for n in busiest[:count]], reference.spec))
-    size = math.ceil(len(layers) / max(_LEAST_GROUPS, runs // len(frames)))
+    probe = _Probe(reference, samples, count)
+    size = math.ceil(len(layers) / max(_LEAST_GROUPS, runs // len(probe.frames)))
     groups = [layers[first : first + size] for first in range(0, len(layers), size)]
-    expected, harms = list(predict(reference, frames)), dict[str, float]()
+    harms: dict[str, float] = {}
     for group in counted(groups, "ranking layers", on_progress):
-        found = predict(_open(build([other for other in layers if other not in group])), frames)
-        errors = (compare_outputs(a.outputs, b.outputs, "int8") for a, b in zip(expected, found, strict=True))
-        total = sum(errors, Errors())
-        harms |= dict.fromkeys(group, _error(total) if total.finite else math.inf)
+        harms |= dict.fromkeys(group, probe.harm(build([other for other in layers if other not in group])))
     return tuple(sorted(layers, key=harms.__getitem__, reverse=True))
+
+
+class _Probe:
+    """A quick comparison with FP32, on the calibration frames that hold the most."""
+
+    def __init__(self, reference: Backend, samples: Samples, count: int) -> None:
+        spaced = [samples.calibration[n] for n in spread(len(samples.calibration), 4 * count)]
+        scores = [-one.detections.scores.sum() for one in predict(reference, spaced)]
+        busiest = [spaced[n] for n in np.argsort(scores, kind="stable")[:count]]
+        self.frames = list(with_sensors_out(busiest, reference.spec))
+        self._expected = list(predict(reference, self.frames))
+
+    def harm(self, model: onnx.ModelProto) -> float:
+        pairs = zip(self._expected, predict(_open(model), self.frames), strict=True)
+        total = sum((compare_outputs(a.outputs, b.outputs, "int8") for a, b in pairs), Errors())
+        return _error(total) if total.finite else math.inf
 
 
 def _fewest(suffices: Callable[[int], bool], most: int) -> int | None:

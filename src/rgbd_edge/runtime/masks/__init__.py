@@ -19,7 +19,7 @@ OUTPUT_NAMES = ("masks", "median_m", "shares")
 # To each crop's probabilities (n, 1, GRID, GRID), its object's depth (n, 1) and its share of depth (n, 1).
 MaskGraph = Callable[[Crops], Sequence[np.ndarray]]
 
-_BATCH = 128  # the crops of one call, which bounds the memory of a crowd
+BATCH = 128  # the crops of one call, which bounds the memory of a crowd
 _SURE = 0.8  # the probability that a pixel without depth needs
 _STEPS = 3  # a mask is this many times finer than a crop, from as many shifted crops each way
 
@@ -69,10 +69,10 @@ def surface_depths(frame: Frame, boxes: np.ndarray, graph: MaskGraph) -> tuple[n
 
     `boxes` is (n, 4) float32. Each lies within the image and has an area.
     """
-    if len(boxes) <= _BATCH:
+    if len(boxes) <= BATCH:
         _, depths_m, shares = graph(crop(frame, boxes, boxes))
     else:
-        parts = np.split(boxes, range(_BATCH, len(boxes), _BATCH))
+        parts = np.split(boxes, range(BATCH, len(boxes), BATCH))
         depths_m, shares = np.hstack([graph(crop(frame, part, boxes))[1:] for part in parts])
     return depths_m[:, 0], shares[:, 0]
 
@@ -81,7 +81,7 @@ def fine_samples(frame: Frame, boxes: np.ndarray) -> list[Samples]:
     """Run the network on crops that are shifted by parts of a cell, and interleave its answers."""
     steps = ((np.arange(_STEPS) + 0.5) / _STEPS - 0.5) / BOX_CELLS
     shifts = np.tile(np.dstack(np.meshgrid(steps, steps)).reshape(-1, 2), 2)
-    found, per_call = list[Samples](), _BATCH // _STEPS**2
+    found, per_call = list[Samples](), BATCH // _STEPS**2
     for part in np.split(boxes, range(per_call, len(boxes), per_call)) if len(boxes) else ():
         moved = part[:, None] + shifts * np.tile(part[:, 2:] - part[:, :2], 2)[:, None]
         moved = moved.reshape(-1, 4).astype(np.float32)

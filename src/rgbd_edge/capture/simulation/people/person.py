@@ -34,7 +34,7 @@ class Person:
 
 
 def draw_person(rng: Rng, pose: str, child: bool = False, color: Color | None = None) -> Person:
-    """`pose` is one that `draw_pose` knows. With a `color`, they are dressed all in it."""
+    """`pose` is one of POSES. With a `color`, they are dressed all in it."""
     build = draw_build(rng, child)
     long_hair = rng.random() < (0.08 if build.male else 0.7)
     outfit = draw_outfit(rng, build.male, long_hair, color)

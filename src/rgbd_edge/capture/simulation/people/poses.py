@@ -79,6 +79,7 @@ _POSES: dict[str, tuple[tuple[Limb, ...], tuple[str, ...], tuple[float, float]]]
     "sitting on the floor": (_ON_THE_FLOOR, _RESTING, (-0.15, 0.5)),
     "lying": ((_STRAIGHT, _STRAIGHT, ((0.1, 0.6, -1), (0, -0.6, -1))), _IDLE + _REACHING[2:], (-0.05, 0.2)),
 }
+POSES = tuple(_POSES)
 
 
 def _stride(phase: float, reach: float) -> Limb:
