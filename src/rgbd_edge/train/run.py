@@ -4,8 +4,7 @@ import itertools
 import json
 import logging
 import time
-from collections.abc import Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Generator
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -108,8 +107,8 @@ class _Run:
         trainer, ranks, started_s = self.trainer, self.ranks, time.monotonic() - self.elapsed_s
         validated, losses = int(self.progress() * validations), []
         with closing(CurveLog(self.output, trainer.step + 1)) if ranks.leads else nullcontext() as log:
-            for parts in self._learn():
-                losses.append(parts)
+            for batch in self._loader():
+                losses.append(parts := trainer.learn(batch, self.progress()))
                 # One clock for all, or ranks would differ on the learning rate and on the last step.
                 self.elapsed_s = ranks.from_leader(lambda: time.monotonic() - started_s)
                 done, accuracy = self.progress(), None
@@ -130,17 +129,6 @@ class _Run:
                 yield result
                 if done == 1:
                     return
-
-    def _learn(self) -> Iterator[dict[str, float]]:
-        """The losses of step after step. Each batch is made during the step before, and at no other time."""
-        batches = iter(self._loader())
-        batch = next(batches)
-        while True:
-            with ThreadPoolExecutor(1, "rgbd-batches") as maker:
-                coming = maker.submit(next, batches)
-                parts = self.trainer.learn(batch, self.progress())
-            batch = coming.result()
-            yield parts
 
     def _loader(self) -> torch.utils.data.DataLoader:
         spec, on_gpu = self.trainer.network.spec, self.device.type == "cuda"
