@@ -57,7 +57,7 @@ class _PipelineSource(SdkSource):
         if not arrived:
             return []
         # Everything is copied: the SDK stops delivering once about 16 of its buffers are held.
-        images = []
+        images: list[Image] = []
         if color := frames.get_color_frame():
             pixels = np.asarray(color.get_data()).view(np.uint8).reshape(color.height, color.width, -1)
             images.append(

@@ -19,7 +19,7 @@ _FAR_M = 1e9  # stands for missing depth, which so sorts last
 _MARGINS = np.pad(np.zeros((BOX_CELLS, BOX_CELLS), np.float32), MARGIN, constant_values=_FAR_M)
 _RIVAL_SAMPLES = 5
 
-_NUMBERS = {
+_NUMBERS: dict[str, float | np.ndarray] = {
     "one": 1,
     "two": 2,
     "three": 3,
@@ -149,5 +149,7 @@ def whole_graph(network: onnx.GraphProto) -> onnx.ModelProto:
 def _begin(outputs: str) -> GraphBuilder:
     text = f'<ir_version: 8, opset_import: ["": 18]> masks ({_CROPS}) => ({outputs}) {{}}'
     builder = GraphBuilder(GraphIndex(onnx.parser.parse_model(text)))
-    builder.add_text(_INPUTS, **_INDICES, **{name: np.float32(value) for name, value in _NUMBERS.items()})
+    builder.add_text(
+        _INPUTS, **_INDICES, **{name: np.array(value, np.float32) for name, value in _NUMBERS.items()}
+    )
     return builder
