@@ -158,6 +158,7 @@ def _orthogonal(matrices: Tensor) -> Tensor:
             product = factor if product is None else factor @ product
             if step < steps - 1:
                 gram = factor @ gram @ factor
+        assert product is not None
         matrices = product @ matrices
     return matrices
 
