@@ -17,9 +17,9 @@ from rgbd_edge.core.model_files import STARTER_FP32
 from rgbd_edge.core.onnx_file import replace_metadata, spec_of
 from rgbd_edge.core.parity import compare_backends
 from rgbd_edge.core.resize import frame_inputs
-from rgbd_edge.export.folding import balance_channels
 from rgbd_edge.export.graph import GraphIndex
 from rgbd_edge.export.precision import guard, ranges
+from rgbd_edge.export.precision.balancing import balance_channels
 from rgbd_edge.export.precision.fp16 import emulated, to_fp16
 from rgbd_edge.export.precision.int8 import lay_out, quantize
 from rgbd_edge.export.samples import Samples, read_samples

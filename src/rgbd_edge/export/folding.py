@@ -1,7 +1,6 @@
-"""Rewrites that keep what a graph computes: folding constants and linear layers, and balancing channels."""
+"""Rewrites that keep what a graph computes: folding its constants, and its linear 1x1 convolutions."""
 
 import math
-from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,14 +8,11 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto
 
-from rgbd_edge.core.backend import Tensors
 from rgbd_edge.core.errors import ModelError
-from rgbd_edge.core.onnx_file import OPSET, cast_to_fp32, read_onnx, replace_metadata, spec_of
+from rgbd_edge.core.onnx_file import OPSET, cast_to_fp32, read_onnx
 from rgbd_edge.core.onnx_session import open_session
 from rgbd_edge.export.graph import GraphBuilder, GraphIndex, attribute
-from rgbd_edge.export.precision.ranges import activations
 
-_MOST_GAIN = 3.0
 _MOVES = (
     "Concat",
     "Flatten",
@@ -108,7 +104,7 @@ def fold_linear_layers(model: onnx.ModelProto) -> onnx.ModelProto:
 def _into_readers(graph: GraphIndex, mix: NodeProto) -> onnx.ModelProto | None:
     """Each reader takes the mix's input instead."""
     readers = graph.readers[mix.output[0]]
-    if mix.output[0] in graph.outputs or not readers or not all(_is_dense(graph, one) for one in readers):
+    if mix.output[0] in graph.outputs or not readers or not all(is_dense(graph, one) for one in readers):
         return None
     matrix, offset = _matrix_and_bias(graph, mix)
     # A reader pads with zeros. Moved ahead of the mix, they would stand for its bias.
@@ -121,9 +117,9 @@ def _into_readers(graph: GraphIndex, mix: NodeProto) -> onnx.ModelProto | None:
     builder = GraphBuilder(graph)
     for node in graph.nodes:
         if mix.output[0] in node.input:
-            weights, bias = _weights_and_bias(graph, node)
+            weights, bias = weights_and_bias(graph, node)
             merged = np.einsum("omyx,mi->oiyx", weights, matrix, optimize=True)
-            _keep(builder, node, mix.input[0], merged, bias + weights.sum(axis=(2, 3)) @ offset)
+            keep_layer(builder, node, mix.input[0], merged, bias + weights.sum(axis=(2, 3)) @ offset)
         else:
             builder.keep(node)
     return builder.finish()
@@ -160,7 +156,7 @@ def _into_producers(graph: GraphIndex, mix: NodeProto) -> onnx.ModelProto | None
     ):
         return None
     producers = [graph.producer[name] for name in parts]
-    if not all(_is_dense(graph, one) for one in producers):
+    if not all(is_dense(graph, one) for one in producers):
         return None
     matrix, offset = _matrix_and_bias(graph, mix)
     widths = [graph.constants[one.input[1]].dims[0] for one in producers]
@@ -174,9 +170,9 @@ def _into_producers(graph: GraphIndex, mix: NodeProto) -> onnx.ModelProto | None
                 builder.keep(node)
             continue
         for one, share in zip(producers, np.split(matrix, np.cumsum(widths)[:-1], axis=1), strict=True):
-            weights, bias = _weights_and_bias(graph, one)
+            weights, bias = weights_and_bias(graph, one)
             merged = np.tensordot(share, weights, 1)
-            last = _keep(builder, one, one.input[0], merged, share @ bias + (0 if total else offset))
+            last = keep_layer(builder, one, one.input[0], merged, share @ bias + (0 if total else offset))
             if total:
                 name = f"{one.output[0]}/sum"
                 last = builder.keep(onnx.helper.make_node("Add", [total, one.output[0]], [name], name))
@@ -185,7 +181,7 @@ def _into_producers(graph: GraphIndex, mix: NodeProto) -> onnx.ModelProto | None
     return builder.finish()
 
 
-def _keep(
+def keep_layer(
     builder: GraphBuilder, conv: NodeProto, source: str, weights: np.ndarray, bias: np.ndarray
 ) -> NodeProto:
     """The constants get new names, as other layers may share the old ones."""
@@ -194,12 +190,12 @@ def _keep(
     return builder.keep(conv, [source, *names])
 
 
-def _is_dense(graph: GraphIndex, node: NodeProto) -> bool:
+def is_dense(graph: GraphIndex, node: NodeProto) -> bool:
     return graph.is_layer(node) and attribute(node, "group", 1) == 1
 
 
 def _only_mixes_channels(graph: GraphIndex, node: NodeProto) -> bool:
-    if not _is_dense(graph, node) or _pads(node):
+    if not is_dense(graph, node) or _pads(node):
         return False
     return all(
         side == 1 for side in (*graph.constants[node.input[1]].dims[2:], *attribute(node, "strides", ()))
@@ -215,7 +211,7 @@ def _size(graph: GraphIndex, conv: NodeProto) -> int:
     return math.prod(graph.constants[conv.input[1]].dims)
 
 
-def _weights_and_bias(graph: GraphIndex, conv: NodeProto) -> tuple[np.ndarray, np.ndarray]:
+def weights_and_bias(graph: GraphIndex, conv: NodeProto) -> tuple[np.ndarray, np.ndarray]:
     """In float64, so that the product is rounded once."""
     weights = graph.value(conv.input[1]).astype(np.float64)
     bias = graph.value(conv.input[2]) if len(conv.input) > 2 else np.zeros(len(weights))
@@ -223,51 +219,5 @@ def _weights_and_bias(graph: GraphIndex, conv: NodeProto) -> tuple[np.ndarray, n
 
 
 def _matrix_and_bias(graph: GraphIndex, mix: NodeProto) -> tuple[np.ndarray, np.ndarray]:
-    weights, bias = _weights_and_bias(graph, mix)
+    weights, bias = weights_and_bias(graph, mix)
     return weights[:, :, 0, 0], bias
-
-
-def balance_channels(model: onnx.ModelProto, samples: Iterable[Tensors]) -> onnx.ModelProto:
-    """The same function, with the channels between layers scaled so that they share 8 bits more evenly.
-
-    ReLU lets a channel's scale move into the layers that read it. Half of the unevenness moves there, as in
-    Xiao et al. (2023).
-    """
-    graph = GraphIndex(model)
-    makers = {
-        relu.output[0]: node
-        for node in filter(graph.is_layer, graph.nodes)
-        if (relu := graph.sole_reader(node.output[0], "Relu"))
-        and relu.output[0] not in graph.outputs
-        and all(_is_dense(graph, reader) for reader in graph.readers[relu.output[0]])
-    }
-    if not makers:
-        return model
-    run = activations(model, list(makers))
-    peaks = [{name: values.max(axis=(0, 2, 3)) for name, values in run(one).items()} for one in samples]
-    gains = {}
-    for name in makers:
-        peak = np.max([one[name] for one in peaks], axis=0) + 1e-12
-        read = np.max(
-            [np.abs(graph.value(one.input[1])).max(axis=(0, 2, 3)) for one in graph.readers[name]], 0
-        )
-        gain = np.sqrt((read + 1e-12) / peak)
-        # A channel that is quiet in these frames may not be so in others.
-        gain = np.clip(gain / np.median(gain), 1 / _MOST_GAIN, _MOST_GAIN)
-        gains[name] = gain * peak.max() / (gain * peak).max()
-    made = {node.name: gains[name] for name, node in makers.items()}
-    builder = GraphBuilder(graph)
-    for node in graph.nodes:
-        if node.name in made or (node.op_type == "Conv" and node.input[0] in gains):
-            weights, bias = _weights_and_bias(graph, node)
-            rows, columns = made.get(node.name, np.ones(1)), gains.get(node.input[0], np.ones(1))
-            _keep(
-                builder,
-                node,
-                node.input[0],
-                weights * np.outer(rows, 1 / columns)[..., None, None],
-                bias * rows,
-            )
-        else:
-            builder.keep(node)
-    return replace_metadata(builder.finish(), spec_of(model))

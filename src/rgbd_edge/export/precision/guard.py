@@ -32,8 +32,8 @@ from rgbd_edge.core.progress import OnProgress, counted
 from rgbd_edge.core.resize import frame_inputs
 from rgbd_edge.core.spec import MAX_SIDE_PX, ModelSpec, Precision, Target
 from rgbd_edge.datasets.dataset import sensors_in, spread
-from rgbd_edge.export.folding import balance_channels
 from rgbd_edge.export.graph import GraphIndex
+from rgbd_edge.export.precision.balancing import balance_channels
 from rgbd_edge.export.precision.fp16 import emulated, to_fp16, unsafe_nodes
 from rgbd_edge.export.precision.int8 import lay_out, quantize
 from rgbd_edge.export.precision.ranges import ESTIMATORS, Range, collect_histograms
