@@ -81,7 +81,7 @@ def read_board(root: Path = ROOT) -> Board:
     modes = {int(number): name for number, name in listed}
     chosen = re.search(r"pmode:(\d+)", read_system_file(root / "var/lib/nvpmodel/status"))
     # Arm kernels often name no CPU.
-    cpu = re.search(r"^model name\s*: (.+)", read_system_file(ROOT / "proc/cpuinfo"), re.MULTILINE)
+    cpu = re.search(r"^model name\s*: (.+)", read_system_file(root / "proc/cpuinfo"), re.MULTILINE)
     return Board(
         model=read_system_file(root / "proc/device-tree/model") or None,
         cpu=cpu[1] if cpu else platform.machine(),
@@ -120,8 +120,8 @@ def read_gpu_clock(root: Path = ROOT) -> GpuClock | None:
     return None
 
 
-def cpu_features() -> set[str]:
-    listed = re.search(r"^(?:flags|Features)\s*: (.+)", read_system_file(ROOT / "proc/cpuinfo"), re.MULTILINE)
+def cpu_features(root: Path = ROOT) -> set[str]:
+    listed = re.search(r"^(?:flags|Features)\s*: (.+)", read_system_file(root / "proc/cpuinfo"), re.MULTILINE)
     return set(listed[1].split()) if listed else set()
 
 
