@@ -9,7 +9,7 @@ def ended(state):
 
 def test_a_recording_is_held_stepped_and_replayed_for_the_page_alone(play, tmp_path):
     view = play(cells=(5, 6, 9), jsonl=tmp_path / "out.jsonl")
-    view.until(ended)
+    view.until(lambda state: ended(state) and state["scene"]["index"] == 2)  # the scene may lag behind
     for index in range(2):
         assert view.order("step") == 200
         view.until(lambda state, index=index: state["scene"]["index"] == index)
